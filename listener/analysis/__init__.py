@@ -1,0 +1,1 @@
+"""Answers drawn from the stored history, as data."""

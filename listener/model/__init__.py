@@ -1,0 +1,1 @@
+"""The neutral records and the words of the public contract."""

@@ -1,0 +1,95 @@
+"""Primary data: what a reader hands to the spool. Everything else in the database derives from these.
+
+The spool stores them as arrays, so a field may be appended, with a default, but never removed or moved.
+"""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from listener.model.times import Micros
+
+
+class Form(IntEnum):
+    """How much of the object a revision shows. At one position, the higher form is the later."""
+
+    STUB = 0
+    FULL = 1
+    DELETED = 2
+    ABSENT = 3
+
+
+class Revision(Struct, array_like=True, tag=1, gc=False):
+    """One version of one object, masked."""
+
+    kind: str
+    id: str
+    position: int
+    form: Form
+    digest: bytes
+    """Eight bytes, of the payload with its masks blanked."""
+    observed_at: Micros
+    payload: bytes
+    """JSON with sorted keys."""
+    epoch: int = 0
+    """Counts the cluster's wipes and restores: positions compare only within an epoch."""
+    lineage: int = 0
+    """The epoch that the last wipe opened: ids built on positions are unique only within a lineage."""
+    live: bool = False
+
+
+class Reject(Struct, array_like=True, tag=2):
+    """A record that could not be understood."""
+
+    at: Micros
+    error: str
+    payload: str
+    """Masked JSON, or only a length and a digest."""
+
+
+class Listing(Struct, array_like=True, tag=3):
+    """The end of a complete list. What it lacks, though known at its position, is gone."""
+
+    kind: str
+    position: int
+    at: Micros
+    ids: list[str]
+    namespaces: list[str] | None = None
+    """Those that the list provably covered; None for all."""
+    epoch: int = 0
+    lineage: int = 0
+
+
+class Progress(Struct, array_like=True, tag=4):
+    """Where to resume a stream, and the stretch of time that the entries before it prove complete."""
+
+    stream: str
+    cursor: str
+    """The source's own text."""
+    since: Micros
+    until: Micros
+    gap_reason: str | None = None
+    """Why `since` does not join what came before."""
+    epoch: int = 0
+
+
+class Identity(Struct, array_like=True, tag=5):
+    """Which cluster is being recorded. Two identities with a mark in common are the same cluster."""
+
+    marks: list[str] = []
+    epoch: int = 0
+    lineage: int = 0
+
+
+class LogTail(Struct, array_like=True, tag=6):
+    """The last lines that a failed run wrote, masked."""
+
+    run_id: str
+    stream: str
+    allocation_id: str
+    task: str
+    captured_at: Micros
+    text: str
+
+
+Entry = Revision | Reject | Listing | Progress | Identity | LogTail

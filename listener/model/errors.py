@@ -1,0 +1,13 @@
+"""Failures that a person can act on. Each is shown as one line, so its text names the cause and holds no secret."""
+
+
+class AlloclogError(Exception):
+    """The command could not do its work."""
+
+    exit_status = 1
+
+
+class UsageError(AlloclogError):
+    """The command line or the configuration is wrong; trying again will not help."""
+
+    exit_status = 2

@@ -1,0 +1,1 @@
+"""The way from a source to the store: spool, batches, supervision, files."""

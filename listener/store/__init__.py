@@ -1,0 +1,1 @@
+"""Tables, views and the PostgreSQL that holds them. No scheduler's rules."""

@@ -1,0 +1,1 @@
+"""What all sources share: framing, decoding, masks, back-off."""

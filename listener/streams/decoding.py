@@ -1,0 +1,93 @@
+"""JSON from a cluster, turned into values that PostgreSQL can store."""
+
+import json
+import math
+import re
+from typing import Any
+
+import msgspec
+
+from listener.streams.limits import MAX_NESTING
+
+Document = dict[str, Any]
+
+_decoder = msgspec.json.Decoder()
+_encoder = msgspec.json.Encoder(order="sorted")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# Skipping escaped backslashes keeps a text that merely spells out \u0000 as it is.
+_ESCAPED_NUL = re.compile(rb"\\\\|\\u0000")
+_REPLACEMENT = "\ufffd"
+_MAX_DIGITS = 300
+_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
+
+
+class UnreadableError(ValueError):
+    """A record is not JSON, or not what its kind should look like. The text never quotes the record."""
+
+
+def _integer(text: str) -> int | str:
+    return int(text) if len(text) <= _MAX_DIGITS else text
+
+
+def _real(text: str) -> float | str:
+    return number if math.isfinite(number := float(text)) else text
+
+
+lenient = json.JSONDecoder(parse_int=_integer, parse_float=_real, parse_constant=str, strict=False)
+"""Accepts lone surrogates, and keeps absurd numbers as text."""
+
+
+def decode(record: bytes) -> Any:
+    try:
+        try:
+            return _decoder.decode(record)
+        except (msgspec.DecodeError, ValueError):
+            return lenient.decode(record.decode(errors="replace"))
+    except RecursionError:
+        raise UnreadableError(_TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        raise UnreadableError(f"not JSON: {error.msg} at character {error.pos}") from None
+
+
+def encode(document: object) -> bytes:
+    """Canonical JSON. NUL and lone surrogates, which `jsonb` refuses, become U+FFFD."""
+    try:
+        try:
+            text = _encoder.encode(document)
+        except UnicodeEncodeError:
+            text = _SURROGATE.sub(_REPLACEMENT, json.dumps(document, ensure_ascii=False)).encode()
+            text = _encoder.encode(decode(text))
+    except RecursionError:
+        raise UnreadableError(_TOO_DEEP) from None
+    if b"\\u0000" in text:
+        text = _ESCAPED_NUL.sub(lambda m: m[0] if len(m[0]) == 2 else _REPLACEMENT.encode(), text)
+    if text.count(b"{") + text.count(b"[") > MAX_NESTING and _too_deep(document):
+        raise UnreadableError(_TOO_DEEP)
+    return text
+
+
+def _too_deep(document: object) -> bool:
+    level = [document]
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent if isinstance(parent, list) else ())
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def storable(text: str) -> str:
+    return _SURROGATE.sub(_REPLACEMENT, text).replace("\0", _REPLACEMENT)
+
+
+def mapping(value: object) -> Document:
+    """The value if it is an object, else an empty one: for walking a payload that nothing has checked yet."""
+    return value if isinstance(value, dict) else {}
+
+
+def mappings(value: object) -> list[Document]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

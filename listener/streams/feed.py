@@ -1,0 +1,98 @@
+"""The meeting point of a source's follower and the pipeline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from listener.model.entries import Entry, Progress
+from listener.model.times import Micros
+
+
+class Feed(Protocol):
+    """What the pipeline offers to the follower of one cluster."""
+
+    def last(self, stream: str) -> Progress | None:
+        """The stream's newest progress in the current epoch. Without one, begin with a listing."""
+
+    async def put(self, entries: Sequence[Entry]) -> None:
+        """Spool entries, in order and stamped with the current epoch. Never waits for the database."""
+
+    def report(self, stream: str, problem: str | None, *, optional: bool = False) -> None:
+        """Say that a stream is connected (None), or why not. An optional stream's problem is no ill health."""
+
+    async def identify(self, marks: Sequence[str]) -> None:
+        """Name the cluster, before reading from it and whenever its marks may have changed.
+
+        Marks with nothing in common with the known ones mean a wipe, and `reset` follows by itself; or another
+        cluster that is being recorded under this name, which raises UsageError. No marks prove nothing.
+        """
+
+    async def reset(self, reason: str, *, wiped: bool) -> None:
+        """Open the next epoch, after a wipe or a restore. Stop all streams first: their cursors are forgotten.
+
+        The reason becomes that of each stream's gap.
+        """
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The result of trying one thing, for `alloclog check`."""
+
+    subject: str
+    ok: bool
+    detail: str
+    """What was found, or what to fix."""
+
+
+@dataclass(frozen=True)
+class LogRequest:
+    allocation_id: str
+    name: str
+    namespace: str
+    task: str
+    run_id: str
+    max_bytes: int
+
+
+class Follower(Protocol):
+    """Reads one cluster. Its constructor does no network I/O and raises UsageError for a wrong setting."""
+
+    async def follow(self, feed: Feed) -> None:
+        """Run until cancelled, outlasting every fault of the cluster, and let the feed's exceptions through.
+
+        It may be called again with another feed: all that it needs to resume is in the cursors.
+        """
+
+    async def check(self) -> list[Finding]:
+        """Try each stream, and log access, once."""
+
+    async def close(self) -> None:
+        """Release connections and temporary files."""
+
+
+class Trail:
+    """Turns what a follower can prove about one stream into Progress entries."""
+
+    def __init__(self, feed: Feed, stream: str) -> None:
+        last = feed.last(stream)
+        self.stream = stream
+        self.cursor = last.cursor if last else None
+        self._until = last.until if last else None
+        self._reason: str | None = None
+
+    def advance(self, cursor: str, proven: Micros | None = None) -> Progress:
+        """Nothing was missed up to this cursor and, if given, up to that time."""
+        assert self._until is not None, "a span must begin before it advances"
+        since, self._until, self.cursor = self._until, max(self._until, proven or 0), cursor
+        return Progress(self.stream, cursor, since, self._until)
+
+    def lose(self, reason: str) -> None:
+        """Continuity can't be proven. The first reason stands until a span begins."""
+        self.cursor = None
+        self._reason = self._reason or reason
+
+    def begin(self, cursor: str, at: Micros) -> Progress:
+        """A new span, from a moment since which nothing can have been missed. Put it after its listing."""
+        at = max(at, self._until + 1 if self._until else 0)
+        reason, self._reason, self._until, self.cursor = self._reason, None, at, cursor
+        return Progress(self.stream, cursor, at, at, reason)

@@ -1,0 +1,184 @@
+"""Replaces secrets with keyed fingerprints, so that a change shows while the value does not."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+from fnmatch import translate
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct
+
+from listener.model.errors import UsageError
+from listener.streams.decoding import Document, encode
+
+MASK = re.compile(r"\[masked:(?P<key>[0-9a-f]{4}):(?P<print>[0-9a-f]{8})\]")
+_MASK_BYTES = re.compile(MASK.pattern.encode())
+_SECRET_KEY = re.compile(
+    r"secret|token|passw|passphrase|credential|private|authoriz|bearer|cookie|signature|webhook|conn(ection)?.?str"
+    r"|(api|access|account|app|auth|client|encrypt(ion)?|licen[cs]e|master|session|sign(ing)?|ssh|tls).?key"
+    r"|(?<![a-z])(o?auth|creds?|dsn|jwt|key|pass|pw|pwd|salt)(?![a-z])",
+    re.IGNORECASE,
+)
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+# A short flag is one letter, since `-phunter2` glues a value on. A long one that holds digits may be a value too.
+_FLAG = re.compile(r"(--[A-Za-z][\w.-]{0,63}|-[A-Za-z][A-Za-z_.-]{0,63})=|(?:--[a-z][a-z_.-]{0,63}|-[A-Za-z]|--?)\Z")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w{0,63}=(?!=|\Z)")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/\"<>]{1,4096}(?=@)")
+_URL_QUERY = re.compile(
+    r"((?:://|\bgit@|\b[a-z0-9-]{1,63}\.[a-z]{2,24}/)[^\s?\"<>]{0,2048}\?)([^\s\"<>]*[^\s\"<>\\':,)])"
+)
+
+
+class MaskSettings(Struct, forbid_unknown_fields=True, frozen=True):
+    keep: tuple[str, ...] = ()
+    """Names of variables, flags, meta keys and annotations to leave readable; `*` matches anything."""
+    patterns: tuple[str, ...] = ()
+    """Regular expressions whose matches are masked in every text."""
+    strict: bool = False
+    """Mask all meta and annotations, whatever their keys."""
+
+
+def blanked(payload: bytes) -> bytes:
+    """The payload without fingerprints, on which listeners with different keys agree."""
+    return _MASK_BYTES.sub(b"[masked]", payload) if b"[masked:" in payload else payload
+
+
+@lru_cache(maxsize=4096)
+def looks_secret(name: str) -> bool:
+    """Judges the name without its domain: `secrets.example.com/role` is a role."""
+    return bool(_SECRET_KEY.search(_CAMEL_HUMP.sub("_", name.rpartition("/")[2])))
+
+
+class Masker:
+    """The rules that sources apply to their own payloads' fields. Masking twice changes nothing."""
+
+    def __init__(self, key: bytes, settings: MaskSettings | None = None) -> None:
+        settings = settings or MaskSettings()
+        self._key = hashlib.blake2s(key).digest()
+        self.key_id = hashlib.blake2s(b"id", key=self._key, digest_size=2).hexdigest()
+        self._strict = settings.strict
+        self._keep = re.compile("|".join(map(translate, settings.keep)) or "(?!)")
+        self._patterns = [_compile(pattern) for pattern in settings.patterns]
+
+    def value(self, value: Any) -> Any:
+        """Every text and number in the value; its shape and keys stay."""
+        if isinstance(value, dict):
+            return {name: self.value(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        if value is None or value == "" or isinstance(value, bool):
+            return value
+        return self._mask(str(value))
+
+    def named(self, name: object, value: Any) -> Any:
+        """A value that is secret unless the operator keeps its name, such as an environment variable."""
+        return value if isinstance(name, str) and self._keep.match(name) else self.value(value)
+
+    def variables(self, values: Any) -> Any:
+        if isinstance(values, dict):
+            return {name: self.named(name, value) for name, value in values.items()}
+        if isinstance(values, list):
+            return [self._assignment(item) if isinstance(item, str) else self.variables(item) for item in values]
+        return self.value(values)
+
+    def arguments(self, arguments: Any) -> Any:
+        """Each argument; a flag keeps its name."""
+        if not isinstance(arguments, list):
+            return self.value(arguments)
+        masked, name = [], None
+        for argument in arguments:
+            flag = _FLAG.match(argument) if isinstance(argument, str) else None
+            if flag is None or (name and looks_secret(name)):
+                masked.append(self.named(name, argument))
+                name = None
+            elif flag[1]:
+                masked.append(flag[0] + self.named(flag[1], argument[flag.end() :]))
+                name = None
+            else:
+                masked.append(argument)
+                name = argument if argument != "--" else None
+        return masked
+
+    def command(self, command: Any) -> Any:
+        """All after the first word."""
+        if isinstance(command, list):
+            return [*map(self.command, command[:1]), *self.arguments(command[1:])]
+        if not isinstance(command, str) or _ASSIGNMENT.match(command.lstrip()):
+            return self.value(command)
+        words = command.split(maxsplit=1)
+        return f"{words[0]} {self._mask(words[1])}" if len(words) == 2 else command
+
+    def by_key(self, value: Any) -> Any:
+        """Labels and opaque configuration: whatever lies under a key that looks secret."""
+        if isinstance(value, dict):
+            return {k: self.named(k, item) if looks_secret(k) else self.by_key(item) for k, item in value.items()}
+        if isinstance(value, list):
+            return [self.by_key(item) for item in value]
+        return value
+
+    def meta(self, values: Any) -> Any:
+        """Meta and annotations: by key, or all when strict."""
+        return self.variables(values) if self._strict else self.by_key(values)
+
+    def text(self, text: str) -> str:
+        """Messages and logs, which can be masked by pattern only."""
+        if "://" in text and "@" in text:
+            text = _URL_CREDENTIALS.sub(lambda match: self._mask(match[0]), text)
+        if "?" in text:
+            text = _URL_QUERY.sub(lambda match: match[1] + self._mask(match[2]), text)
+        for pattern in self._patterns:
+            text = "".join(self._outside_masks(pattern, text))
+        return text
+
+    def finish(self, document: Document) -> bytes:
+        """The document as JSON, once `text` has seen every string in it."""
+        payload = encode(document)
+        if self._patterns or b"?" in payload or (b"://" in payload and _may_hold_credentials(payload)):
+            return encode(_map_texts(document, self.text))
+        return payload
+
+    def _assignment(self, item: str) -> str:
+        name = _ASSIGNMENT.match(item)
+        return name[0] + self.named(name[0][:-1], item[name.end() :]) if name else self.value(item)
+
+    def _outside_masks(self, pattern: re.Pattern[str], text: str) -> Iterable[str]:
+        start = 0
+        for mask in (*MASK.finditer(text), None):
+            clear = text[start : mask.start() if mask else None]
+            yield pattern.sub(lambda match: match[0] and self._mask(match[0]), clear)
+            if mask:
+                yield mask[0]
+                start = mask.end()
+
+    def _mask(self, secret: str) -> str:
+        if secret.startswith("[masked:") and MASK.fullmatch(secret):
+            return secret
+        fingerprint = hashlib.blake2s(secret.encode(errors="surrogatepass"), key=self._key, digest_size=4)
+        return f"[masked:{self.key_id}:{fingerprint.hexdigest()}]"
+
+
+_may_hold_credentials = re.compile(rb'://[^/"@]{0,4096}@').search
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise UsageError(f"an entry of mask.patterns is not a regular expression: {error}") from None
+
+
+def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {name: _map_texts(item, change) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_map_texts(item, change) for item in value]
+    return value
+
+
+def apply(document: Document, field: str, rule: Callable[[Any], Any]) -> None:
+    """Mask one field in place, if it is there."""
+    if document.get(field):
+        document[field] = rule(document[field])
