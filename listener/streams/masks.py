@@ -140,7 +140,7 @@ class Masker:
 
     def _assignment(self, item: str) -> str:
         name = _ASSIGNMENT.match(item)
-        return name[0] + self.named(name[0][:-1], item[name.end() :]) if name else self.value(item)
+        return f"{name[0]}{self.named(name[0][:-1], item[name.end() :])}" if name else str(self.value(item))
 
     def _outside_masks(self, pattern: re.Pattern[str], text: str) -> Iterable[str]:
         start = 0

@@ -1,0 +1,1 @@
+"""Development tools: real servers on loopback, and the demo."""
