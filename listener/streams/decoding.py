@@ -18,7 +18,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPED_NUL = re.compile(rb"\\\\|\\u0000")
 _REPLACEMENT = "\ufffd"
 _MAX_DIGITS = 300
-_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
+TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 
 
 class UnreadableError(ValueError):
@@ -44,7 +44,7 @@ def decode(record: bytes) -> Any:
         except (msgspec.DecodeError, ValueError):
             return lenient.decode(record.decode(errors="replace"))
     except RecursionError:
-        raise UnreadableError(_TOO_DEEP) from None
+        raise UnreadableError(TOO_DEEP) from None
     except json.JSONDecodeError as error:
         raise UnreadableError(f"not JSON: {error.msg} at character {error.pos}") from None
 
@@ -58,11 +58,11 @@ def encode(document: object) -> bytes:
             text = _SURROGATE.sub(_REPLACEMENT, json.dumps(document, ensure_ascii=False)).encode()
             text = _encoder.encode(decode(text))
     except RecursionError:
-        raise UnreadableError(_TOO_DEEP) from None
+        raise UnreadableError(TOO_DEEP) from None
     if b"\\u0000" in text:
         text = _ESCAPED_NUL.sub(lambda m: m[0] if len(m[0]) == 2 else _REPLACEMENT.encode(), text)
     if text.count(b"{") + text.count(b"[") > MAX_NESTING and _too_deep(document):
-        raise UnreadableError(_TOO_DEEP)
+        raise UnreadableError(TOO_DEEP)
     return text
 
 
