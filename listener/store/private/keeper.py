@@ -1,0 +1,88 @@
+"""Decides when the server stops. A small process of its own does so for users that could not, having been killed."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from listener.store.connecting import CONNECTION_ERRORS, connect
+from listener.store.private import postmaster, sockets
+from listener.store.private.layout import POLL_SECONDS, Layout, pid_namespace
+
+_WATCH_SECONDS = 0.5
+_PROGRAM = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import main; main(*sys.argv[2:])"
+
+
+def ensure_keeper(layout: Layout) -> None:
+    """Call it under the gate."""
+    if not (lock := layout.lock("keeper")):
+        return
+    with lock, layout.open("log") as log:
+        lock.truncate(0)
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _PROGRAM, Path(__file__).parents[3], layout.data_dir, str(lock.fileno())],
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
+        )
+        postmaster.reap_later(process)
+        layout.write("keeper", f"{pid_namespace()} {process.pid}")
+
+
+async def dismiss_keeper(layout: Layout) -> None:
+    """Call it under the gate, where the keeper is in the middle of nothing."""
+    namespace, _, pid = layout.read("keeper").partition(" ")
+    if namespace == pid_namespace() and layout.is_held("keeper"):
+        with contextlib.suppress(ProcessLookupError, PermissionError, TimeoutError):
+            os.kill(int(pid), signal.SIGKILL)
+            async with asyncio.timeout(5):
+                while layout.is_held("keeper"):  # noqa: ASYNC110 - it need not be a child of this process
+                    await asyncio.sleep(POLL_SECONDS)
+
+
+def linger_for(layout: Layout, seconds: float) -> None:
+    layout.write("linger", str(max(time.time() + seconds, float(layout.read("linger") or 0))))
+
+
+async def stop_if_unused(layout: Layout) -> bool:
+    """Call it under the gate. Tells whether the server is down."""
+    if layout.is_held("users"):
+        return False
+    until = layout.read("linger")
+    if until and layout.is_held("server") and (time.time() < float(until) or await _has_clients(layout)):
+        return False
+    layout.write("linger", "")
+    return await postmaster.stop(layout)
+
+
+async def _has_clients(layout: Layout) -> bool:
+    try:
+        connection = await connect(sockets.url_of(layout))
+        try:
+            query = "SELECT count(*) > 1 FROM pg_stat_activity WHERE backend_type IN ('client backend', 'walsender')"
+            return bool(await connection.fetchval(query, timeout=10))
+        finally:
+            await connection.close(timeout=10)
+    except CONNECTION_ERRORS:
+        return sockets.answers(layout)  # Perhaps it has so many clients that it takes no more.
+
+
+def main(data_dir: str, lock: str) -> None:
+    with contextlib.suppress(FileNotFoundError):  # A server whose directory is removed stops by itself.
+        asyncio.run(_watch(Layout(Path(data_dir)), int(lock)))
+
+
+async def _watch(layout: Layout, lock: int) -> None:
+    while True:
+        await asyncio.sleep(_WATCH_SECONDS)
+        async with layout.gate():
+            if await stop_if_unused(layout):
+                os.close(lock)  # Before the gate opens, or the next user would count on this keeper.
+                return
