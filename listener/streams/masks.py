@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from fnmatch import translate
 from functools import lru_cache
 from typing import Any
@@ -15,19 +15,34 @@ from listener.streams.decoding import Document, encode
 MASK = re.compile(r"\[masked:(?P<key>[0-9a-f]{4}):(?P<print>[0-9a-f]{8})\]")
 _MASK_BYTES = re.compile(MASK.pattern.encode())
 _SECRET_KEY = re.compile(
-    r"secret|token|passw|passphrase|credential|private|authoriz|bearer|cookie|signature|webhook|conn(ection)?.?str"
-    r"|(api|access|account|app|auth|client|encrypt(ion)?|licen[cs]e|master|session|sign(ing)?|ssh|tls).?key"
-    r"|(?<![a-z])(o?auth|creds?|dsn|jwt|key|pass|pw|pwd|salt)(?![a-z])",
+    r"secret|token(?!iz)|passw|passphrase|credential|authoriz|bearer|cookie|signature|webhook|conn(ection)?.?str"
+    r"|(api|access|account|app|auth|client|encrypt(ion)?|licen[cs]e|master|priv(ate)?|session|sign(ing)?|ssh|tls).?key"
+    r"|basicauth|(admin|db|pg|root|user)(pass|pwd)|(?<![a-z])(o?auth|creds?|dsn|jwt|key|pass|pat|pw|pwd|salt)(?![a-z])",
     re.IGNORECASE,
 )
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
-# A short flag is one letter, since `-phunter2` glues a value on. A long one that holds digits may be a value too.
-_FLAG = re.compile(r"(--[A-Za-z][\w.-]{0,63}|-[A-Za-z][A-Za-z_.-]{0,63})=|(?:--[a-z][a-z_.-]{0,63}|-[A-Za-z]|--?)\Z")
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w{0,63}=(?!=|\Z)")
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/\"<>]{1,4096}(?=@)")
-_URL_QUERY = re.compile(
-    r"((?:://|\bgit@|\b[a-z0-9-]{1,63}\.[a-z]{2,24}/)[^\s?\"<>]{0,2048}\?)([^\s\"<>]*[^\s\"<>\\':,)])"
+_INNER_KEY = re.compile(r'(?<![\w.-])([\w.-]{1,128}+)(?:=|\\*+"\s*+:)')
+# A short flag is one letter, since `-phunter2` glues a value on. A long one with more digits than `--s3-bucket` or
+# `--sha256` may be a value too.
+_FLAG = re.compile(
+    r"(--[A-Za-z][\w.-]{0,63}|-[A-Za-z][A-Za-z_.-]{0,63})=(?!=)"
+    r"|(?:--[a-z][a-z_.-]{0,63}+(?:[0-9]{1,3}[a-z_.-]{0,63}+)?|-[A-Za-z]|--?)\Z"
 )
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w{0,63}=(?!=|\Z)")
+# In an image's name, `@` precedes a digest.
+_AT_HOST = r"@(?!sha(?:256|384|512):)"
+_CREDENTIALS = re.compile(
+    # People leave `/`, `?` and `@` unescaped in passwords, so all after a colon counts, unless it is a port.
+    r'(?:(?<=://)(?:[^\s/:?"\[]*+:(?![0-9]{1,5}[/?])(?:(?!://)[^\s"@])*+(?:@[^\s"@?:]*+)*'
+    r'|(?!git@)[^\s/?"<>]+)'
+    # Go's MySQL driver and go-getter take addresses without a scheme.
+    r'|(?<![^\s"\'=(])[\w.-]{1,64}+:(?![/:])[^\s"@]{1,256}+(?=@[\w.-]{1,255}+[(:/]))'
+    f"(?={_AT_HOST})"
+)
+_WORD_WITH_QUERY = re.compile(r'(?<![^\s"<>])([^\s"<>?]*+)\?([^\s"<>]++)')
+# What a message puts after the URL that it quotes.
+_PUNCTUATION = "\\':,)"
+_MAX_PASSES = 8
 
 
 class MaskSettings(Struct, forbid_unknown_fields=True, frozen=True):
@@ -47,7 +62,13 @@ def blanked(payload: bytes) -> bytes:
 @lru_cache(maxsize=4096)
 def looks_secret(name: str) -> bool:
     """Judges the name without its domain: `secrets.example.com/role` is a role."""
-    return bool(_SECRET_KEY.search(_CAMEL_HUMP.sub("_", name.rpartition("/")[2])))
+    domain, _, rest = name.partition("/")
+    return bool(_SECRET_KEY.search(_CAMEL_HUMP.sub("_", rest if rest and "." in domain else name)))
+
+
+def _holds_secret_key(text: str) -> bool:
+    """Embedded JSON, mount options or a connection string. A bare `key` is usually a selector's or a toleration's."""
+    return ("=" in text or '"' in text) and any(key != "key" and looks_secret(key) for key in _INNER_KEY.findall(text))
 
 
 class Masker:
@@ -73,7 +94,7 @@ class Masker:
 
     def named(self, name: object, value: Any) -> Any:
         """A value that is secret unless the operator keeps its name, such as an environment variable."""
-        return value if isinstance(name, str) and self._keep.match(name) else self.value(value)
+        return value if self._kept(name) else self.value(value)
 
     def variables(self, values: Any) -> Any:
         if isinstance(values, dict):
@@ -112,44 +133,65 @@ class Masker:
     def by_key(self, value: Any) -> Any:
         """Labels and opaque configuration: whatever lies under a key that looks secret."""
         if isinstance(value, dict):
-            return {k: self.named(k, item) if looks_secret(k) else self.by_key(item) for k, item in value.items()}
+            if isinstance(name := value.get("name"), str) and "value" in value and looks_secret(name):
+                value = value | {"value": self.named(name, value["value"])}
+            return {name: self._setting(name, item) for name, item in value.items()}
         if isinstance(value, list):
             return [self.by_key(item) for item in value]
-        return value
+        return self._mask(value) if isinstance(value, str) and _holds_secret_key(value) else value
 
     def meta(self, values: Any) -> Any:
-        """Meta and annotations: by key, or all when strict."""
-        return self.variables(values) if self._strict else self.by_key(values)
+        """Meta and annotations: by key, or all when strict or when there are no keys to go by."""
+        return self.variables(values) if self._strict or not isinstance(values, dict) else self.by_key(values)
 
     def text(self, text: str) -> str:
         """Messages and logs, which can be masked by pattern only."""
-        if "://" in text and "@" in text:
-            text = _URL_CREDENTIALS.sub(lambda match: self._mask(match[0]), text)
-        if "?" in text:
-            text = _URL_QUERY.sub(lambda match: match[1] + self._mask(match[2]), text)
-        for pattern in self._patterns:
-            text = "".join(self._outside_masks(pattern, text))
-        return text
+        # A new mask can make a match of what is beside it, and masking twice must change nothing.
+        for _ in range(_MAX_PASSES):
+            before = text
+            for pattern in self._patterns:
+                text = "".join(self._outside_masks(pattern, text))
+            if "@" in text:
+                text = _CREDENTIALS.sub(lambda match: self._mask(match[0]), text)
+            if "?" in text:
+                text = _WORD_WITH_QUERY.sub(self._query, text)
+            if text == before:
+                return text
+        return self._mask(text)
 
     def finish(self, document: Document) -> bytes:
         """The document as JSON, once `text` has seen every string in it."""
         payload = encode(document)
-        if self._patterns or b"?" in payload or (b"://" in payload and _may_hold_credentials(payload)):
+        if self._patterns or b"?" in payload or _may_hold_credentials(payload):
             return encode(_map_texts(document, self.text))
         return payload
+
+    def _kept(self, name: object) -> bool:
+        return isinstance(name, str) and bool(self._keep.match(name) or self._keep.match(name.lstrip("-")))
+
+    def _setting(self, name: str, value: Any) -> Any:
+        masked = self.value(value) if looks_secret(name) else self.by_key(value)
+        return value if masked is value or self._kept(name) else masked
+
+    def _query(self, word: re.Match[str]) -> str:
+        address, query = word[1], word[2].rstrip(_PUNCTUATION)
+        if query and ("://" in address or ("=" in query and ("/" in address or "@" in address))):
+            return f"{address}?{self._mask(query)}{word[2][len(query) :]}"
+        return word[0]
 
     def _assignment(self, item: str) -> str:
         name = _ASSIGNMENT.match(item)
         return f"{name[0]}{self.named(name[0][:-1], item[name.end() :])}" if name else str(self.value(item))
 
-    def _outside_masks(self, pattern: re.Pattern[str], text: str) -> Iterable[str]:
-        start = 0
+    def _outside_masks(self, pattern: re.Pattern[str], text: str) -> Iterator[str]:
+        done = start = 0
         for mask in (*MASK.finditer(text), None):
-            clear = text[start : mask.start() if mask else None]
-            yield pattern.sub(lambda match: match[0] and self._mask(match[0]), clear)
-            if mask:
-                yield mask[0]
-                start = mask.end()
+            for match in pattern.finditer(text, start, mask.start() if mask else len(text)):
+                if match[0]:
+                    yield text[done : match.start()] + self._mask(match[0])
+                    done = match.end()
+            start = mask.end() if mask else start
+        yield text[done:]
 
     def _mask(self, secret: str) -> str:
         if secret.startswith("[masked:") and MASK.fullmatch(secret):
@@ -158,7 +200,7 @@ class Masker:
         return f"[masked:{self.key_id}:{fingerprint.hexdigest()}]"
 
 
-_may_hold_credentials = re.compile(rb'://[^/"@]{0,4096}@').search
+_may_hold_credentials = re.compile(_AT_HOST.encode()).search
 
 
 def _compile(pattern: str) -> re.Pattern[str]:

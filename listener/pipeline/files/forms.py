@@ -40,7 +40,7 @@ def is_json(window: Window) -> bool:
     text = window.text
     preamble = _PREAMBLE.match(text)
     start = preamble.end() if preamble else 0
-    if start == len(text) and window.ended and not any(bracket in text for bracket in "{}"):
+    if start == len(text) and window.ended:
         raise UnreadableError("is empty")
     if _BINARY.search(text[:1024].partition("\n")[0]):
         raise UnreadableError("is binary, not JSON or YAML")

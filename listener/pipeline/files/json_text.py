@@ -7,13 +7,15 @@ from typing import Any
 
 import msgspec
 
-from listener.pipeline.files.records import LOOSE, Damaged, Holder, Record, is_list, may_be_list, unpack
-from listener.pipeline.files.window import SPAN, TOO_LONG, Window
-from listener.streams.decoding import TOO_DEEP, Document, UnreadableError, lenient, mapping
+from listener.pipeline.files.records import LOOSE, Damaged, DamageError, Holder, Record, is_list, may_be_list, unpack
+from listener.pipeline.files.window import TOO_LONG, Window
+from listener.streams.decoding import TOO_DEEP, Document, lenient, mapping
 from listener.streams.limits import MAX_RECORD_BYTES
 
 # Joined files have byte-order marks within, and `jq --seq` writes record separators.
 _BLANK = re.compile(r"[ \t\n\ufeff\x1e]*")
+# Between values: a comment, YAML's separator, or the fence around a paste from Markdown.
+_ASIDE = re.compile(r"(?:#|//) .*\n|(?:---|```\w*)(?:\n|\Z)")
 _FRAGMENT = re.compile(r"[ \t]*[,\]}]")
 # Indented lines and closing brackets belong to the damaged value above, unless they are JSON lines themselves.
 _NEXT_VALUE = re.compile(r'\n(?=[^\s\]}]|[ \t]+\{".*\}[ \t]*\n)')
@@ -38,7 +40,7 @@ class JsonText:
             tried = line
             try:
                 yield from self._outermost()
-            except _DamageError as error:
+            except DamageError as error:
                 self._ahead = 0
                 yield Damaged(window.line, str(error), window.discard(_NEXT_VALUE))
 
@@ -46,9 +48,12 @@ class JsonText:
         window = self._window
         while True:
             window.fill()
-            if not (blanks := self._blanks(window.start)):
+            if blanks := self._blanks(window.start):
+                window.consume(blanks)
+            elif aside := _ASIDE.match(window.text, window.start):
+                window.consume(len(aside[0]))
+            else:
                 return len(window) > 0
-            window.consume(blanks)
 
     def _whole_line(self) -> Any:
         window = self._window
@@ -68,14 +73,14 @@ class JsonText:
         window = self._window
         line, opening = window.line, self._peek()
         if opening not in "{[":
-            raise _DamageError("not a JSON object")
+            raise DamageError("not a JSON object")
         try:
             value, end = lenient.raw_decode(window.text, window.start)
         except (json.JSONDecodeError, RecursionError):
             value = None
         else:
             if _FRAGMENT.match(window.text, end):
-                raise _DamageError("not JSON: the beginning of the record is missing")
+                raise DamageError("not JSON: the beginning of the record is missing")
             if opening == "{" and not is_list(value):
                 window.consume(end - window.start)
                 yield from unpack(value, line)
@@ -134,7 +139,7 @@ class JsonText:
             try:
                 value, end = lenient.raw_decode(window.text, window.start + self._ahead)
             except RecursionError:
-                raise _DamageError(TOO_DEEP) from None
+                raise DamageError(TOO_DEEP) from None
             except json.JSONDecodeError as error:
                 cut = error.pos + _SLACK > len(window.text) or error.msg.startswith("Unterminated")
                 if window.ended or not cut:
@@ -167,20 +172,16 @@ class JsonText:
 
     def _grow(self) -> None:
         if (held := len(self._window)) > MAX_RECORD_BYTES:
-            raise _DamageError(TOO_LONG)
-        self._window.fill(min(max(2 * held, SPAN), MAX_RECORD_BYTES + 1))
+            raise DamageError(TOO_LONG)
+        self._window.fill(min(2 * held, MAX_RECORD_BYTES + 1))
 
     def _commit(self) -> None:
         self._window.consume(self._ahead)
         self._ahead = 0
 
-    def _unexpected(self) -> "_DamageError":
+    def _unexpected(self) -> DamageError:
         window = self._window
         if self._ahead >= len(window):
-            return _DamageError("not JSON: it is cut short")
+            return DamageError("not JSON: it is cut short")
         line = window.line + window.text.count("\n", window.start, window.start + self._ahead)
-        return _DamageError(f"not JSON: its syntax breaks at line {line}")
-
-
-class _DamageError(UnreadableError):
-    """One value is lost, and the file goes on."""
+        return DamageError(f"not JSON: its syntax breaks at line {line}")

@@ -65,7 +65,8 @@ class RecordFile:
 
     def _vetted(self, found: Iterable[Record | Damaged]) -> Iterator[Record | Damaged]:
         """Holds damage back until a record shows that this is a file of records."""
-        items, held = iter(found), []
+        items = iter(found)
+        held: list[Damaged] = []
         for item in items:
             if isinstance(item, Record):
                 yield from held

@@ -42,6 +42,10 @@ class Holder:
 LOOSE = Holder()
 
 
+class DamageError(Exception):
+    """One value or document is lost, and the file goes on."""
+
+
 def may_be_list(document: Document) -> bool:
     kind = document.get("kind")
     return kind is None or (isinstance(kind, str) and kind.endswith("List"))

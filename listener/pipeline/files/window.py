@@ -24,9 +24,9 @@ class Window:
     def __len__(self) -> int:
         return len(self.text) - self.start
 
-    def fill(self, size: int = SPAN) -> None:
-        """Hold at least this many characters, or all that are left."""
-        if len(self.text) - self.start < size and not self.ended:
+    def fill(self, size: int = 0) -> None:
+        """Hold a span, and at least this many characters, or all that are left."""
+        if len(self.text) - self.start < max(size, SPAN) and not self.ended:
             wanted = max(size - len(self), SPAN)
             more = self._stream.read(wanted)
             self.ended = len(more) < wanted

@@ -7,15 +7,16 @@ from typing import Any
 
 import yaml
 
-from listener.pipeline.files.records import LOOSE, Damaged, Holder, Record, may_be_list, unpack
+from listener.pipeline.files.records import LOOSE, Damaged, DamageError, Holder, Record, may_be_list, unpack
 from listener.pipeline.files.window import SPAN, TOO_LONG, Window
-from listener.pipeline.files.yaml_values import DamageError, YamlValues, put
+from listener.pipeline.files.yaml_values import YamlValues, put
 from listener.streams.decoding import Document
 from listener.streams.intake import outline
 from listener.streams.limits import MAX_RECORD_BYTES
 
 _SEPARATOR = re.compile(r"\n\ufeff?---\s")
-_DIRECTIVE = re.compile(r"^(?:%YAML .*|\ufeff)", re.MULTILINE)
+# A directive belongs to the next document, and a fence to the Markdown that the text was pasted from.
+_ASIDE = re.compile(r"\n(?:%YAML .*|```\w*(?=\n)|\ufeff)")
 _LIST_KIND = re.compile(r"^kind: (\w*List)$", re.MULTILINE)
 _PIECE = 2**14
 
@@ -31,7 +32,7 @@ class _YamlDocument:
     def __init__(self, window: Window) -> None:
         self._window = window
         self._first_line = self._line = window.line
-        self._ended = False
+        self._ended = self._tabs = False
         self._digest, self._length = hashlib.sha256(), 0
         self._length_at_record = 0
         # kubectl sorts keys, which puts a List's kind after its items.
@@ -50,6 +51,8 @@ class _YamlDocument:
             mark = getattr(invalid, "problem_mark", None)
             cause = f"its syntax breaks at line {self._first_line + mark.line}" if mark else "it has control characters"
             error = f"not YAML: {cause}"
+            if self._tabs:
+                error += "; tabs can't indent YAML"
         while self._piece():
             pass
         yield Damaged(self._line, error, outline(self._length, self._digest.hexdigest()))
@@ -57,8 +60,9 @@ class _YamlDocument:
     def read(self, _size: int) -> str:
         if self._length - self._length_at_record > MAX_RECORD_BYTES:
             raise DamageError(TOO_LONG)
+        before = " " if self._length else "\n"
         piece = self._piece()
-        return _DIRECTIVE.sub("", piece) or piece
+        return _ASIDE.sub("\n", before + piece)[1:] or piece
 
     def _piece(self) -> str:
         if self._ended:
@@ -68,6 +72,7 @@ class _YamlDocument:
         end = _SEPARATOR.search(window.text, window.start, window.start + _PIECE + len("\n\ufeff--- "))
         self._ended = end is not None
         piece = window.take(end.start() + 1 - window.start if end else _PIECE)
+        self._tabs = self._tabs or "\n\t" in piece
         content = piece.encode(errors="replace")
         self._digest.update(content)
         self._length += len(content)

@@ -7,9 +7,9 @@ import math
 import re
 from typing import Any
 
-import msgspec
 import yaml
 
+from listener.pipeline.files.records import DamageError
 from listener.streams.decoding import TOO_DEEP, Document, UnreadableError, decode, encode, mappings
 from listener.streams.limits import MAX_ALIAS_BYTES, MAX_NESTING
 
@@ -27,10 +27,6 @@ _TYPED = re.compile(
     r"|(?P<time>(?P<day>\d{4}-\d\d-\d\d)[Tt ](?P<clock>\d\d:\d\d:\d\d(?:\.\d+)?) ?(?P<zone>Z|[-+]\d\d:\d\d)?)"
 )
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str", "tag:yaml.org,2002:binary")
-
-
-class DamageError(UnreadableError):
-    """One document is lost, and the file goes on."""
 
 
 def _scalar(event: Any) -> Any:
@@ -92,7 +88,7 @@ class YamlValues:
         key = self.value(event, depth + 1)
         if isinstance(key, dict | list):
             raise DamageError("not plain YAML: a key is a list or an object, as in a template")
-        return key if isinstance(key, str) else msgspec.json.encode(key).decode()
+        return key if isinstance(key, str) else encode(key).decode()
 
     def _counted(self, copy: bytes) -> bytes:
         self._copied += len(copy)

@@ -58,14 +58,14 @@ class KubernetesIntake(Intake):
         super().__init__(masker, live=live)
         self._nodes: dict[str, bytes] = {}
 
-    def change(self, event: Document) -> list[Entry]:
+    def change(self, event: Document, kind: str | None = None) -> list[Entry]:
         """A line of a watch. Bookmarks and errors concern only the follower, and give nothing."""
         change, item = event.get("type"), event.get("object")
         if change in ("BOOKMARK", "ERROR"):
             return []
         if change not in _CHANGES or not isinstance(item, dict):
             return [self.reject("Kubernetes watch event: it has no known type, or no object", event)]
-        return self._object(item, None, Form.DELETED if change == "DELETED" else Form.FULL)
+        return self._object(item, kind, Form.DELETED if change == "DELETED" else Form.FULL)
 
     def listed(self, kind: str, api_version: str, item: object) -> list[Entry]:
         """An item of a list, completed so that it equals the same version from a watch."""
@@ -75,11 +75,12 @@ class KubernetesIntake(Intake):
         return self._object(item, kind, Form.FULL)
 
     def saved(self, document: Document, list_kind: str | None = None) -> list[Entry] | None:
+        listed_kind = (list_kind or "").removesuffix("List")
         if "type" in document and "object" in document:
-            return self.change(document)
+            return self.change(document, listed_kind)
         if not isinstance(document.get("metadata"), dict):
             return None
-        kind = document.get("kind") or (list_kind or "").removesuffix("List") or _kind_by_shape(document)
+        kind = document.get("kind") or listed_kind or _kind_by_shape(document)
         return self._object(document, kind, Form.FULL) if isinstance(kind, str) else None
 
     def _object(self, item: Document, kind: object, form: Form) -> list[Entry]:

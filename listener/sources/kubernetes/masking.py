@@ -1,5 +1,6 @@
 """Where Kubernetes objects hold secrets."""
 
+import re
 from typing import Any
 
 from listener.streams.decoding import Document, mapping, mappings
@@ -9,6 +10,8 @@ from listener.streams.masks import Masker, apply
 _COPIES = frozenset(
     {"kubectl.kubernetes.io/last-applied-configuration", "kapp.k14s.io/original", "objectset.rio.cattle.io/applied"}
 )
+# Other tools (Argo, Kubeflow, Tekton) embed container specs too, as JSON or YAML.
+_EMBEDDED_SPEC = re.compile(r'"(?:env|args|command)\\*+"|^[ -]*+(?:env|args|command):', re.MULTILINE)
 _POD_PATHS = {
     "Pod": (),
     "Job": ("template",),
@@ -21,48 +24,66 @@ def mask(kind: str, document: Document, masker: Masker) -> None:
     _metadata(document, masker)
     if kind in _POD_PATHS:
         for field in _POD_PATHS[kind]:
-            document = mapping(mapping(document.get("spec")).get(field))
+            spec = _part(document, "spec", masker)
+            apply(mapping(spec.get("selector")), "matchLabels", masker.by_key)
+            document = _part(spec, field, masker)
             _metadata(document, masker)
-        _pod(mapping(document.get("spec")), masker)
+        _pod(_part(document, "spec", masker), masker)
     elif kind == "ResourceClaim":
         _claim(document, masker)
 
 
+def _part(holder: Document, field: str, masker: Masker) -> Document:
+    """The object in a field. No rule can find the secrets in a value of another type, so that is masked whole."""
+    if isinstance(part := holder.get(field), dict):
+        return part
+    if part:
+        holder[field] = masker.value(part)
+    return {}
+
+
+def _parts(holder: Document, field: str, masker: Masker) -> list[Document]:
+    if not (parts := holder.get(field)):
+        return []
+    if isinstance(parts, list) and all(isinstance(part, dict) for part in parts):
+        return parts
+    holder[field] = masker.value(parts)
+    return []
+
+
 def _metadata(document: Document, masker: Masker) -> None:
-    metadata = mapping(document.get("metadata"))
+    metadata = _part(document, "metadata", masker)
     apply(metadata, "labels", masker.by_key)
     apply(metadata, "annotations", masker.meta)
     annotations = mapping(metadata.get("annotations"))
     for name, value in annotations.items():
-        # Other tools (Argo, Kubeflow, Tekton) embed container specs as JSON too.
-        if name in _COPIES or (isinstance(value, str) and any(f'"{f}"' in value for f in ("env", "args", "command"))):
+        if name in _COPIES or (isinstance(value, str) and _EMBEDDED_SPEC.search(value)):
             annotations[name] = masker.named(name, value)
 
 
 def _pod(spec: Document, masker: Masker) -> None:
     for group in ("initContainers", "containers", "ephemeralContainers"):
-        for container in mappings(spec.get(group)):
+        for container in _parts(spec, group, masker):
             apply(container, "command", masker.command)
             apply(container, "args", masker.arguments)
-            apply(container, "env", lambda pairs: _pairs(pairs, masker))
-            probes = [container.get(probe) for probe in ("livenessProbe", "readinessProbe", "startupProbe")]
-            for action in mappings([*probes, *mapping(container.get("lifecycle")).values()]):
-                apply(mapping(action.get("exec")), "command", masker.command)
-                request = mapping(action.get("httpGet"))
-                apply(request, "httpHeaders", lambda pairs: _pairs(pairs, masker))
+            _pairs(container, "env", masker)
+            hooks = _part(container, "lifecycle", masker)
+            actions = [_part(container, name, masker) for name in ("livenessProbe", "readinessProbe", "startupProbe")]
+            actions += [_part(hooks, name, masker) for name in ("postStart", "preStop")]
+            for action in filter(None, actions):
+                apply(_part(action, "exec", masker), "command", masker.command)
+                request = _part(action, "httpGet", masker)
+                _pairs(request, "httpHeaders", masker)
                 apply(request, "path", lambda path: _query(path, masker))
-    for volume in mappings(spec.get("volumes")):
+    for volume in _parts(spec, "volumes", masker):
         apply(mapping(volume.get("csi")), "volumeAttributes", masker.by_key)
         apply(mapping(volume.get("flexVolume")), "options", masker.by_key)
 
 
-def _pairs(pairs: Any, masker: Masker) -> Any:
-    if not isinstance(pairs, list) or not all(isinstance(pair, dict) for pair in pairs):
-        return masker.value(pairs)
-    for pair in pairs:
-        if "value" in pair:
-            pair["value"] = masker.named(pair.get("name"), pair["value"])
-    return pairs
+def _pairs(holder: Document, field: str, masker: Masker) -> None:
+    for pair in _parts(holder, field, masker):
+        for key in pair.keys() - {"name", "valueFrom"}:
+            pair[key] = masker.named(pair.get("name"), pair[key])
 
 
 def _query(path: Any, masker: Masker) -> Any:

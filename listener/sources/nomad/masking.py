@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from listener.streams.decoding import Document, mapping, mappings
+from listener.streams.decoding import Document, mapping
 from listener.streams.masks import Masker, apply, looks_secret
 
 # Driver settings, by the names that the common drivers give them.
@@ -32,8 +32,10 @@ def _job(job: Document, masker: Masker) -> None:
 
 def _walk(value: Any, masker: Masker) -> None:
     """Meta, checks and whole tasks recur at many depths (groups, services, sidecars), so go by the field's name."""
-    for part in [value] if isinstance(value, dict) else mappings(value):
-        for field, item in part.items():
+    for part in value if isinstance(value, list) else [value]:
+        if isinstance(part, list):
+            _walk(part, masker)
+        for field, item in mapping(part).items():
             if not item:
                 continue
             if field in ("Meta", "CanaryMeta"):
@@ -42,14 +44,14 @@ def _walk(value: Any, masker: Masker) -> None:
                 part[field] = masker.variables(item)
             elif field == "EmbeddedTmpl":
                 part[field] = masker.named(part.get("DestPath"), item)
-            elif field == "MountFlags":
+            elif field in ("MountFlags", "Body"):
                 part[field] = masker.value(item)
             elif field == "Args":
                 part[field] = masker.arguments(item)
             elif field == "Command":
                 part[field] = masker.command(item)
             elif field in ("Config", "Policy"):
-                part[field] = _opaque(item, masker)
+                part[field] = _opaque(item, masker) if isinstance(item, dict | list) else masker.value(item)
             elif field in ("Tags", "CanaryTags") and isinstance(item, list):
                 part[field] = [_tag(tag, masker) for tag in item]
             elif isinstance(item, dict | list):
@@ -60,7 +62,7 @@ def _opaque(config: Any, masker: Masker) -> Any:
     if isinstance(config, list):
         return [_opaque(item, masker) for item in config]
     if not isinstance(config, dict):
-        return config
+        return masker.by_key(config)
     masked = {}
     for name, value in config.items():
         setting = name.lower()
@@ -70,8 +72,10 @@ def _opaque(config: Any, masker: Masker) -> Any:
             masked[name] = masker.arguments(value)
         elif setting in _VARIABLES:
             masked[name] = masker.variables(value)
+        elif isinstance(value, dict | list) and not looks_secret(name):
+            masked[name] = _opaque(value, masker)
         else:
-            masked[name] = masker.named(name, value) if looks_secret(name) else _opaque(value, masker)
+            masked |= masker.by_key({name: value})
     return masked
 
 
@@ -80,5 +84,4 @@ def _tag(tag: Any, masker: Masker) -> Any:
     if not isinstance(tag, str):
         return tag
     name, equals, value = tag.partition("=")
-    secret = looks_secret(name) or "basicauth" in name.lower()
-    return name + equals + masker.named(name, value) if equals and secret else tag
+    return name + equals + masker.named(name, value) if equals and looks_secret(name) else tag
