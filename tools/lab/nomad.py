@@ -89,8 +89,16 @@ class NomadLab:
         for agent in self.agents:
             agent.launch()
         for agent in self.agents:
-            assert agent.process
-            await agent.process.ready(partial(self._ready, agent))
+            await agent.ready(partial(self._serves, agent))
+        if (agent := self.agents[0]).settings["client"]["enabled"]:
+            try:
+                async with asyncio.timeout(5):
+                    await agent.ready(self._has_node)
+            except TimeoutError:
+                # A client whose first registration fails waits up to 30 s to try again; a restart is quicker.
+                agent.kill()
+                agent.launch()
+                await agent.ready(self._has_node)
 
     async def stop(self) -> None:
         """Stop the agents in good order. Tasks live on."""
@@ -193,17 +201,18 @@ class NomadLab:
     async def restore(self, snapshot: bytes) -> None:
         await self.request("PUT", "/v1/operator/snapshot", snapshot)
 
-    async def _ready(self, agent: Agent) -> bool:
+    async def _serves(self, agent: Agent) -> bool:
         if not await self.get("/v1/status/leader", via=agent):
             return False
         if self._acl and not self.token:
             self.token = (await self.put("/v1/acl/bootstrap", via=agent))["SecretID"]
         # Until the leader has made its first key, it refuses every plan.
-        if not (await self.get("/.well-known/jwks.json", via=agent))["keys"]:
-            return False
-        nodes = await self.get("/v1/nodes", via=agent)
-        return not agent.settings["client"]["enabled"] or any(
-            node["Status"] == "ready" and (node["Drivers"] or {}).get("raw_exec", {}).get("Healthy") for node in nodes
+        return bool((await self.get("/.well-known/jwks.json", via=agent))["keys"])
+
+    async def _has_node(self) -> bool:
+        return any(
+            node["Status"] == "ready" and (node["Drivers"] or {}).get("raw_exec", {}).get("Healthy")
+            for node in await self.get("/v1/nodes")
         )
 
     def _require_certificates(self) -> None:

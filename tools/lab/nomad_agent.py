@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 import uuid
+from collections.abc import Awaitable, Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -146,6 +147,10 @@ class Agent:
             env={"PATH": os.environ.get("PATH", os.defpath), "HOME": str(self.directory), "LAB_AGENT": self._mark},
             cwd=self.directory,
         )
+
+    async def ready(self, probe: Callable[[], Awaitable[object]]) -> None:
+        assert self.process, "the agent was never launched"
+        await self.process.ready(probe)
 
     async def stop(self) -> None:
         """As with `kill`, tasks live on, and the next start takes them up again."""

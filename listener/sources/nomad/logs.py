@@ -1,0 +1,45 @@
+"""The last lines that a task wrote."""
+
+from urllib.parse import quote
+
+from listener.sources.nomad.api import Api, DeniedError, NomadError
+from listener.sources.nomad.tables import permission
+from listener.streams.feed import LogRequest
+
+# A running task goes on writing while its tail is read.
+_GROWTH = 16 * 2**20
+_GONE = ("not found on client", "unknown allocation", "no such file", "not started yet", "unknown task")
+
+
+async def tail(api: Api, request: LogRequest, stream: str) -> str | None:
+    """None if there is no such log, nor ever will be."""
+    query = {
+        "namespace": request.namespace,
+        "task": request.task,
+        "type": stream,
+        "origin": "end",
+        "offset": str(request.max_bytes),
+        "plain": "true",
+    }
+    path = f"/v1/client/fs/logs/{quote(request.allocation_id, safe='')}"
+    needs = permission("read-logs", request.namespace)
+    try:
+        async with api.open(path, list(query.items()), needs=needs, patience=api.timing.request) as response:
+            content = await api.read(response, request.max_bytes + _GROWTH)
+    except NomadError as error:
+        text = str(error).lower()
+        # A node that is out of reach may come back.
+        if "no path to node" not in text and (error.status in (400, 404) or any(sign in text for sign in _GONE)):
+            return None
+        raise
+    # A replacement character takes three bytes, and the cut may fall inside any character.
+    valid = content.decode(errors="replace").lstrip("\ufffd").encode()
+    return valid[max(0, len(valid) - request.max_bytes) :].decode(errors="ignore")
+
+
+async def tails(api: Api, request: LogRequest) -> dict[str, str]:
+    try:
+        found = {stream: await tail(api, request, stream) for stream in ("stdout", "stderr")}
+    except DeniedError:  # Operators leave out read-logs on purpose.
+        return {}
+    return {stream: text for stream, text in found.items() if text is not None}
