@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from listener.model.errors import UsageError
-from listener.streams.decoding import Document, encode
+from listener.streams.decoding import Document, decode, encode
 
 MASK = re.compile(r"\[masked:(?P<key>[0-9a-f]{4}):(?P<print>[0-9a-f]{8})\]")
 _MASK_BYTES = re.compile(MASK.pattern.encode())
@@ -40,6 +40,10 @@ _CREDENTIALS = re.compile(
     f"(?={_AT_HOST})"
 )
 _WORD_WITH_QUERY = re.compile(r'(?<![^\s"<>])([^\s"<>?]*+)\?([^\s"<>]++)')
+# Skips through JSON to the next string that holds `?` or `@`, several times faster than a walk of the document.
+_UP_TO_SUSPECT = re.compile(
+    rb'(?P<before>(?:[^"]++|"[^"\\?@]*+(?:\\.[^"\\?@]*+)*+")*+)(?P<text>"(?:[^"\\]++|\\.)*+")?(?P<key>:)?'
+)
 # What a message puts after the URL that it quotes.
 _PUNCTUATION = "\\':,)"
 _MAX_PASSES = 8
@@ -161,10 +165,17 @@ class Masker:
 
     def finish(self, document: Document) -> bytes:
         """The document as JSON, once `text` has seen every string in it."""
-        payload = encode(document)
-        if self._patterns or b"?" in payload or _may_hold_credentials(payload):
+        if self._patterns:
             return encode(_map_texts(document, self.text))
+        payload = encode(document)
+        if b"?" in payload or _may_hold_credentials(payload):
+            return _UP_TO_SUSPECT.sub(self._suspect, payload)
         return payload
+
+    def _suspect(self, match: re.Match[bytes]) -> bytes:
+        if not match["text"] or match["key"]:
+            return match[0]
+        return match["before"] + encode(self.text(decode(match["text"])))
 
     def _kept(self, name: object) -> bool:
         return isinstance(name, str) and bool(self._keep.match(name) or self._keep.match(name.lstrip("-")))

@@ -1,7 +1,10 @@
+import json
+
 import pytest
 from hypothesis import given
 
 from listener.model.errors import UsageError
+from listener.streams.decoding import storable
 from listener.streams.intake import digest_of
 from listener.streams.masks import MASK, Masker, MaskSettings, looks_secret
 from tests.streams.strategies import seeded, texts, values
@@ -125,6 +128,13 @@ def test_masking_a_text_twice_changes_nothing(start, end):
     for each in (masker, Masker(b"key", MaskSettings(patterns=(r"\ba", "^1", " ")))):
         once = each.text(f"{start}://{end}")
         assert each.text(once) == once
+
+
+@seeded
+@given(texts, texts, texts)
+def test_finishing_masks_every_text_and_no_key(key, start, end):
+    key, text = storable(key), storable(f"{start}://u:p@{end}")
+    assert json.loads(masker.finish({key: [key, text]})) == {key: [masker.text(key), masker.text(text)]}
 
 
 @pytest.mark.timeout(60)
