@@ -86,19 +86,18 @@ class NomadLab:
 
     async def start(self) -> None:
         """Start the agents that aren't running, and wait until the cluster can run a job."""
-        for agent in self.agents:
-            agent.launch()
-        for agent in self.agents:
-            await agent.ready(partial(self._serves, agent))
-        if (agent := self.agents[0]).settings["client"]["enabled"]:
+        first, client = self.agents[0], self.agents[0].settings["client"]
+        if client["enabled"] and not (first.directory / "data").exists():
+            # A client that tries to register just before a new cluster has its key waits up to 30 s to try again.
+            client["enabled"] = False
             try:
-                async with asyncio.timeout(5):
-                    await agent.ready(self._has_node)
-            except TimeoutError:
-                # A client whose first registration fails waits up to 30 s to try again; a restart is quicker.
-                agent.kill()
-                agent.launch()
-                await agent.ready(self._has_node)
+                await self._start_servers()
+            finally:
+                client["enabled"] = True
+            first.kill()
+        await self._start_servers()
+        if client["enabled"]:
+            await first.ready(self._has_node)
 
     async def stop(self) -> None:
         """Stop the agents in good order. Tasks live on."""
@@ -200,6 +199,12 @@ class NomadLab:
 
     async def restore(self, snapshot: bytes) -> None:
         await self.request("PUT", "/v1/operator/snapshot", snapshot)
+
+    async def _start_servers(self) -> None:
+        for agent in self.agents:
+            agent.launch()
+        for agent in self.agents:
+            await agent.ready(partial(self._serves, agent))
 
     async def _serves(self, agent: Agent) -> bool:
         if not await self.get("/v1/status/leader", via=agent):
