@@ -139,7 +139,7 @@ class KubernetesLab:
         await self._etcd("compaction", {"revision": await self.revision(), "physical": True})
 
     async def call(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> Any:
-        """A request as the administrator. Every failure is an OSError."""
+        """A request as the administrator. Every failure is an OSError. Bytes are sent, and answered, unparsed."""
         headers = {"Authorization": f"Bearer {self.tokens['admin']}", "Content-Type": content_type}
         return await self._request(method, self.url + path, body, headers)
 
@@ -246,7 +246,8 @@ class KubernetesLab:
             process.kill()
 
     async def _request(self, method: str, url: str, body: object, headers: dict[str, str]) -> Any:
-        data = None if body is None else json.dumps(body, ensure_ascii=False).encode()
+        raw = isinstance(body, bytes)
+        data = body if raw or body is None else json.dumps(body, ensure_ascii=False).encode()
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=60)) as session,
@@ -257,4 +258,4 @@ class KubernetesLab:
             raise ConnectionError(f"{method} {url}: {error}") from error
         if response.status >= 300:
             raise ApiError(response.status, text)
-        return json.loads(text) if response.content_type == "application/json" else text
+        return json.loads(text) if response.content_type == "application/json" and not raw else text

@@ -1,0 +1,77 @@
+"""Follows one Kubernetes cluster: all its streams, from one epoch to the next."""
+
+import asyncio
+
+from listener.sources.kubernetes import checks, logs
+from listener.sources.kubernetes.api import Api
+from listener.sources.kubernetes.continuity import Continuity, DiscontinuityError, cluster_uid
+from listener.sources.kubernetes.credentials import Credentials
+from listener.sources.kubernetes.problems import ClusterError, UnavailableError
+from listener.sources.kubernetes.resources import streams_for
+from listener.sources.kubernetes.settings import KubernetesSettings
+from listener.sources.kubernetes.timing import Timing
+from listener.sources.kubernetes.watching import Watcher
+from listener.streams.backoff import Backoff
+from listener.streams.feed import Feed, Finding, LogRequest
+from listener.streams.masks import Masker
+
+
+class KubernetesFollower:
+    def __init__(self, settings: KubernetesSettings, masker: Masker, timing: Timing | None = None) -> None:
+        timing = timing or Timing()
+        self._streams = streams_for(settings.namespaces)
+        self._api = Api(Credentials(settings, timing), timing)
+        self._masker = masker
+
+    async def follow(self, feed: Feed) -> None:
+        backoff = Backoff()
+        while True:
+            uid = await self._uid(feed)
+            await feed.identify([uid] if uid else [])
+            discontinuity = await self._follow_streams(feed, Continuity(self._api, uid))
+            self._report_all(feed, discontinuity.restored or "the cluster's identity changed; connecting again")
+            if discontinuity.restored:
+                await feed.reset(discontinuity.restored, wiped=False)
+            await asyncio.sleep(backoff.pause())
+
+    async def check(self) -> list[Finding]:
+        return await checks.check(self._api, self._streams)
+
+    async def fetch_logs(self, request: LogRequest) -> dict[str, str]:
+        """The run's unmasked tail, or nothing if it is gone for good. An OSError is worth another try."""
+        return await logs.fetch_logs(self._api, request)
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def _uid(self, feed: Feed) -> str:
+        backoff = Backoff()
+        while True:
+            try:
+                return await cluster_uid(self._api)
+            except UnavailableError:
+                return ""  # If a restarting server only pretends, the first stream to connect finds out.
+            except ClusterError as error:
+                self._report_all(feed, str(error))
+                await asyncio.sleep(max(backoff.pause(), min(error.retry_after, self._api.timing.retry_after)))
+
+    async def _follow_streams(self, feed: Feed, continuity: Continuity) -> DiscontinuityError:
+        """Returns only once every stream has stopped."""
+        watchers = [Watcher(stream, self._api, continuity, feed, self._masker) for stream in self._streams]
+        # Not a TaskGroup: it would wrap the feed's exception, and could swallow a cancellation that meets a failure.
+        tasks = [asyncio.create_task(watcher.run()) for watcher in watchers]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        finally:
+            for task in tasks:
+                task.cancel()
+            endings = await asyncio.gather(*tasks, return_exceptions=True)
+        failures = [ending for ending in endings if isinstance(ending, Exception)]
+        for failure in failures:
+            if not isinstance(failure, DiscontinuityError):
+                raise failure
+        return next(failure for failure in failures if isinstance(failure, DiscontinuityError))
+
+    def _report_all(self, feed: Feed, problem: str) -> None:
+        for stream in self._streams:
+            feed.report(stream.name, problem, optional=stream.optional)
