@@ -87,7 +87,7 @@ class NomadLab:
     async def start(self) -> None:
         """Start the agents that aren't running, and wait until the cluster can run a job."""
         first, client = self.agents[0], self.agents[0].settings["client"]
-        if client["enabled"] and not (first.directory / "data").exists():
+        if client["enabled"] and not (first.directory / "data" / "server").exists():
             # A client that tries to register just before a new cluster has its key waits up to 30 s to try again.
             client["enabled"] = False
             try:
