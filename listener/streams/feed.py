@@ -66,6 +66,9 @@ class Follower(Protocol):
     async def check(self) -> list[Finding]:
         """Try each stream, and log access, once."""
 
+    async def fetch_logs(self, request: LogRequest) -> dict[str, str]:
+        """The unmasked tail of each of a run's streams; none if they are gone. Raises if another try may do better."""
+
     async def close(self) -> None:
         """Release connections and temporary files."""
 

@@ -32,6 +32,8 @@ class MemoryFeed:
     async def reset(self, reason, *, wiped):
         self.resets.append((reason, wiped))
         self._last.clear()
+        if wiped:
+            self.marks = set()
 
     def of(self, entry_type):
         return [entry for entry in self.entries if isinstance(entry, entry_type)]

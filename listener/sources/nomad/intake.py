@@ -103,6 +103,8 @@ class NomadIntake(Intake):
         entries: list[Entry] = []
         # The API embeds an allocation's job. As a revision of its own it is stored once, and may be an old version.
         if kind == "Allocation" and (job := item.pop("Job", None)):
+            if not self._live and isinstance(job, dict):
+                job.pop("Status", None)  # As it was at the placement, and a file may hold nothing newer.
             entries += self.listed("Job", job)
         if kind == "Node":
             item.pop("LastAllocUpdateIndex", None)

@@ -1,0 +1,46 @@
+"""The `alloclog` command."""
+
+import contextlib
+import os
+import sys
+
+from cyclopts import App, CycloptsError, Parameter
+
+from listener import __version__
+from listener.cli import commands
+from listener.cli.text import say
+from listener.model.errors import AlloclogError
+
+app = App(
+    name="alloclog",
+    help="A flight recorder for Nomad and Kubernetes: every allocation's history, kept in PostgreSQL.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+commands.register(app)
+
+
+def main() -> int:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        status = app(print_error=False, exit_on_error=False)
+        sys.stdout.flush()
+    except CycloptsError as error:
+        say(f"alloclog: {' '.join(str(error).split())}")
+        return 2
+    except AlloclogError as error:
+        say(f"alloclog: {error}")
+        return error.exit_status
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again as it flushes at exit.
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        say(f"alloclog: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status if isinstance(status, int) else 0

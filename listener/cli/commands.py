@@ -1,0 +1,143 @@
+"""Every command's options and help. The work is imported only when it is asked for, so that `--help` is quick."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from cyclopts import App
+
+from listener.cli.options import Clusters, ConfigFile, Format, Selection, Source
+
+
+async def run(
+    *,
+    source: Source | None = None,
+    config: ConfigFile = None,
+    listen: str | None = None,
+    log_format: Literal["text", "json"] | None = None,
+) -> None:
+    """Follow clusters and record them, until stopped.
+
+    Parameters
+    ----------
+    listen
+        HOST:PORT on which to serve /healthz, /readyz and /metrics.
+    log_format
+        How to write the log.
+    """
+    from listener.cli import following
+
+    await following.run(source or Source(), config, listen, log_format)
+
+
+async def check(*, source: Source | None = None, config: ConfigFile = None, style: Format = "table") -> int:
+    """Try the database, each stream and log access, and say what to fix."""
+    from listener.cli import following
+
+    return await following.check(source or Source(), config, style)
+
+
+async def import_(file: list[str], /, *, cluster: str | None = None, config: ConfigFile = None) -> int:
+    """Store recorded streams, saved objects or an export.
+
+    Parameters
+    ----------
+    file
+        JSON or YAML, plain or compressed with gzip or zstd; - is standard input.
+    cluster
+        The name to store under. Default: nomad-import or kubernetes-import, or an export's own names.
+    """
+    from listener.cli import transferring
+
+    return await transferring.import_files(file, cluster, config)
+
+
+async def export(*, cluster: Clusters = (), config: ConfigFile = None) -> None:
+    """Write the stored history to standard output, as JSON lines that `import` reads."""
+    from listener.cli import transferring
+
+    await transferring.export(cluster, config)
+
+
+async def sql(query: str, /, *, style: Format = "table", config: ConfigFile = None) -> None:
+    """Run one read-only query, with the views on the search path.
+
+    Parameters
+    ----------
+    query
+        The SQL; - reads it from standard input.
+    """
+    from listener.cli import querying
+
+    await querying.sql(query, style, config)
+
+
+async def ls(
+    *,
+    selection: Selection | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    at: str | None = None,
+    limit: int | None = None,
+    style: Format = "table",
+    config: ConfigFile = None,
+) -> None:
+    """List allocations, newest first.
+
+    Parameters
+    ----------
+    since
+        Only those that had not ended by then: 2h, yesterday, 03:12, a date or RFC 3339.
+    until
+        Only those created by then.
+    at
+        Those that existed then, in the state that they had.
+    limit
+        At most so many; 0 for all. Default: 100 in a table, all in JSON and CSV.
+    """
+    from listener.cli import querying
+
+    await querying.ls(selection or Selection(), since, until, at, limit, style, config)
+
+
+async def status(*, check: bool = False, style: Format = "table", config: ConfigFile = None) -> int:
+    """Show for each cluster and stream: connection, lag, spool, gaps and rejects.
+
+    Parameters
+    ----------
+    check
+        Exit with status 1 unless all that was ever followed is connected and keeping up.
+    """
+    from listener.cli import querying
+
+    return await querying.status(check, style, config)
+
+
+async def url(*, config: ConfigFile = None) -> None:
+    """Print the database's URL. The private one stays up for a minute, and for as long as a client uses it."""
+    from listener.cli import upkeep
+
+    await upkeep.url(config)
+
+
+async def upgrade(*, config: ConfigFile = None) -> None:
+    """Create the schema or bring it up to date, as `run` and `import` do by themselves."""
+    from listener.cli import upkeep
+
+    await upkeep.upgrade(config)
+
+
+async def rebuild(*, cluster: Clusters = (), config: ConfigFile = None) -> None:
+    """Derive all rows again from the stored revisions, by this release's rules."""
+    from listener.cli import upkeep
+
+    await upkeep.rebuild(cluster, config)
+
+
+def register(app: App) -> None:
+    commands: list[Callable[..., object]] = [run, check, import_, export, ls, sql, status]
+    for order, command in enumerate(commands):
+        app.command(command, name=command.__name__.rstrip("_"), sort_key=order)
+    db = App(name="db", help="Look after the database.")
+    for order, chore in enumerate((url, upgrade, rebuild)):
+        db.command(chore, sort_key=order)
+    app.command(db)

@@ -1,0 +1,76 @@
+"""`run` and `check`."""
+
+import asyncio
+import contextlib
+import re
+
+import structlog
+
+from listener import __version__
+from listener.cli import config, logging, sources
+from listener.cli.options import Source
+from listener.cli.output import print_rows
+from listener.model.errors import AlloclogError, UsageError
+from listener.pipeline.monitoring import monitoring
+from listener.pipeline.recording import Cluster, Recorder
+from listener.pipeline.service import serve
+from listener.store.reading import Table
+from listener.streams.feed import Finding
+from listener.streams.masks import Masker
+
+
+async def run(flags: Source, file: str | None, listen: str | None, log_format: str | None) -> None:
+    settings = config.load(file)
+    chosen, limit = sources.choose(flags, settings), settings.spool.limit
+    address = _address(listen or settings.listen)
+    masker = settings.masker()
+    clusters = sources.clusters(chosen, masker)
+    logging.configure(log_format or settings.log_format, masker)
+    async with contextlib.AsyncExitStack() as stack:
+        database = await stack.enter_async_context(settings.database(writes=True))
+        recorders = [Recorder(cluster, database, settings.directory, limit, masker.key_id) for cluster in clusters]
+        if address:
+            await stack.enter_async_context(monitoring(recorders, *address))
+        await serve(recorders, f"alloclog {__version__} records into {database.name}")
+    structlog.get_logger().info("stopped")
+
+
+def _address(listen: str | None) -> tuple[str, int] | None:
+    if not listen:
+        return None
+    match = re.fullmatch(r"(?:\[?(.*?)\]?:)?([0-9]{1,5})", listen)
+    if not match or not 0 < int(match[2]) < 2**16:
+        raise UsageError(f"cannot listen on {listen!r}: write HOST:PORT, such as 127.0.0.1:9464")
+    return match[1] or "127.0.0.1", int(match[2])
+
+
+async def check(flags: Source, file: str | None, style: str) -> int:
+    settings = config.load(file)
+    masker = Masker(b"nothing is stored", settings.mask)
+    clusters = sources.clusters(sources.choose(flags, settings), masker)
+    found = await asyncio.gather(_check_database(settings), *map(_check_cluster, clusters))
+    names = [None, *(cluster.name for cluster in clusters)]
+    rows = [
+        (name, finding.subject, finding.ok, masker.text(finding.detail))
+        for name, findings in zip(names, found, strict=True)
+        for finding in findings
+    ]
+    print_rows(Table(["cluster", "subject", "ok", "detail"], rows), style)
+    return 0 if all(row[2] for row in rows) else 1
+
+
+async def _check_database(settings: config.Config) -> list[Finding]:
+    async with settings.database(writes=False) as database:
+        try:
+            return [Finding("database", True, await database.examine())]
+        except UsageError:
+            raise
+        except AlloclogError as error:
+            return [Finding("database", False, str(error))]
+
+
+async def _check_cluster(cluster: Cluster) -> list[Finding]:
+    try:
+        return await cluster.follower.check()
+    finally:
+        await cluster.follower.close()

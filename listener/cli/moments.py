@@ -1,0 +1,34 @@
+"""Times as people type them."""
+
+import re
+from datetime import UTC, datetime, time, timedelta
+
+from listener.model.errors import UsageError
+
+_UNITS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600}
+_UNITS |= {"d": 86_400, "day": 86_400, "w": 604_800, "week": 604_800}
+_PART = re.compile(rf"(\d+(?:\.\d+)?) ?({'|'.join(sorted(_UNITS, key=len, reverse=True))})(?:(?<=[a-z]{{2}})s)? ?")
+_DAY = re.compile(r"(today|yesterday)?\s*(?:(\d?\d):(\d\d)(?::(\d\d))?)?\s*(z|utc)?")
+
+
+def parse_moment(text: str, now: datetime | None = None) -> datetime:
+    """A time without a zone is local."""
+    now = now or datetime.now(UTC)
+    words = " ".join(text.lower().split())
+    try:
+        if words == "now":
+            return now
+        span = words.removeprefix("-").removesuffix(" ago")
+        if span and not _PART.sub("", span):
+            return now - timedelta(seconds=sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(span)))
+        if (day := _DAY.fullmatch(words)) and (day[1] or day[2]):
+            zone = UTC if day[5] else None
+            date = now.astimezone(zone).date() - timedelta(days=day[1] == "yesterday")
+            return datetime.combine(date, time(int(day[2] or 0), int(day[3] or 0), int(day[4] or 0)), zone).astimezone(
+                UTC
+            )
+        return datetime.fromisoformat(re.sub(r" ?UTC$", "Z", words.upper())).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise UsageError(
+            f"{text!r} is not a time; write it like 2h, yesterday, 03:12, 2026-03-01 or 2026-03-01T03:12:00Z"
+        ) from None

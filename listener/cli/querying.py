@@ -1,0 +1,88 @@
+"""`sql`, `ls` and `status`."""
+
+import json
+import sys
+from collections.abc import Collection, Sequence
+
+from listener.analysis import listing
+from listener.cli import config
+from listener.cli.moments import parse_moment
+from listener.cli.options import Selection
+from listener.cli.output import print_rows
+from listener.cli.text import say
+from listener.model.errors import UsageError
+from listener.model.words import Cause, State
+from listener.store import reading
+
+_TABLE_ROWS = 100
+_MAX_LAG_SECONDS = 60
+
+
+async def sql(query: str, style: str, file: str | None) -> None:
+    if query == "-":
+        data = sys.stdin.buffer.read()
+        query = data.decode(json.detect_encoding(data), errors="replace")
+    if not query.strip():
+        raise UsageError("the query is empty")
+    async with config.existing(file) as connection:
+        table = await reading.query(connection, query)
+    print_rows(table, style)
+
+
+def filter_of(selection: Selection) -> listing.Filter:
+    columns = {name: getattr(selection, name) for name in ("cluster", "namespace", "job", "node")}
+    columns |= {
+        "state": _words("state", selection.state, list(State)),
+        "cause": _words("cause", selection.cause, list(Cause)),
+    }
+    pairs = (label.partition("=") for label in selection.label)
+    return listing.Filter(columns, {name: value if equals else None for name, equals, value in pairs})
+
+
+def _words(option: str, given: Sequence[str], known: Collection[str]) -> list[str]:
+    words = [word.strip().lower().replace("-", "_") for text in given for word in text.split(",")]
+    if wrong := [word for word in words if word not in known]:
+        raise UsageError(f"{wrong[0]!r} is no {option}; choose from {', '.join(known)}")
+    return words
+
+
+async def ls(
+    selection: Selection,
+    since: str | None,
+    until: str | None,
+    at: str | None,
+    limit: int | None,
+    style: str,
+    file: str | None,
+) -> None:
+    wanted = filter_of(selection)
+    wanted.since, wanted.until, moment = (parse_moment(text) if text else None for text in (since, until, at))
+    if limit is not None and not 0 <= limit < 2**62:
+        raise UsageError("--limit must be a number of rows, or 0 for all")
+    most = limit if limit is not None else _TABLE_ROWS if style == "table" else 0
+    async with config.existing(file) as connection:
+        table = await listing.allocations(connection, wanted, at=moment, limit=most + 1 if most else None)
+    rows = table.rows[: most or None]
+    if style == "table":
+        rows = [[value[:8] if n == 1 and "/" not in value else value for n, value in enumerate(row)] for row in rows]
+    hidden = ("name", "started_at", "finished_at", "end_inferred", "message")
+    print_rows(table._replace(rows=rows), style, hide=hidden)
+    if limit is None and len(table.rows) > len(rows):
+        say(f"These are the newest {most}; --limit 0 lists all.")
+
+
+async def status(check: bool, style: str, file: str | None) -> int:
+    async with config.existing(file) as connection:
+        table = await reading.status(connection)
+    print_rows(table, style, hide=("scheduler", "listeners", "spool_bytes", "optional"))
+    if not check:
+        return 0
+    followed = [row for row in table.dicts() if row["stream"] and not row["optional"]]
+    troubles = [] if followed else ["no cluster is being followed"]
+    for row in followed:
+        lagging = f"{row['lag_seconds']} s behind" if (row["lag_seconds"] or 0) > _MAX_LAG_SECONDS else None
+        if trouble := row["problem"] or lagging:
+            troubles.append(f"{row['cluster']}: {trouble}")
+    for trouble in dict.fromkeys(troubles):
+        say(f"unhealthy: {trouble}")
+    return 1 if troubles else 0

@@ -1,0 +1,90 @@
+"""`import` and `export`."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from listener.cli import config
+from listener.cli.sources import checked_name
+from listener.cli.text import escaped, say
+from listener.model.errors import AlloclogError, UsageError
+from listener.pipeline import exporting
+from listener.pipeline.files import RecordFile
+from listener.pipeline.importing import Import, Tally
+
+_PROGRESS_SECONDS = 5
+
+
+async def import_files(paths: Sequence[str], cluster: str | None, file: str | None) -> int:
+    """A file that can't be read costs the others nothing."""
+    settings = config.load(file)
+    cluster = checked_name(cluster) if cluster is not None else None
+    status = 0
+    async with settings.database(writes=True) as database:
+        for path in paths:
+            try:
+                with RecordFile(path) as records:
+                    async with database.session() as connection:
+                        work = Import(connection, settings.masker(), cluster)
+                        with _progress(records, work.tally) as progressed:
+                            await work.read(records, progressed)
+            except UsageError:
+                raise
+            except AlloclogError as error:
+                if path is paths[-1]:
+                    raise
+                say(f"alloclog: {error}")
+                status = 1
+            else:
+                _report(records.name, work.tally)
+                status |= work.tally.rejected > 0
+    return status
+
+
+@contextlib.contextmanager
+def _progress(file: RecordFile, tally: Tally) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal; elsewhere, a line now and then."""
+    if sys.stderr.isatty():
+        from rich import progress
+        from rich.console import Console
+
+        columns = progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
+        label = progress.TextColumn("{task.description}", markup=False)
+        with progress.Progress(label, *columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(escaped(file.name), total=file.size)
+            yield lambda: bar.update(task, completed=file.position)
+        return
+    due = time.monotonic() + _PROGRESS_SECONDS
+
+    def progressed() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + _PROGRESS_SECONDS
+            share = f", {file.position / file.size:.0%}" if file.size else ""
+            say(f"{file.name}: {tally.revisions.total():,} revisions so far{share}")
+
+    yield progressed
+
+
+def _report(name: str, tally: Tally) -> None:
+    for reject in tally.first_rejects:
+        say(f"{name}: {reject}")
+    total = tally.revisions.total()
+    into = f" into {', '.join(tally.revisions)}" if total else ""
+    parts = [f"{total:,} revision{'' if total == 1 else 's'}{into}, {tally.new:,} new"]
+    if tally.rejected:
+        parts.append(f"{tally.rejected:,} rejected, see the view `rejects`")
+    if tally.dropped:
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in tally.dropped.most_common(5))
+        parts.append(f"kinds that are not recorded: {kinds}")
+    say(f"{name}: {'; '.join(parts)}")
+
+
+async def export(clusters: Sequence[str], file: str | None) -> None:
+    async with (
+        config.existing(file) as connection,
+        contextlib.aclosing(exporting.export(connection, clusters)) as chunks,
+    ):
+        async for lines in chunks:
+            sys.stdout.buffer.write(lines)

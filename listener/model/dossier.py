@@ -1,0 +1,136 @@
+"""All facts about one subject.
+
+A series can grow for months (a crash loop, a job deployed daily), so only its newest facts are kept at hand, and the
+rest in an archive. Whatever needs an archived fact raises ArchivedError, and is tried again with the whole dossier.
+So the result never depends on what was archived, and the everyday cost never on the subject's age.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from listener.model.facts import Fact, Key, Slot
+
+T = TypeVar("T")
+FORMAT = 1
+
+
+class ArchivedError(Exception):
+    def __init__(self, subject: str) -> None:
+        self.subject = subject
+
+
+class Archived(NamedTuple):
+    series: str
+    key: Key
+    rank: bytes
+    value: bytes
+
+
+class _Series(msgspec.Struct, array_like=True):
+    keep: int
+    facts: dict[Key, tuple[bytes, bytes]] = {}
+    trimmed: bool = False
+
+
+class _Stored(msgspec.Struct, array_like=True):
+    format: int = FORMAT
+    series: dict[str, _Series] = {}
+    written: set[int] = set()
+    """Fingerprints of the rows last stored, so that only changes are written."""
+    faults: list[str] = []
+    """The ids of the faults among them: later evidence can move a fault to the run that shows it."""
+    sightings: int = 0
+    """A fingerprint of the sightings among them, which are replaced together."""
+
+
+_decode = msgspec.msgpack.Decoder(_Stored).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Dossier:
+    def __init__(self, subject: str, stored: bytes | None = None) -> None:
+        self.subject = subject
+        self.kind, _, self.id = subject.partition("/")
+        self.stored = _decode(stored) if stored else _Stored()
+        self._series = self.stored.series
+        self._fresh: dict[str, list[Key]] = {}
+
+    def get(self, slot: Slot[T], key: Key = (), part: str = "") -> T | None:
+        series = self._find(slot, part)
+        if series is None:
+            return None
+        if held := series.facts.get(key):
+            return slot.decode(held[1])
+        if series.trimmed and key < min(series.facts):
+            raise ArchivedError(self.subject)
+        return None
+
+    def recent(self, slot: Slot[T], part: str = "") -> list[tuple[Key, T]]:
+        """What is at hand, oldest first. What is not was at hand once, and nothing next to it has changed since."""
+        series = self._find(slot, part)
+        return [(key, slot.decode(held[1])) for key, held in sorted(series.facts.items())] if series else []
+
+    def backwards(self, slot: Slot[T], start: Key | None = None, part: str = "") -> Iterator[tuple[Key, T]]:
+        """From a key, or the newest, towards the oldest. Stop early: running on reaches into the archive."""
+        if series := self._find(slot, part):
+            for key in sorted(series.facts, reverse=True):
+                if start is None or key <= start:
+                    yield key, slot.decode(series.facts[key][1])
+            if series.trimmed:
+                raise ArchivedError(self.subject)
+
+    def is_trimmed(self, slot: Slot[T], part: str = "") -> bool:
+        series = self._find(slot, part)
+        return series is not None and series.trimmed
+
+    def fresh(self, slot: Slot[T], part: str = "") -> list[Key]:
+        """The keys whose facts changed since the dossier was loaded."""
+        return self._fresh.get(f"{slot.name}/{part}" if part else slot.name, [])
+
+    @property
+    def is_whole(self) -> bool:
+        return not any(series.trimmed for series in self._series.values())
+
+    def is_late(self, fact: Fact) -> bool:
+        """Whether the fact falls in the archive or next to it, so that merging it needs the whole dossier."""
+        series = self._series.get(fact.series)
+        return series is not None and series.trimmed and fact.key[0:1] <= min(series.facts)[0:1]
+
+    def merge(self, fact: Fact) -> bool:
+        """True if the dossier now says something else."""
+        series = self._series.get(fact.series)
+        if series is None:
+            series = self._series[fact.series] = _Series(fact.keep)
+        held, offered = series.facts.get(fact.key), (fact.rank, fact.value)
+        if held and held >= offered:
+            return False
+        series.facts[fact.key] = offered
+        if held and held[1] == fact.value:
+            return False
+        self._fresh.setdefault(fact.series, []).append(fact.key)
+        return True
+
+    def restore(self, archive: Iterable[Archived]) -> None:
+        for old in archive:
+            self._series[old.series].facts.setdefault(old.key, (old.rank, old.value))
+        for series in self._series.values():
+            series.trimmed = False
+
+    def trim(self) -> list[Archived]:
+        """Remove and return what belongs in the archive."""
+        archive = []
+        for name, series in self._series.items():
+            if len(series.facts) > series.keep:
+                floor = sorted({key[0:1] for key in series.facts})[-series.keep :][0]
+                for key in [key for key in series.facts if key[0:1] < floor]:
+                    archive.append(Archived(name, key, *series.facts.pop(key)))
+                    series.trimmed = True
+        return archive
+
+    def encode(self) -> bytes:
+        return _encode(self.stored)
+
+    def _find(self, slot: Slot[T], part: str) -> _Series | None:
+        return self._series.get(f"{slot.name}/{part}" if part else slot.name)

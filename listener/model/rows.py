@@ -1,0 +1,183 @@
+"""Derived rows: what a scheduler's rules hand to the store. Each is the row of one private table.
+
+A row replaces the one with its key, unless it has a `rank` and that one's is higher.
+"""
+
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from listener.model.times import Micros
+from listener.model.words import Cause, Role, State
+
+Json = dict[str, Any]
+
+
+class Allocation(Struct, kw_only=True):
+    id: str
+    name: str | None
+    namespace: str | None
+    job: str | None
+    job_kind: str | None
+    job_instance_id: str | None
+    job_version_id: str | None
+    task_group: str | None = None
+    slot: str | None = None
+    """Allocations of one instance that share a slot replace each other."""
+    node: str | None
+    node_id: str | None
+    addresses: list[str]
+    state: State
+    cause: Cause | None
+    message: str | None
+    exit_code: int | None
+    restarts: int
+    queued_at: Micros | None
+    placed_at: Micros | None
+    started_at: Micros | None
+    running_at: Micros | None
+    """When its state first became `running`, which init tasks may precede."""
+    finished_at: Micros | None
+    end_inferred: bool
+    previous_id: str | None = None
+    previous_by_slot: bool = False
+    """The scheduler names no predecessor, so it is whatever held the slot before."""
+    retry: bool = False
+    """The scheduler says that it placed this because its predecessor failed."""
+    preempted_by: str | None
+    labels: Json
+    native: Json | None = None
+    """A few fields in the scheduler's own terms, for filtering without reading the document."""
+
+
+class Run(Struct, kw_only=True):
+    id: str
+    allocation_id: str
+    task: str
+    attempt: int
+    role: Role
+    image: str | None
+    started_at: Micros | None = None
+    finished_at: Micros | None = None
+    state: State = State.RUNNING
+    exit_code: int | None = None
+    signal: int | None = None
+    cause: Cause | None = None
+    message: str | None = None
+    is_failure: bool = False
+    """False for all but one of the runs that a single fault cut short together."""
+    resolved_at: Micros | None = None
+
+
+class Fault(Struct, kw_only=True):
+    """A failure that no run shows."""
+
+    id: str
+    at: Micros | None
+    resolved_at: Micros | None = None
+    retried_at: Micros | None = None
+    """For a placement whose end the scheduler doesn't announce: the next allocation after this resolves it."""
+    allocation_id: str | None = None
+    """None for a placement, which names its job instead."""
+    namespace: str | None = None
+    job: str | None = None
+    job_instance_id: str | None = None
+    task_group: str | None = None
+    task: str | None = None
+    cause: Cause
+    message: str | None
+
+
+class Failure(NamedTuple):
+    """Points to a row of `failures`: a fault, or a failed run."""
+
+    id: str
+    cause: Cause
+    allocation_id: str | None
+
+
+class Instance(Struct, kw_only=True):
+    """What the scheduler says of a job instance. The view adds what its allocations show."""
+
+    id: str
+    namespace: str | None
+    job: str | None
+    job_kind: str | None
+    name: str | None
+    scheduled_for: Micros | None = None
+    submitted_at: Micros | None
+    active: bool | None = None
+    """Whether the scheduler still means to run it; None if only its allocations can tell."""
+    verdict: State | None = None
+    """The scheduler's word on how it ended; None leaves that to its allocations."""
+    cause: Cause | None = None
+    """Stands unless an allocation or a placement shows a better one."""
+    finished_at: Micros | None = None
+    labels: Json
+
+
+class JobVersion(Struct, kw_only=True):
+    id: str
+    rank: bytes = b""
+    namespace: str | None
+    job: str | None
+    job_instance_id: str | None
+    version: str
+    valid_from: Micros | None
+
+
+class Sighting(Struct):
+    """An allocation's state between its first start and its end. None: whatever it was before it fell silent."""
+
+    allocation_id: str
+    at: Micros
+    step: int
+    """Orders sightings of the same moment."""
+    state: State | None
+
+
+class Event(Struct, kw_only=True):
+    about: str
+    """The id of an allocation, instance or other object; empty if the event gives only a name."""
+    id: str
+    rank: bytes = b""
+    at: Micros | None
+    object_kind: str
+    object_name: str | None = None
+    of_allocation: bool
+    namespace: str | None = None
+    job: str | None = None
+    task: str | None = None
+    node: str | None = None
+    type: str | None
+    message: str | None
+    count: int = 1
+
+
+class NodeState(Struct, kw_only=True):
+    node_id: str
+    order: bytes
+    rank: bytes
+    node: str | None
+    changed_at: Micros | None = None
+    """The newest time in the payload, which dates this state only if it is newer than the state before."""
+    observed_at: Micros
+    gone: bool
+    ready: bool | None = None
+    schedulable: bool | None = None
+    conditions: Json | None = None
+    taints: list[Json] | None = None
+    labels: Json | None = None
+    """None if the payload doesn't show them."""
+
+
+class Document(Struct):
+    """The payload that a view shows for an allocation or a job version."""
+
+    id: str
+    stub: bool
+    rank: bytes
+    body: str
+
+
+Row = Allocation | Run | Fault | Instance | JobVersion | Sighting | Event | NodeState | Document

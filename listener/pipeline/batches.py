@@ -1,0 +1,107 @@
+"""Stores one batch of a cluster's entries in one transaction: rows, coverage and cursor commit together."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec.structs import replace
+
+from listener.model.entries import Entry, Form, Identity, Listing, LogTail, Progress, Reject, Revision
+from listener.model.rows import Failure
+from listener.pipeline.deriving import derive
+from listener.sources import Scheduler
+from listener.store import clusters, derived, dossiers, primary
+from listener.store.database import Connection, transaction
+from listener.streams.intake import digest_of
+
+BATCH_ENTRIES = 2000
+BATCH_BYTES = 16 * 2**20
+
+
+def size_of(entry: Entry) -> int:
+    return len(entry.payload) if isinstance(entry, Revision | Reject) else 100
+
+
+@dataclass
+class Stored:
+    epoch: int
+    """The cluster's, which another listener may have moved on."""
+    revisions: int = 0
+    """How many were new."""
+    rows: int = 0
+    failures: list[Failure] = field(default_factory=list)
+    """Those that are new."""
+    rejects: list[Reject] = field(default_factory=list)
+    """For the revisions that could not be made into rows."""
+
+
+async def store_batch(connection: Connection, cluster: str, scheduler: Scheduler, entries: Sequence[Entry]) -> Stored:
+    async with transaction(connection):
+        stored = Stored(await clusters.lock(connection, cluster, scheduler.name))
+
+        async def add(revisions: Iterable[Revision]) -> None:
+            news = await primary.add_revisions(connection, cluster, revisions)
+            result = await derive(connection, cluster, scheduler.rules, news)
+            stored.revisions += len(news)
+            stored.rows += result.rows
+            stored.failures += result.failures
+            stored.rejects += result.rejects
+
+        await add(entry for entry in entries if isinstance(entry, Revision))
+        for entry in entries:
+            if isinstance(entry, Listing):
+                absent = await _absent(connection, cluster, entry)
+                for start in range(0, len(absent), BATCH_ENTRIES):
+                    await add(absent[start : start + BATCH_ENTRIES])
+            elif isinstance(entry, Identity):
+                await clusters.set_identity(connection, cluster, entry)
+        await primary.add_rejects(
+            connection, cluster, [*stored.rejects, *(e for e in entries if isinstance(e, Reject))]
+        )
+        await primary.add_logs(connection, cluster, [entry for entry in entries if isinstance(entry, LogTail)])
+        await clusters.add_progress(connection, cluster, _joined(e for e in entries if isinstance(e, Progress)))
+        if stored.rows:
+            await clusters.announce(connection, cluster)
+    return stored
+
+
+async def _absent(connection: Connection, cluster: str, listing: Listing) -> list[Revision]:
+    """What a list lacks takes the list's position, so that any later revision overrides its absence."""
+    absent = []
+    for known in await dossiers.unlisted(connection, cluster, listing.kind, listing.ids):
+        covered = listing.namespaces is None or known.namespace in listing.namespaces
+        if covered and (known.epoch, known.position) <= (listing.epoch, listing.position):
+            payload = msgspec.json.encode({"name": known.name, "namespace": known.namespace})
+            place = (known.kind, known.id, listing.position, Form.ABSENT, digest_of(payload))
+            absent.append(Revision(*place, listing.at, payload, listing.epoch, listing.lineage, live=True))
+    return absent
+
+
+def _joined(pieces: Iterable[Progress]) -> list[Progress]:
+    joined: list[Progress] = []
+    places: dict[str, int] = {}
+    for piece in pieces:
+        place = places.get(piece.stream)
+        if place is not None and (joined[place].until, joined[place].epoch) == (piece.since, piece.epoch):
+            joined[place] = replace(joined[place], until=piece.until, cursor=piece.cursor)
+        else:
+            places[piece.stream] = len(joined)
+            joined.append(piece)
+    return joined
+
+
+async def rebuild(connection: Connection, cluster: str, scheduler: Scheduler) -> int:
+    """Derive everything again from the revisions, and return their number.
+
+    It is one transaction: readers see the old rows until it commits, and listeners spool meanwhile.
+    """
+    count = 0
+    async with transaction(connection):
+        await clusters.lock(connection, cluster, scheduler.name)
+        await derived.forget_derived(connection, cluster)
+        async for page in primary.read_revisions(connection, cluster):
+            await primary.add_rejects(
+                connection, cluster, (await derive(connection, cluster, scheduler.rules, page)).rejects
+            )
+            count += len(page)
+    return count

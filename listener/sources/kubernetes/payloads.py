@@ -1,0 +1,183 @@
+"""The fields of Kubernetes objects that the rules read. Any may be missing or null."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+Number = int | float | str | None
+
+
+class Payload(Struct, rename="camel"):
+    pass
+
+
+class Reference(Payload):
+    kind: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    uid: str | None = None
+    controller: bool | None = None
+    field_path: str | None = None
+
+
+class Metadata(Payload):
+    name: str | None = None
+    namespace: str | None = None
+    generation: Number = None
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: Number = None
+    labels: dict[str, Any] | None = None
+    annotations: dict[str, Any] | None = None
+    owner_references: list[Reference] | None = None
+
+    @property
+    def owner(self) -> Reference | None:
+        """The controller, or else the first owner. The node that "owns" a static pod's mirror doesn't count."""
+        owners = [owner for owner in self.owner_references or [] if owner.uid and owner.kind not in (None, "Node")]
+        return next((owner for owner in owners if owner.controller), owners[0] if owners else None)
+
+
+class Condition(Payload):
+    type: str | None = None
+    status: str | bool | None = None
+    reason: str | None = None
+    message: str | None = None
+    last_transition_time: str | None = None
+
+    @property
+    def holds(self) -> bool:
+        return self.status in ("True", True)
+
+
+class Container(Payload):
+    name: str | None = None
+    image: str | None = None
+    restart_policy: str | None = None
+
+
+class Stage(Payload):
+    """A container's waiting, running or terminated state."""
+
+    reason: str | None = None
+    message: str | None = None
+    started_at: str | None = None
+    finished_at: str | None = None
+    exit_code: Number = None
+    signal: Number = None
+    container_id: str | None = field(default=None, name="containerID")
+
+
+class ContainerState(Payload):
+    waiting: Stage | None = None
+    running: Stage | None = None
+    terminated: Stage | None = None
+
+
+class ContainerStatus(Payload):
+    name: str | None = None
+    restart_count: Number = None
+    state: ContainerState | None = None
+    last_state: ContainerState | None = None
+    container_id: str | None = field(default=None, name="containerID")
+
+
+class PodSpec(Payload):
+    node_name: str | None = None
+    restart_policy: str | None = None
+    init_containers: list[Container] | None = None
+    containers: list[Container] | None = None
+    ephemeral_containers: list[Container] | None = None
+
+
+class PodIP(Payload):
+    ip: str | None = None
+
+
+class PodStatus(Payload):
+    phase: str | None = None
+    reason: str | None = None
+    message: str | None = None
+    start_time: str | None = None
+    conditions: list[Condition] | None = None
+    pod_ip: str | None = field(default=None, name="podIP")
+    pod_ips: list[PodIP] | None = field(default=None, name="podIPs")
+    init_container_statuses: list[ContainerStatus] | None = None
+    container_statuses: list[ContainerStatus] | None = None
+    ephemeral_container_statuses: list[ContainerStatus] | None = None
+
+
+class Pod(Payload):
+    metadata: Metadata
+    spec: PodSpec | None = None
+    status: PodStatus | None = None
+
+
+class OwnerSpec(Payload):
+    replicas: Number = None
+    parallelism: Number = None
+    completions: Number = None
+    active_deadline_seconds: Number = None
+    template: dict[str, Any] | None = None
+    job_template: dict[str, Any] | None = None
+
+
+class OwnerStatus(Payload):
+    start_time: str | None = None
+    conditions: list[Condition] | None = None
+
+
+class Owner(Payload):
+    """A Job, a ReplicaSet or a CronJob."""
+
+    metadata: Metadata
+    spec: OwnerSpec | None = None
+    status: OwnerStatus | None = None
+
+
+class Series(Payload):
+    count: Number = None
+    last_observed_time: str | None = None
+
+
+class Source(Payload):
+    host: str | None = None
+
+
+class Event(Payload):
+    """Both the core API's form and that of events.k8s.io."""
+
+    metadata: Metadata
+    involved_object: Reference | None = None
+    regarding: Reference | None = None
+    related: Reference | None = None
+    reason: str | None = None
+    message: str | None = None
+    note: str | None = None
+    count: Number = None
+    deprecated_count: Number = None
+    series: Series | None = None
+    event_time: str | None = None
+    first_timestamp: str | None = None
+    last_timestamp: str | None = None
+    deprecated_first_timestamp: str | None = None
+    deprecated_last_timestamp: str | None = None
+    source: Source | None = None
+    deprecated_source: Source | None = None
+
+
+class NodeSpec(Payload):
+    unschedulable: bool | None = None
+    taints: list[dict[str, Any]] | None = None
+
+
+class Node(Payload):
+    metadata: Metadata
+    spec: NodeSpec | None = None
+    status: OwnerStatus | None = None
+
+
+class Named(Payload):
+    """Any object."""
+
+    metadata: Metadata

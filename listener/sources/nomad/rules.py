@@ -1,0 +1,39 @@
+"""Routes each of Nomad's kinds to its rules. Deployments are kept as revisions only."""
+
+from listener.model.dossier import Dossier
+from listener.model.facts import Extraction
+from listener.model.rows import Row
+from listener.model.rules import Links, Rules
+from listener.sources.nomad import allocation_facts, allocations, jobs, nodes, placements
+
+_EXTRACT = {
+    "Allocation": allocation_facts.extract,
+    "Job": jobs.extract,
+    "Evaluation": placements.extract,
+    "Node": nodes.extract,
+}
+_LINKS = {"Allocation": allocations.links, "Evaluation": placements.links}
+
+
+def _extract(out: Extraction) -> None:
+    if extract := _EXTRACT.get(out.revision.kind):
+        extract(out)
+
+
+def _links(subject: Dossier) -> Links:
+    links = _LINKS.get(subject.kind)
+    return links(subject) if links else Links()
+
+
+def _diagnose(subject: Dossier, job: Dossier, node: Dossier) -> list[Row]:
+    match subject.kind:
+        case "Allocation":
+            return allocations.diagnose(subject, job, node)
+        case "Evaluation":
+            return placements.diagnose(subject, job)
+        case "Job":
+            return jobs.diagnose(subject)
+    return []
+
+
+RULES = Rules(_extract, _links, _diagnose)

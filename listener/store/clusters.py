@@ -1,0 +1,134 @@
+"""Which clusters are recorded, how far, and who is recording them."""
+
+from collections.abc import Collection, Sequence
+
+from listener.model.checkpoint import Checkpoint, Lease
+from listener.model.entries import Identity, Progress
+from listener.model.errors import AlloclogError, UsageError
+from listener.store.database import Connection
+from listener.store.sqltime import micros, stamp
+
+CHANNEL = "alloclog"
+"""Notified, with the cluster's name, when a batch commits."""
+_LOCK_CLASS = 0x616C6C6F
+
+
+async def lock(connection: Connection, cluster: str, scheduler: str) -> int:
+    """Keep other writers of this cluster out until the transaction ends, and return its epoch."""
+    # A writer that froze with the lock must not hold up the others for long.
+    await connection.execute(
+        f"""SELECT set_config('idle_in_transaction_session_timeout', '30s', true),
+            pg_advisory_xact_lock({_LOCK_CLASS}, hashtext($1))""",
+        cluster,
+    )
+    return await register(connection, cluster, scheduler)
+
+
+async def register(connection: Connection, cluster: str, scheduler: str) -> int:
+    """Returns the cluster's epoch."""
+    query = "SELECT scheduler, epoch FROM clusters WHERE cluster = $1"
+    while (known := await connection.fetchrow(query, cluster)) is None:
+        statement = "INSERT INTO clusters (cluster, scheduler) VALUES ($1, $2) ON CONFLICT DO NOTHING"
+        await connection.execute(statement, cluster, scheduler)
+    if known["scheduler"] != scheduler:
+        raise UsageError(
+            f"the name {cluster!r} belongs to a {known['scheduler']} cluster; choose another with --cluster"
+        )
+    return int(known["epoch"])
+
+
+async def announce(connection: Connection, cluster: str) -> None:
+    await connection.execute(f"SELECT pg_notify('{CHANNEL}', $1)", cluster)
+
+
+async def select(connection: Connection, wanted: Collection[str] = ()) -> dict[str, str]:
+    """The scheduler of each wanted cluster, or of all."""
+    known = {row[0]: row[1] for row in await connection.fetch("SELECT cluster, scheduler FROM clusters ORDER BY 1")}
+    if missing := [name for name in wanted if name not in known]:
+        raise AlloclogError(f"there is no cluster named {missing[0]!r}; recorded: {', '.join(known) or 'none'}")
+    return {name: known[name] for name in wanted or known}
+
+
+async def set_identity(connection: Connection, cluster: str, identity: Identity) -> None:
+    statement = """
+        UPDATE clusters SET epoch = $2, lineage = $3, marks = $4
+        WHERE cluster = $1 AND (epoch < $2 OR (epoch = $2 AND cardinality($4::text[]) > 0))"""
+    await connection.execute(statement, cluster, identity.epoch, identity.lineage, identity.marks)
+
+
+async def add_mask_key(connection: Connection, cluster: str, key_id: str) -> list[str]:
+    """Returns the other keys that have masked this cluster's secrets."""
+    statement = """
+        UPDATE clusters SET mask_keys = array_append(array_remove(mask_keys, $2), $2) WHERE cluster = $1
+        RETURNING array_remove(mask_keys, $2)"""
+    return list(await connection.fetchval(statement, cluster, key_id))
+
+
+async def checkpoint(connection: Connection, cluster: str) -> Checkpoint:
+    known = await connection.fetchrow("SELECT marks, epoch, lineage FROM clusters WHERE cluster = $1", cluster)
+    identity = Identity(*known) if known else Identity()
+    query = f"SELECT stream, cursor, {micros('until')} FROM cursors WHERE cluster = $1 AND epoch = $2"
+    streams = {
+        stream: Progress(stream, cursor, until, until, epoch=identity.epoch)
+        for stream, cursor, until in await connection.fetch(query, cluster, identity.epoch)
+    }
+    return Checkpoint(identity, streams)
+
+
+async def add_progress(connection: Connection, cluster: str, pieces: Sequence[Progress]) -> None:
+    """Join each piece to the spans that it touches, whichever listener proved them, and keep the furthest cursor."""
+    spans = f"""
+        WITH piece AS (SELECT {stamp("$3::bigint")} AS from_at, {stamp("$4::bigint")} AS to_at, $5::text AS gap_reason),
+        touched AS (
+            DELETE FROM spans s USING piece p
+            WHERE s.cluster = $1 AND s.stream = $2 AND s.from_at <= p.to_at AND s.to_at >= p.from_at
+            RETURNING s.from_at, s.to_at, s.gap_reason)
+        INSERT INTO spans (cluster, stream, from_at, to_at, gap_reason)
+        SELECT $1, $2, min(from_at), max(to_at), (array_agg(gap_reason ORDER BY from_at, gap_reason))[1]
+        FROM (TABLE touched UNION ALL TABLE piece) joined"""
+    cursors = f"""
+        INSERT INTO cursors AS t (cluster, stream, epoch, until, cursor) VALUES ($1, $2, $3, {stamp("$4::bigint")}, $5)
+        ON CONFLICT (cluster, stream) DO UPDATE SET
+            epoch = excluded.epoch, until = excluded.until, cursor = excluded.cursor
+        WHERE (excluded.epoch, excluded.until) >= (t.epoch, t.until)"""
+    for piece in pieces:
+        await connection.execute(spans, cluster, piece.stream, piece.since, piece.until, piece.gap_reason)
+        if piece.cursor:
+            await connection.execute(cursors, cluster, piece.stream, piece.epoch, piece.until, piece.cursor)
+
+
+async def read_spans(connection: Connection, cluster: str) -> list[Progress]:
+    query = f"""
+        SELECT stream, '', {micros("from_at")}, {micros("to_at")}, gap_reason FROM spans
+        WHERE cluster = $1 ORDER BY stream, from_at"""
+    return [Progress(*row) for row in await connection.fetch(query, cluster)]
+
+
+async def renew(connection: Connection, cluster: str, lease: Lease, seconds: float) -> None:
+    """Say that a listener is alive for so much longer, by the database's clock. Zero says that it has stopped."""
+    await connection.execute(
+        """DELETE FROM leases WHERE cluster = $1
+            AND (listener = $2 AND stream <> ALL($3) OR alive_until < now() - interval '1 day')""",
+        cluster,
+        lease.listener,
+        list(lease.streams),
+    )
+    statement = f"""
+        INSERT INTO leases
+            (cluster, listener, alive_until, spool_records, spool_bytes, spool_since, stream, problem, optional)
+        SELECT $1, $2, now() + $3 * interval '1 second', $4, $5, {stamp("$6::bigint")}, *
+        FROM unnest($7::text[], $8::text[], $9::boolean[])
+        ON CONFLICT (cluster, stream, listener) DO UPDATE SET
+            alive_until = excluded.alive_until, problem = excluded.problem, optional = excluded.optional,
+            spool_records = excluded.spool_records, spool_bytes = excluded.spool_bytes,
+            spool_since = excluded.spool_since"""
+    states = lease.streams.values()
+    arrays = list(lease.streams), [state.problem for state in states], [state.optional for state in states]
+    await connection.execute(statement, cluster, lease.listener, seconds, *lease.backlog, *arrays)
+
+
+async def is_followed_by_another(connection: Connection, cluster: str, listener: str) -> bool:
+    query = """
+        SELECT EXISTS (
+            SELECT FROM leases WHERE cluster = $1 AND listener <> $2 AND alive_until > now() AND problem IS NULL)"""
+    return bool(await connection.fetchval(query, cluster, listener))

@@ -1,0 +1,179 @@
+"""The database that a command works on: the private one, or any by URL."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Self
+
+import asyncpg
+
+import listener
+from listener.model.errors import AlloclogError
+from listener.store.connecting import CONNECTION_ERRORS, connect, describe
+from listener.store.private import PrivateServer
+from listener.store.private.builds import find_programs
+
+Connection = asyncpg.Connection
+HEAD = "0001"
+"""The newest migration."""
+
+DATABASE_ERRORS: tuple[type[Exception], ...] = (*CONNECTION_ERRORS, asyncpg.PostgresError)
+BAD_DATA_ERRORS = (asyncpg.DataError, asyncpg.ProgramLimitExceededError, asyncpg.IntegrityConstraintViolationError)
+"""One of the values is to blame, so trying again with the same ones can't help."""
+
+
+class IncompatibleDatabaseError(AlloclogError):
+    """No retry will make this database usable."""
+
+
+def explain(error: BaseException) -> str:
+    """One line. Never the error's detail, which quotes rows."""
+    if isinstance(error, TimeoutError):
+        return "the database did not answer in time"
+    return str(getattr(error, "message", None) or error).strip().partition("\n")[0] or type(error).__name__
+
+
+class Database:
+    def __init__(self, url: str | None, data_dir: Path, *, writes: bool) -> None:
+        self._url = url
+        self._private = None if url else PrivateServer(data_dir)
+        self._data_dir = data_dir
+        self._writes = writes
+        self._checked = False
+        self.name = describe(url) if url else f"the private database in {data_dir}"
+        self.linger = 0.0
+        """For how many seconds the private server should outlast this process."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._private:
+            await self._private.release(linger=self.linger)
+
+    async def url(self) -> str:
+        return await self._private.url(create=self._writes) if self._private else self._url or ""
+
+    async def connect(self) -> Connection:
+        """A new connection. The first one brings the schema up to date, unless this command only reads."""
+        connection = await self._connect()
+        try:
+            if not self._checked:
+                await self._prepare(connection)
+                self._checked = True
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
+
+    @contextlib.asynccontextmanager
+    async def session(self, *, check: bool = True) -> AsyncIterator[Connection]:
+        """A connection for a command that gives up, with one clear line, if the database does."""
+        try:
+            connection = await (self.connect() if check else self._connect())
+            try:
+                yield connection
+            finally:
+                connection.terminate()
+        except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            raise AlloclogError(f"{self.name}: {explain(error)}") from None
+
+    async def examine(self) -> str:
+        """Whether a listener could record here, without creating anything. Raises AlloclogError if not."""
+        if self._private and not self._private.exists():
+            return f"{self.name} will be created, with the programs in {find_programs(self._data_dir / 'postgres')}"
+        async with self.session(check=False) as connection, transaction(connection):
+            found = await connection.fetchrow(
+                """SELECT current_setting('transaction_read_only')::boolean AS read_only,
+                    to_regnamespace('alloclog_data') IS NOT NULL AS has_schema,
+                    CASE WHEN to_regnamespace('alloclog_data') IS NULL
+                        THEN has_database_privilege(current_database(), 'CREATE')
+                        ELSE has_schema_privilege('alloclog_data', 'USAGE') END AS allowed"""
+            )
+            major = connection.get_server_version().major
+        assert found is not None
+        if found["read_only"]:
+            raise AlloclogError(f"{self.name} is read-only; name the primary")
+        if not found["allowed"]:
+            needed = "the owner of the schema alloclog_data" if found["has_schema"] else "CREATE on the database"
+            raise AlloclogError(f"{self.name}: the role has too few rights; it needs {needed}")
+        if found["has_schema"]:
+            async with self.session(check=False) as connection:
+                await self._is_current(connection)
+        return f"{self.name} is writable, PostgreSQL {major}"
+
+    async def _connect(self) -> Connection:
+        return await connect(await self.url())
+
+    async def _prepare(self, connection: Connection) -> None:
+        current = await self._is_current(connection)
+        if current:
+            return
+        if not self._writes:
+            advice = (
+                "start with `alloclog run` or `alloclog import`" if current is None else "run `alloclog db upgrade`"
+            )
+            state = "holds no history yet" if current is None else "is from an older release"
+            raise IncompatibleDatabaseError(f"{self.name} {state}; {advice}")
+        from listener.store.migrating import migrate
+
+        await migrate(self._connect, lambda newest: newest >= HEAD)
+
+    async def _is_current(self, connection: Connection) -> bool | None:
+        """None if it has no schema yet. A newer schema is fine unless it says otherwise."""
+        if (encoding := connection.get_settings().server_encoding) not in ("UTF8", "SQL_ASCII"):
+            raise IncompatibleDatabaseError(f"{self.name} has the encoding {encoding}; create one with UTF8")
+        try:
+            async with transaction(connection, read_only=True, keep=True):
+                applied = await connection.fetch("SELECT name, oldest_release FROM alloclog_data.migrations")
+        except (asyncpg.UndefinedTableError, asyncpg.InvalidSchemaNameError):
+            return None
+        except asyncpg.InsufficientPrivilegeError:
+            if self._writes:
+                raise
+            return True  # A role from `db grant` sees the views alone, and they only ever gain columns.
+        needed = max((row["oldest_release"] for row in applied), key=_release, default="0")
+        if _release(needed) > _release(listener.__version__):
+            raise IncompatibleDatabaseError(
+                f"{self.name} needs alloclog {needed} or later, and this is {listener.__version__}"
+            )
+        return any(row["name"] >= HEAD for row in applied)
+
+
+def _release(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")[:3] if part.isdigit()]
+
+
+@contextlib.asynccontextmanager
+async def transaction(
+    connection: Connection, *, read_only: bool = False, keep: bool = False, path: str = "alloclog_data"
+) -> AsyncIterator[None]:
+    """Every statement runs in one of these, and no setting outlives it, so a pooler may sit in between.
+
+    After a failure the connection is dropped unless `keep` is set: a rollback would hang on a frozen one.
+    """
+    try:
+        mode = "ISOLATION LEVEL REPEATABLE READ READ ONLY" if read_only else "ISOLATION LEVEL READ COMMITTED"
+        await connection.execute(f"BEGIN {mode}; SET LOCAL search_path = {path}; SET LOCAL jit = off")
+        yield
+        await connection.execute("COMMIT")
+    except BaseException as error:
+        if keep and isinstance(error, asyncpg.PostgresError) and not connection.is_closed():
+            await connection.execute("ROLLBACK")
+        else:
+            connection.terminate()
+        raise
+
+
+@contextlib.asynccontextmanager
+async def savepoint(connection: Connection) -> AsyncIterator[None]:
+    """Undoes its statements after a failure that leaves the connection usable."""
+    await connection.execute("SAVEPOINT attempt")
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, CONNECTION_ERRORS):
+            raise
+        await connection.execute("ROLLBACK TO attempt; RELEASE attempt")
+        raise
+    await connection.execute("RELEASE attempt")

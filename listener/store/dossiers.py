@@ -1,0 +1,87 @@
+"""Keeps dossiers, and finds those that a piece of evidence concerns."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import msgspec
+
+from listener.model.dossier import Archived, Dossier
+from listener.model.facts import PRESENCE, Key, Presence
+from listener.model.rules import Links
+from listener.store.compression import pack, unpack
+from listener.store.database import Connection
+
+_decode_key = msgspec.msgpack.Decoder(Key).decode
+
+
+async def load(connection: Connection, cluster: str, subjects: Collection[str]) -> dict[str, Dossier]:
+    """One for each subject: an empty one if nothing is known of it."""
+    if not subjects:
+        return {}
+    query = "SELECT subject, facts FROM dossiers WHERE cluster = $1 AND subject = ANY($2)"
+    found = {subject: unpack(facts) for subject, facts in await connection.fetch(query, cluster, list(subjects))}
+    return {subject: Dossier(subject, found.get(subject)) for subject in subjects}
+
+
+async def make_whole(connection: Connection, cluster: str, dossiers: Iterable[Dossier]) -> None:
+    archives: dict[Dossier, list[Archived]] = {dossier: [] for dossier in dossiers if not dossier.is_whole}
+    if not archives:
+        return
+    by_subject = {dossier.subject: archive for dossier, archive in archives.items()}
+    query = "SELECT subject, series, key, rank, value FROM archived_facts WHERE cluster = $1 AND subject = ANY($2)"
+    for subject, series, key, rank, value in await connection.fetch(query, cluster, list(by_subject)):
+        by_subject[subject].append(Archived(series, _decode_key(key), rank, value))
+    for dossier, archive in archives.items():
+        dossier.restore(archive)
+
+
+async def dependents(connection: Connection, cluster: str, reaches: Mapping[str, int]) -> set[str]:
+    """The subjects that link to these, and that evidence of such reach can still change."""
+    if not reaches:
+        return set()
+    query = """
+        SELECT d.subject FROM unnest($2::text[], $3::bigint[]) AS e (subject, reach), LATERAL (
+            SELECT subject FROM dossiers WHERE cluster = $1 AND owner = e.subject AND owner_until >= e.reach
+            UNION ALL
+            SELECT subject FROM dossiers WHERE cluster = $1 AND node = e.subject AND node_until >= e.reach) d"""
+    return {row[0] for row in await connection.fetch(query, cluster, list(reaches), list(reaches.values()))}
+
+
+async def save(connection: Connection, cluster: str, dossiers: Sequence[tuple[Dossier, Links]]) -> None:
+    archived = [
+        (dossier.subject, old.series, msgspec.msgpack.encode(old.key), old.rank, old.value)
+        for dossier, _ in dossiers
+        for old in dossier.trim()
+    ]
+    if archived:
+        statement = """
+            INSERT INTO archived_facts AS t (cluster, subject, series, key, rank, value)
+            SELECT $1, * FROM unnest($2::text[], $3::text[], $4::bytea[], $5::bytea[], $6::bytea[])
+            ON CONFLICT (subject, cluster, series, key) DO UPDATE SET rank = excluded.rank, value = excluded.value
+            WHERE (t.rank, t.value) <> (excluded.rank, excluded.value)"""
+        await connection.execute(statement, cluster, *zip(*archived, strict=True))
+    if dossiers:
+        statement = """
+            INSERT INTO dossiers (cluster, subject, owner, owner_until, node, node_until, expected, facts)
+            SELECT $1, * FROM unnest(
+                $2::text[], $3::text[], $4::bigint[], $5::text[], $6::bigint[], $7::text[], $8::bytea[])
+            ON CONFLICT (subject, cluster) DO UPDATE SET
+                owner = excluded.owner, owner_until = excluded.owner_until, node = excluded.node,
+                node_until = excluded.node_until, expected = excluded.expected, facts = excluded.facts,
+                stored_at = now()"""
+        values = [
+            (dossier.subject, *links, dossier.kind if dossier.get(PRESENCE) else None, pack(dossier.encode()))
+            for dossier, links in dossiers
+        ]
+        await connection.execute(statement, cluster, *zip(*values, strict=True))
+
+
+async def unlisted(connection: Connection, cluster: str, kind: str, ids: Iterable[str]) -> list[Presence]:
+    """The objects of a kind that are believed to exist, other than these."""
+    query = "SELECT subject FROM dossiers WHERE cluster = $1 AND expected = $2"
+    believed = {row[0] for row in await connection.fetch(query, cluster, kind)}
+    believed.difference_update(f"{kind}/{object_id}" for object_id in ids)
+    subjects, missing = sorted(believed), []
+    for start in range(0, len(subjects), 2000):
+        found = await load(connection, cluster, subjects[start : start + 2000])
+        missing += [presence for dossier in found.values() if (presence := dossier.get(PRESENCE))]
+    return missing

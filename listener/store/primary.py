@@ -1,0 +1,113 @@
+"""Revisions, rejects and log tails: stored once, however often they arrive."""
+
+import hashlib
+from collections.abc import AsyncIterator, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from listener.model.entries import Form, LogTail, Reject, Revision
+from listener.store.compression import pack, unpack
+from listener.store.database import Connection
+from listener.store.sqltime import micros, stamp
+
+_KEY = "id, kind, epoch, position, form, digest"
+_PAGE = 2000
+
+
+def _key(revision: Revision) -> tuple[str, str, int, int, int, bytes]:
+    return revision.id, revision.kind, revision.epoch, revision.position, revision.form, revision.digest
+
+
+async def add_revisions(connection: Connection, cluster: str, revisions: Iterable[Revision]) -> list[Revision]:
+    """Returns those that tell something new: unknown before, or seen earlier than was known."""
+    distinct: dict[tuple[str, str, int, int, int, bytes], Revision] = {}
+    for revision in revisions:
+        held = distinct.setdefault(key := _key(revision), revision)
+        if held is not revision:
+            earlier = revision if revision.observed_at < held.observed_at else held
+            distinct[key] = replace(earlier, live=held.live or revision.live)
+    if not distinct:
+        return []
+    statement = f"""
+        INSERT INTO revisions AS t (cluster, {_KEY}, lineage, live, observed_at, payload)
+        SELECT $1, {_KEY}, lineage, live, {stamp("observed_at")}, payload
+        FROM unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[], $8::int[],
+            $9::boolean[], $10::bigint[], $11::bytea[]) AS batch ({_KEY}, lineage, live, observed_at, payload)
+        ON CONFLICT (cluster, {_KEY}) DO UPDATE SET
+            live = t.live OR excluded.live, observed_at = least(t.observed_at, excluded.observed_at),
+            payload = CASE WHEN excluded.observed_at < t.observed_at THEN excluded.payload ELSE t.payload END
+        WHERE excluded.observed_at < t.observed_at OR excluded.live > t.live
+        RETURNING {_KEY}, {micros("observed_at")}"""
+    values = [(*key, r.lineage, r.live, r.observed_at, pack(r.payload)) for key, r in distinct.items()]
+    stored = await connection.fetch(statement, cluster, *zip(*values, strict=True))
+    return [revision for row in stored if (revision := distinct[row[:6]]).observed_at == row[6]]
+
+
+async def read_revisions(
+    connection: Connection, cluster: str, object_id: str | None = None
+) -> AsyncIterator[list[Revision]]:
+    """A page at a time, with each object's revisions together and in order."""
+    query = f"""
+        SELECT {_KEY}, lineage, live, {micros("observed_at")}, payload FROM revisions
+        WHERE cluster = $1 AND (id, cluster, kind, epoch, position, form, digest) > ($2, $1, $3, $4, $5, $6, $7)
+            {"AND id = $2" if object_id else ""}
+        ORDER BY id, cluster, kind, epoch, position, form, digest LIMIT {_PAGE}"""
+    after: tuple[object, ...] = (object_id or "", "", 0, 0, 0, b"")
+    while page := await connection.fetch(query, cluster, *after):
+        yield [
+            Revision(kind, own_id, position, Form(form), digest, observed_at, unpack(payload), epoch, lineage, live)
+            for own_id, kind, epoch, position, form, digest, lineage, live, observed_at, payload in page
+        ]
+        after = page[-1][:6]
+
+
+async def add_rejects(connection: Connection, cluster: str, rejects: Sequence[Reject]) -> None:
+    if not rejects:
+        return
+    statement = f"""
+        INSERT INTO rejects AS t (cluster, digest, at, error, payload)
+        SELECT DISTINCT ON (digest) $1, digest, {stamp("at")}, error, payload
+        FROM unnest($2::bytea[], $3::bigint[], $4::text[], $5::text[]) AS batch (digest, at, error, payload)
+        ORDER BY digest, batch.at
+        ON CONFLICT (cluster, digest) DO UPDATE SET at = excluded.at WHERE excluded.at < t.at"""
+    values = [(hashlib.sha256(f"{r.error}\n{r.payload}".encode()).digest(), r.at, r.error, r.payload) for r in rejects]
+    await connection.execute(statement, cluster, *zip(*values, strict=True))
+
+
+async def read_rejects(connection: Connection, cluster: str) -> AsyncIterator[list[Reject]]:
+    query = f"""
+        SELECT digest, {micros("at")}, error, payload FROM rejects
+        WHERE cluster = $1 AND digest > $2 ORDER BY digest LIMIT {_PAGE}"""
+    after = b""
+    while page := await connection.fetch(query, cluster, after):
+        yield [Reject(*row[1:]) for row in page]
+        after = page[-1][0]
+
+
+async def add_logs(connection: Connection, cluster: str, tails: Sequence[LogTail]) -> None:
+    """The first capture stands: a later one can only have lost lines to rotation."""
+    if not tails:
+        return
+    columns = "allocation_id, run_id, stream, task, text"
+    statement = f"""
+        INSERT INTO logs AS t (cluster, {columns}, captured_at)
+        SELECT DISTINCT ON (allocation_id, run_id, stream) $1, {columns}, {stamp("captured_at")}
+        FROM unnest($2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::bigint[])
+            AS batch ({columns}, captured_at)
+        ORDER BY allocation_id, run_id, stream, batch.captured_at
+        ON CONFLICT (allocation_id, cluster, run_id, stream)
+        DO UPDATE SET text = excluded.text, captured_at = excluded.captured_at
+        WHERE excluded.captured_at < t.captured_at"""
+    values = [(t.allocation_id, t.run_id, t.stream, t.task, t.text, t.captured_at) for t in tails]
+    await connection.execute(statement, cluster, *zip(*values, strict=True))
+
+
+async def read_logs(connection: Connection, cluster: str) -> AsyncIterator[list[LogTail]]:
+    query = f"""
+        SELECT run_id, stream, allocation_id, task, {micros("captured_at")}, text FROM logs
+        WHERE cluster = $1 AND (allocation_id, cluster, run_id, stream) > ($2, $1, $3, $4)
+        ORDER BY allocation_id, cluster, run_id, stream LIMIT {_PAGE}"""
+    after = ("", "", "")
+    while page := [LogTail(*row) for row in await connection.fetch(query, cluster, *after)]:
+        yield page
+        after = (page[-1].allocation_id, page[-1].run_id, page[-1].stream)

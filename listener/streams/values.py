@@ -1,0 +1,31 @@
+"""Checks on single values from a payload, on their way into typed columns."""
+
+import ipaddress
+from collections.abc import Iterable
+from functools import lru_cache
+
+# Half of bigint's range, which leaves room for sums.
+_LIMIT = 2**62
+
+
+def integer(value: object) -> int | None:
+    if isinstance(value, str) and len(value) < 20 and value.isascii() and value.removeprefix("-").isdigit():
+        value = int(value)
+    return int(value) if isinstance(value, int | float) and -_LIMIT < value < _LIMIT else None
+
+
+def count(value: object) -> int:
+    return min(max(integer(value) or 0, 0), 2**40)
+
+
+def addresses(candidates: Iterable[str | None]) -> list[str]:
+    """The distinct IP addresses among them."""
+    return sorted({address for candidate in candidates if candidate and (address := _address(candidate))})
+
+
+@lru_cache(maxsize=4096)
+def _address(text: str) -> str | None:
+    try:
+        return str(ipaddress.ip_address(text.partition("%")[0]))
+    except ValueError:
+        return None

@@ -1,0 +1,10 @@
+"""The tables, and the public views over them."""
+
+from listener.store.migrating import apply
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    apply(revision, oldest_release="0.1.0")
