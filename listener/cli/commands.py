@@ -1,4 +1,4 @@
-"""Every command's options and help. The work is imported only when it is asked for, so that `--help` is quick."""
+"""The commands' options and help. The work is imported only when it is asked for, so that `--help` is quick."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -112,32 +112,7 @@ async def status(*, check: bool = False, style: Format = "table", config: Config
     return await querying.status(check, style, config)
 
 
-async def url(*, config: ConfigFile = None) -> None:
-    """Print the database's URL. The private one stays up for a minute, and for as long as a client uses it."""
-    from listener.cli import upkeep
-
-    await upkeep.url(config)
-
-
-async def upgrade(*, config: ConfigFile = None) -> None:
-    """Create the schema or bring it up to date, as `run` and `import` do by themselves."""
-    from listener.cli import upkeep
-
-    await upkeep.upgrade(config)
-
-
-async def rebuild(*, cluster: Clusters = (), config: ConfigFile = None) -> None:
-    """Derive all rows again from the stored revisions, by this release's rules."""
-    from listener.cli import upkeep
-
-    await upkeep.rebuild(cluster, config)
-
-
 def register(app: App) -> None:
     commands: list[Callable[..., object]] = [run, check, import_, export, ls, sql, status]
     for order, command in enumerate(commands):
         app.command(command, name=command.__name__.rstrip("_"), sort_key=order)
-    db = App(name="db", help="Look after the database.")
-    for order, chore in enumerate((url, upgrade, rebuild)):
-        db.command(chore, sort_key=order)
-    app.command(db)
