@@ -16,6 +16,8 @@ import platformdirs
 from msgspec import Struct, field
 
 from listener.model.errors import AlloclogError, UsageError
+from listener.model.log_settings import LogSettings
+from listener.model.webhook_settings import WebhookSettings
 from listener.sources.kubernetes.settings import KubernetesSettings
 from listener.sources.nomad.settings import NomadSettings
 from listener.store.database import Connection, Database
@@ -47,6 +49,8 @@ class Config(Struct, forbid_unknown_fields=True):
     log_format: Literal["text", "json"] = "text"
     mask: MaskSettings = field(default_factory=MaskSettings)
     spool: SpoolSettings = field(default_factory=SpoolSettings)
+    logs: LogSettings = field(default_factory=LogSettings)
+    webhook: WebhookSettings = field(default_factory=WebhookSettings)
     nomad: list[NomadSettings] = []
     kubernetes: list[KubernetesSettings] = []
 

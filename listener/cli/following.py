@@ -11,6 +11,8 @@ from listener.cli import config, logging, sources
 from listener.cli.options import Source
 from listener.cli.output import print_rows
 from listener.model.errors import AlloclogError, UsageError
+from listener.pipeline import webhook
+from listener.pipeline.capturing import Capturer
 from listener.pipeline.monitoring import monitoring
 from listener.pipeline.recording import Cluster, Recorder
 from listener.pipeline.service import serve
@@ -19,7 +21,9 @@ from listener.streams.feed import Finding
 from listener.streams.masks import Masker
 
 
-async def run(flags: Source, file: str | None, listen: str | None, log_format: str | None) -> None:
+async def run(
+    flags: Source, file: str | None, listen: str | None, log_format: str | None, *, logs: bool = True
+) -> None:
     settings = config.load(file)
     chosen, limit = sources.choose(flags, settings), settings.spool.limit
     address = _address(listen or settings.listen)
@@ -29,6 +33,11 @@ async def run(flags: Source, file: str | None, listen: str | None, log_format: s
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(settings.database(writes=True))
         recorders = [Recorder(cluster, database, settings.directory, limit, masker.key_id) for cluster in clusters]
+        for recorder in recorders if logs and settings.logs.enabled else ():
+            capturer = Capturer(recorder.cluster, settings.logs, masker, recorder.feed.put)
+            recorder.feed.watchers.append(capturer.watch)
+            recorder.helpers.append(capturer.run)
+        webhook.attach(recorders, database, settings.webhook)
         if address:
             await stack.enter_async_context(monitoring(recorders, *address))
         await serve(recorders, f"alloclog {__version__} records into {database.name}")
@@ -44,11 +53,13 @@ def _address(listen: str | None) -> tuple[str, int] | None:
     return match[1] or "127.0.0.1", int(match[2])
 
 
-async def check(flags: Source, file: str | None, style: str) -> int:
+async def check(flags: Source, file: str | None, style: str, *, logs: bool = True) -> int:
     settings = config.load(file)
+    webhook.address(settings.webhook)
     masker = Masker(b"nothing is stored", settings.mask)
     clusters = sources.clusters(sources.choose(flags, settings), masker)
-    found = await asyncio.gather(_check_database(settings), *map(_check_cluster, clusters))
+    logs = logs and settings.logs.enabled
+    found = await asyncio.gather(_check_database(settings), *(_check_cluster(each, logs=logs) for each in clusters))
     names = [None, *(cluster.name for cluster in clusters)]
     rows = [
         (name, finding.subject, finding.ok, masker.text(finding.detail))
@@ -69,8 +80,12 @@ async def _check_database(settings: config.Config) -> list[Finding]:
             return [Finding("database", False, str(error))]
 
 
-async def _check_cluster(cluster: Cluster) -> list[Finding]:
+async def _check_cluster(cluster: Cluster, *, logs: bool) -> list[Finding]:
     try:
-        return await cluster.follower.check()
+        findings = await cluster.follower.check()
     finally:
         await cluster.follower.close()
+    if logs:
+        return findings
+    needed = [finding for finding in findings if finding.subject.partition("/")[0] != "logs"]
+    return [*needed, Finding("logs", True, "not needed: their capture is turned off")]

@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 
 from listener.model.errors import AlloclogError
 from listener.model.rules import Rules
+from listener.sources.kubernetes import log_hints as kubernetes_hints
 from listener.sources.kubernetes import rules as kubernetes_rules
 from listener.sources.kubernetes.intake import KubernetesIntake
+from listener.sources.nomad import log_hints as nomad_hints
 from listener.sources.nomad import rules as nomad_rules
 from listener.sources.nomad.intake import NomadIntake
 from listener.streams.feed import Follower
 from listener.streams.intake import Intake
+from listener.streams.log_hints import LogHints
 from listener.streams.masks import Masker
 
 
@@ -20,6 +23,7 @@ class Scheduler(NamedTuple):
     intake: type[Intake]
     follower: Callable[[Any, Masker], Follower]
     """From the scheduler's own settings."""
+    logs: LogHints
 
 
 # Followers bring aiohttp, which commands that follow nothing need not wait for.
@@ -36,8 +40,10 @@ def _follow_kubernetes(settings: Any, masker: Masker) -> Follower:
 
 
 SCHEDULERS = {
-    "nomad": Scheduler("nomad", nomad_rules.RULES, NomadIntake, _follow_nomad),
-    "kubernetes": Scheduler("kubernetes", kubernetes_rules.RULES, KubernetesIntake, _follow_kubernetes),
+    "nomad": Scheduler("nomad", nomad_rules.RULES, NomadIntake, _follow_nomad, nomad_hints.LOG_HINTS),
+    "kubernetes": Scheduler(
+        "kubernetes", kubernetes_rules.RULES, KubernetesIntake, _follow_kubernetes, kubernetes_hints.LOG_HINTS
+    ),
 }
 
 

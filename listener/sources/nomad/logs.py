@@ -1,5 +1,6 @@
 """The last lines that a task wrote."""
 
+import asyncio
 from urllib.parse import quote
 
 from listener.sources.nomad.api import Api, DeniedError, NomadError
@@ -8,6 +9,8 @@ from listener.streams.feed import LogRequest
 
 # A running task goes on writing while its tail is read.
 _GROWTH = 16 * 2**20
+# Nomad's log collector flushes every tenth of a second, so a task's exit can be announced before its last lines.
+_FLUSH_SECONDS = 0.25
 _GONE = ("not found on client", "unknown allocation", "no such file", "not started yet", "unknown task")
 
 
@@ -38,6 +41,7 @@ async def tail(api: Api, request: LogRequest, stream: str) -> str | None:
 
 
 async def tails(api: Api, request: LogRequest) -> dict[str, str]:
+    await asyncio.sleep(_FLUSH_SECONDS)
     try:
         found = {stream: await tail(api, request, stream) for stream in ("stdout", "stderr")}
     except DeniedError:  # Operators leave out read-logs on purpose.

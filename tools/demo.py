@@ -1,0 +1,234 @@
+"""`make demo`: records failures on a throw-away Nomad, and shows them after Nomad has forgotten them."""
+
+import asyncio
+import contextlib
+import fcntl
+import json
+import os
+import shlex
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from tools.lab.nomad import NomadLab
+from tools.lab.processes import Process
+from tools.programs import CHECKOUT, programs
+
+RECORDING = CHECKOUT / "tests" / "recordings" / "kubernetes" / "failures-1.34.ndjson.zst"
+WIDTH = 120
+_PATIENCE = 120
+
+_WRAPPER = """#!/bin/sh
+# alloclog, on the demo's database.
+unset ALLOCLOG_DATABASE_URL ALLOCLOG_CONFIG ALLOCLOG_MASK_KEY
+export ALLOCLOG_DATA_DIR={data} ALLOCLOG_POSTGRES_BIN={postgres}
+exec {python} -P -m listener "$@"
+"""
+_BACKUP = (
+    'if [ "$DB_HOST" = db-1 ]; then echo "dumped 14 tables"; '
+    'else echo "pg_dump: error: could not translate host name $DB_HOST" >&2; exit 3; fi'
+)
+_FAILING: dict[str, dict[str, Any]] = {
+    "nightly-backup": {"script": _BACKUP, "env": {"DB_HOST": "db-2"}},
+    "checkout-api": {
+        "script": "echo 'panic: the table orders has no column total_cents' >&2; exit 2",
+        "type": "service",
+        "restarts": 2,
+    },
+    "video-encoder": {"script": "echo 'frame 1184: the decoder hangs, giving up' >&2; kill -KILL $$"},
+    "weekly-report": {"task": {"Config": {"command": "/opt/reports/render"}}},
+    "mailer": {"task": {"Templates": [{"EmbeddedTmpl": "{{ smtp_host }}", "DestPath": "local/mail.conf"}]}},
+}
+_TOO_LARGE = "train-model"
+# The newest failure of each job on Nomad, and one example of each cause on Kubernetes.
+_FAILURES = """
+    SELECT DISTINCT ON (cluster = 'kubernetes', CASE cluster WHEN 'nomad' THEN job ELSE cause END)
+        cluster, job, cause, blame, exit_code AS exit, message
+    FROM failures
+    ORDER BY cluster = 'kubernetes', CASE cluster WHEN 'nomad' THEN job ELSE cause END, at DESC, id"""
+_LOGS = """
+    SELECT DISTINCT f.job, split_part(l.text, E'\\n', -2) AS stderr FROM logs l JOIN failures f USING (cluster, run_id)
+    WHERE l.stream = 'stderr' AND l.text <> '' ORDER BY f.job"""
+_FAILED_JOBS = """
+    SELECT job FROM allocations WHERE state = 'failed' UNION SELECT job FROM failures WHERE kind = 'placement'"""
+_NEXT = (
+    "why nightly-backup",
+    "ls --cluster nomad",
+    "ls --cause oom_killed",
+    'sql "SELECT blame, cause, count(*) FROM failures GROUP BY 1, 2 ORDER BY 3 DESC"',
+    "--help",
+)
+
+
+class DemoError(Exception):
+    pass
+
+
+class Demo:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.command = directory / "alloclog"
+        # Nothing of the user's may point the demo at a real cluster, a real database or a proxy.
+        self._environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("ALLOCLOG_", "NOMAD_", "KUBE", "PG")) and not name.lower().endswith("_proxy")
+        }
+        self._listener: Process | None = None
+
+    async def run(self) -> None:
+        self._prepare()
+        async with contextlib.AsyncExitStack() as running:
+            _step("Starting a throw-away Nomad on loopback")
+            nomad = await running.enter_async_context(NomadLab(self.directory / "nomad"))
+            _step(f"Recording it into a private PostgreSQL: alloclog run --nomad {nomad.url}")
+            self._listener = listener = Process(
+                [self.command, "run", "--nomad", nomad.url], self.directory / "run.log", env=self._environment
+            )
+            running.push_async_callback(listener.stop, 30)
+            await self._until("alloclog to connect", self._is_following)
+            _step("Running jobs that fail in different ways")
+            await self._fail(nomad)
+            _step("Having Nomad collect its garbage")
+            await self._collect(nomad)
+            _step("Importing a recording of a Kubernetes cluster")
+            await self._call("import", str(RECORDING), "--cluster", "kubernetes")
+            failures, logs = await self._rows(_FAILURES), await self._rows(_LOGS)
+            _step("Stopping Nomad, alloclog and PostgreSQL")
+        print(
+            "\nNomad had forgotten its jobs. Here is why each failed, and one failure of each cause from Kubernetes:\n"
+        )
+        _print_table(failures)
+        print("\nWhat the tasks last wrote:\n")
+        _print_table(logs)
+        print("\nThe history stays. Try next:\n")
+        here = self.command.is_relative_to(Path.cwd())
+        shown = os.path.join(".", self.command.relative_to(Path.cwd())) if here else self.command  # noqa: PTH118
+        for arguments in _NEXT:
+            print(f"    {shlex.quote(str(shown))} {arguments}")
+
+    def _prepare(self) -> None:
+        places = {"data": self.directory / "data", "postgres": programs("postgresql-18"), "python": sys.executable}
+        for name in ("nomad", "data"):
+            with contextlib.suppress(FileNotFoundError):
+                shutil.rmtree(self.directory / name)
+        (self.directory / "run.log").unlink(missing_ok=True)
+        self.command.write_text(_WRAPPER.format_map({name: shlex.quote(str(path)) for name, path in places.items()}))
+        self.command.chmod(0o755)
+
+    async def _is_following(self) -> bool:
+        try:
+            await self._call("status", "--check")
+        except DemoError:
+            return False
+        return bool(await self._rows("SELECT stream FROM coverage LIMIT 1"))
+
+    async def _fail(self, nomad: NomadLab) -> None:
+        # A good run first, so that the post-mortem can say what has changed since.
+        await nomad.run("nightly-backup", _BACKUP, env={"DB_HOST": "db-1"})
+        await nomad.wait_for("nightly-backup", "complete")
+        await nomad.run(_TOO_LARGE, memory=512_000)
+        for name, options in _FAILING.items():
+            await nomad.run(name, **options)
+        for name in _FAILING:
+            await nomad.wait_for(name, "failed")
+
+        async def recorded() -> bool:
+            return len(await self._rows(_FAILED_JOBS)) == len(_FAILING) + 1
+
+        async def captured() -> bool:
+            return len(await self._rows(_LOGS)) >= sum("script" in options for options in _FAILING.values())
+
+        await self._until("the failures to be stored", recorded)
+        await self._until("their logs to be stored", captured)
+
+    async def _collect(self, nomad: NomadLab) -> None:
+        # Nomad collects a service, or a job that waits for room, only once it is stopped.
+        for name in ("checkout-api", _TOO_LARGE):
+            await nomad.stop_job(name)
+
+        async def forgotten() -> bool:
+            await nomad.collect_garbage()
+            return not await nomad.get("/v1/jobs") and not await nomad.get("/v1/allocations")
+
+        await self._until("Nomad to forget the jobs", forgotten)
+
+    async def _until(self, what: str, probe: Callable[[], Awaitable[bool]]) -> None:
+        assert self._listener
+        deadline = time.monotonic() + _PATIENCE
+        while not await probe():
+            if not self._listener.running or time.monotonic() > deadline:
+                raise DemoError(f"waited in vain for {what}; {self._listener.log} ends:\n{self._listener.tail()}")
+            await asyncio.sleep(0.25)
+
+    async def _rows(self, query: str) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = json.loads(await self._call("sql", query, "--format", "json"))
+        return rows
+
+    async def _call(self, *arguments: str) -> bytes:
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            self.command, *arguments, stdout=pipe, stderr=pipe, env=self._environment
+        )
+        try:
+            output, complaint = await process.communicate()
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    process.terminate()
+                await process.wait()
+        if process.returncode:
+            raise DemoError(f"`alloclog {arguments[0]}` failed: {complaint.decode(errors='replace').strip()}")
+        return output
+
+
+def _step(text: str) -> None:
+    print(f"* {text}", file=sys.stderr, flush=True)
+
+
+def _print_table(rows: list[dict[str, Any]]) -> None:
+    lines = [[name.upper() for name in rows[0]]]
+    lines += [["" if value is None else " ".join(str(value).split()) for value in row.values()] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for cells in lines:
+        line = ("  " + "  ".join(map(str.ljust, cells, widths))).rstrip()
+        print(line if len(line) <= WIDTH else line[: WIDTH - 3] + "...")
+
+
+async def _run(directory: Path) -> None:
+    task = asyncio.current_task()
+    assert task
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # Once only: a second Ctrl-C must not interrupt the cleaning up.
+        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    await Demo(directory).run()
+
+
+def main() -> int:
+    directory = Path(sys.argv[1]).absolute() if sys.argv[1:] else CHECKOUT / ".demo"
+    try:
+        directory.mkdir(exist_ok=True)
+        with (directory / "lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise DemoError(f"another demo is running in {directory}") from None
+            # Before the signal handlers are set, so that Ctrl-C interrupts a download.
+            for name in ("nomad", "postgresql-18"):
+                programs(name)
+            asyncio.run(_run(directory))
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        print("demo: interrupted; all that it started is stopped", file=sys.stderr)
+        return 130
+    except (DemoError, OSError, RuntimeError) as error:
+        print(f"demo: {str(error) or 'Nomad did not get a job to its end in time'}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
