@@ -10,6 +10,9 @@ test: .venv/.dev
 	$(BIN)/python -m tools.programs
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
+chaos: .venv/.dev
+	$(BIN)/python -m tools.chaos $(ARGS)
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

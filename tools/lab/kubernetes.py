@@ -51,7 +51,7 @@ class KubernetesLab:
         self.reader_kubeconfig = self.write_kubeconfig(
             self.directory / "reader.kubeconfig", {"token": self.tokens[READER]}
         )
-        self._etcd_url = f"http://127.0.0.1:{free_port()}"
+        self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self._data = self.directory / "etcd"
         self._tls = ssl.create_default_context(cafile=self.authority.certificate)
         self._flags = self._configure(apiserver_flags)
@@ -119,7 +119,7 @@ class KubernetesLab:
 
     async def snapshot(self) -> Path:
         path = self.directory / f"snapshot-{secrets.token_hex(4)}.db"
-        await self._etcdctl(f"--endpoints={self._etcd_url}", "snapshot", "save", str(path))
+        await self._etcdctl(f"--endpoints={self.etcd_url}", "snapshot", "save", str(path))
         return path
 
     async def restore(self, snapshot: Path) -> None:
@@ -196,14 +196,14 @@ class KubernetesLab:
         return {
             ETCD: [
                 f"--data-dir={self._data}",
-                f"--listen-client-urls={self._etcd_url}",
-                f"--advertise-client-urls={self._etcd_url}",
+                f"--listen-client-urls={self.etcd_url}",
+                f"--advertise-client-urls={self.etcd_url}",
                 f"--listen-peer-urls={peer}",
                 f"--initial-advertise-peer-urls={peer}",
                 f"--initial-cluster=default={peer}",
             ],
             APISERVER: [
-                f"--etcd-servers={self._etcd_url}",
+                f"--etcd-servers={self.etcd_url}",
                 "--bind-address=127.0.0.1",
                 "--advertise-address=127.0.0.1",
                 f"--secure-port={self.port}",
@@ -235,7 +235,7 @@ class KubernetesLab:
         }
 
     async def _etcd(self, operation: str, body: object) -> Any:
-        return await self._request("POST", f"{self._etcd_url}/v3/kv/{operation}", body, {})
+        return await self._request("POST", f"{self.etcd_url}/v3/kv/{operation}", body, {})
 
     async def _etcdctl(self, *arguments: str) -> None:
         process = Process([programs("kubernetes") / "etcdctl", *arguments], self.directory / "etcdctl.log", env={})
