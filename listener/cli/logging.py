@@ -1,6 +1,8 @@
 """The log of `run`, on standard error."""
 
 import json
+import logging
+import re
 import sys
 from collections.abc import MutableMapping
 from typing import Any
@@ -8,14 +10,16 @@ from typing import Any
 import structlog
 
 from listener.cli.text import escaped
+from listener.pipeline.tasks import whereabouts
+from listener.store.connecting import CONNECTION_ERRORS
 from listener.streams.masks import Masker
 
 
 def configure(style: str, masker: Masker) -> None:
     def render(_: object, level: str, event: MutableMapping[str, Any]) -> str:
-        message = masker.text(event.pop("event"))
+        message = masker.text(str(event.pop("event")))
         if style == "json":
-            return json.dumps({"time": event.pop("time"), "level": level, "message": message, **event})
+            return json.dumps({"time": event.pop("time"), "level": level, "message": message, **event}, default=str)
         about = "/".join(str(event[name]) for name in ("cluster", "stream") if name in event)
         return escaped(f"{event['time'][:19]}Z {level:<7} {about and about + ': '}{message}")
 
@@ -23,6 +27,24 @@ def configure(style: str, masker: Masker) -> None:
         processors=[structlog.processors.TimeStamper(fmt="iso", utc=True, key="time"), render],
         logger_factory=lambda *_: _Quiet(sys.stderr),
     )
+    logging.basicConfig(handlers=[_Libraries()], level=logging.WARNING, force=True)
+
+
+class _Libraries(logging.Handler):
+    """What asyncio and other libraries log: once, and without the values and tracebacks that can quote a secret."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[tuple[str, int, object]] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        # Whoever used a broken connection reports it, in better words.
+        if isinstance(error, CONNECTION_ERRORS) or (key := (record.pathname, record.lineno, type(error))) in self._said:
+            return
+        self._said.add(key)
+        words = re.split(r"[\n(<%]", str(record.msg))[0].strip() or "a warning"
+        structlog.get_logger().warning(f"{record.name}: {words}" + (f" ({whereabouts(error)})" if error else ""))
 
 
 class _Quiet(structlog.PrintLogger):
@@ -34,4 +56,4 @@ class _Quiet(structlog.PrintLogger):
         except OSError:
             return
 
-    info = warning = error = msg
+    debug = info = warning = error = msg

@@ -1,27 +1,39 @@
 """The pipeline's side of a follower's feed: epochs, identity, and the state of each stream."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 
 import structlog
 
-from listener.model.checkpoint import StreamState
+from listener.model.checkpoint import Checkpoint, StreamState
 from listener.model.entries import Entry, Identity, Listing, Progress, Reject, Revision
-from listener.model.errors import UsageError
+from listener.pipeline.claiming import WIPED
+from listener.pipeline.resuming import furthest
 from listener.pipeline.spool import Spool
+from listener.pipeline.tasks import whereabouts
+from listener.streams.decoding import storable
+
+# A server can word every answer differently.
+_PROBLEMS_SAID = 5
 
 
 class SpoolFeed:
     def __init__(
-        self, cluster: str, spool: Spool, rival: Callable[[], Awaitable[bool]], changed: Callable[[], None]
+        self,
+        cluster: str,
+        spool: Spool,
+        claim: Callable[[Sequence[str]], Awaitable[Checkpoint]],
+        changed: Callable[[], None],
     ) -> None:
-        self._cluster = cluster
         self._spool = spool
-        self._rival = rival
-        """Whether another listener is recording under this name."""
+        self._claim = claim
+        """Asks the database to give the name to the cluster with these marks."""
         self._changed = changed
         self._log = structlog.get_logger().bind(cluster=cluster)
         self._recognised = False
+        """Whether the cluster that the checkpoint names was seen at this listener's own address."""
+        self._said: defaultdict[str, set[str]] = defaultdict(set)
+        self._faults: set[str] = set()
         self._interruptions: dict[str, str] = {}
         self.streams: dict[str, StreamState] = {}
         self.reconnects: Counter[str] = Counter()
@@ -37,8 +49,8 @@ class SpoolFeed:
         for entry in entries:
             if isinstance(entry, Revision | Listing):
                 entry.epoch, entry.lineage = identity.epoch, identity.lineage
-                for watch in self.watchers if isinstance(entry, Revision) else ():
-                    watch(entry)  # type: ignore[arg-type]
+                if isinstance(entry, Revision):
+                    self._show(entry)
             elif isinstance(entry, Progress):
                 entry.epoch = identity.epoch
                 self._explain_gap(entry)
@@ -53,38 +65,67 @@ class SpoolFeed:
             self._log.warning(f"{self.rejects} rejected so far, see the view `rejects`; the latest: {reject.error}")
 
     def report(self, stream: str, problem: str | None, *, optional: bool = False) -> None:
+        problem = problem and storable(problem)
         before, state = self.streams.get(stream), StreamState(problem, optional)
         if before == state:
             return
-        # All streams of an unreachable cluster have the same problem, which is said once.
-        news = problem not in (other.problem for other in self.streams.values())
+        if problem is None:
+            if before is not None:
+                self.reconnects[stream] += 1
+            if not optional and (before is not None or all(other.problem for other in self.streams.values())):
+                self._log.info("following", stream=stream)
+            self._said.pop(stream, None)
+        elif len(self._said[stream]) < _PROBLEMS_SAID:
+            # Said once, though all streams of an unreachable cluster have it, and its addresses fail in turn.
+            if not any(problem in said for said in self._said.values()):
+                (self._log.info if optional else self._log.warning)(problem, stream=stream)
+            self._said[stream].add(problem)
         self.streams[stream] = state
-        if problem is None and before is not None:
-            self.reconnects[stream] += 1
-        if problem is None and (news or before is not None) and not optional:
-            self._log.info("following", stream=stream)
-        elif problem is not None and news:
-            (self._log.info if optional else self._log.warning)(problem, stream=stream)
         self._changed()
 
-    def interrupt(self, reason: str) -> None:
-        """Reading stops for a reason of the listener's own, which is then the true reason of any gap."""
+    def blame(self, reason: str) -> None:
+        """The listener itself missed a stretch. If that leaves a gap, this is the true reason."""
         self._interruptions = dict.fromkeys(self.streams.keys() | self._spool.checkpoint.streams.keys(), reason)
-        for stream, state in list(self.streams.items()):
+
+    def interrupt(self, reason: str) -> None:
+        """Reading stops for a reason of the listener's own."""
+        self.blame(reason)
+        if not self.streams:
+            self._log.warning(reason)
+        for stream, state in sorted(self.streams.items(), key=lambda item: item[1].optional):
             self.report(stream, reason, optional=state.optional)
+
+    def adopt(self, stored: Checkpoint) -> None:
+        """Go on from where the database stands, if that is further."""
+        own = self._spool.checkpoint
+        self._spool.checkpoint = furthest(own, stored)
+        # Otherwise the listeners of two clusters would take the name from each other for ever.
+        self._recognised &= self._spool.checkpoint.identity == own.identity
+
+    def rewind(self, stored: Checkpoint, reason: str) -> None:
+        """Go back to where the database stands, and tell it again which cluster this is."""
+        self.blame(reason)
+        own = self._spool.checkpoint
+        if stored.identity.epoch != own.identity.epoch or not stored.streams:
+            own.streams, own.reset_reason = {}, reason
+            self._interruptions.clear()
+        else:
+            own.streams = dict(stored.streams)
+        self._spool.add([own.identity])
 
     async def identify(self, marks: Sequence[str]) -> None:
         if not marks:
             return
         known = self._spool.checkpoint.identity
-        if known.marks and not set(known.marks) & set(marks):
-            # A listener that saw the old cluster at its own address knows that it was wiped.
-            if not self._recognised and await self._rival():
-                raise UsageError(
-                    f"another cluster is being recorded under the name {self._cluster!r}; "
-                    "give this one its own with --cluster"
-                )
-            await self.reset("the cluster was wiped or replaced", wiped=True)
+        if set(known.marks).isdisjoint(marks):
+            if not self._recognised:
+                claimed = await self._claim(marks)
+                self.adopt(claimed)
+                if claimed.reset_reason:
+                    self._announce_epoch(claimed.reset_reason)
+            elif known.marks:
+                # A listener that saw the old cluster at its own address knows that it was wiped.
+                await self.reset(WIPED, wiped=True)
         self._recognised = True
         known = self._spool.checkpoint.identity
         if set(known.marks) != set(marks):
@@ -95,7 +136,19 @@ class SpoolFeed:
         known, epoch = checkpoint.identity, checkpoint.identity.epoch + 1
         checkpoint.reset_reason = reason
         self._spool.add([Identity([], epoch, epoch) if wiped else Identity(known.marks, epoch, known.lineage)])
-        self._log.warning(f"{reason}; its history goes on in epoch {epoch}")
+        self._announce_epoch(reason)
+
+    def _announce_epoch(self, reason: str) -> None:
+        self._log.warning(f"{reason}; its history goes on in epoch {self._spool.checkpoint.identity.epoch}")
+
+    def _show(self, revision: Revision) -> None:
+        for watch in self.watchers:
+            try:
+                watch(revision)
+            except Exception as error:  # The reader would meet the same revision again, and never get past it.
+                if (fault := whereabouts(error)) not in self._faults:
+                    self._faults.add(fault)
+                    self._log.error(f"a revision was recorded, but acting on it failed ({fault})")
 
     def _explain_gap(self, progress: Progress) -> None:
         checkpoint = self._spool.checkpoint

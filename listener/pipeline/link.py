@@ -17,22 +17,21 @@ _FIRST_TIMEOUT = 20.0
 class Link:
     """One connection, made again whenever it fails."""
 
-    def __init__(self, database: Database, changed: Callable[[str | None], None] = lambda _: None) -> None:
+    def __init__(self, database: Database, changed: Callable[[], None] = lambda: None) -> None:
         self._database = database
         self._changed = changed
         self._connection: Connection | None = None
         self._busy = asyncio.Lock()
         self.problem: str | None = None
 
-    async def attempt(self, work: Work[T], timeout: float | None) -> T:
-        """Raises one of DATABASE_ERRORS if the database can't do it now."""
+    async def attempt(self, work: Work[T], timeout: float | None, *, quietly: bool = False) -> T:
+        """Raises one of DATABASE_ERRORS if the database can't do it now, and then has a problem, unless `quietly`."""
         try:
             async with asyncio.timeout(timeout), self._busy:
-                if self._connection is None or self._connection.is_closed():
-                    self._connection = await self._database.connect()
-                result = await work(self._connection)
+                result = await self._do(work)
         except DATABASE_ERRORS as error:
-            self._note(explain(error))
+            if not quietly:
+                self._note(explain(error))
             raise
         self._note(None)
         return result
@@ -43,9 +42,18 @@ class Link:
             try:
                 return await self.attempt(work, timeout)
             except DATABASE_ERRORS as error:
-                timeout = timeout * 2 if isinstance(error, TimeoutError) and self._connection else _FIRST_TIMEOUT
-                self.close()
+                timeout = timeout * 2 if isinstance(error, TimeoutError) else _FIRST_TIMEOUT
                 await asyncio.sleep(backoff.pause())
+
+    async def _do(self, work: Work[T]) -> T:
+        try:
+            if self._connection is None or self._connection.is_closed():
+                self._connection = await self._database.connect()
+            return await work(self._connection)
+        except BaseException:
+            # After a failover, only a new connection finds the new primary.
+            self.close()
+            raise
 
     def close(self) -> None:
         if self._connection is not None:
@@ -55,4 +63,4 @@ class Link:
     def _note(self, problem: str | None) -> None:
         if problem != self.problem:
             self.problem = problem
-            self._changed(problem)
+            self._changed()

@@ -21,7 +21,7 @@ def troubles(recorder: Recorder) -> Iterator[str]:
         return
     if not recorder.feed.streams:
         yield "not connected yet"
-    yield from filter(None, (recorder.spool.problem, recorder.database_problem))
+    yield from filter(None, (recorder.spool.problem, recorder.database_problem, recorder.writer_fault))
     for stream, state in recorder.feed.streams.items():
         if state.problem and not state.optional:
             yield f"{stream}: {state.problem}"

@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-import traceback
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,22 +12,27 @@ import structlog
 
 from listener.model.checkpoint import Checkpoint, Lease
 from listener.model.errors import AlloclogError
-from listener.pipeline.batches import store_batch
+from listener.pipeline.batches import Stored
+from listener.pipeline.claiming import LEASE_SECONDS, RENEW_SECONDS, claim
 from listener.pipeline.feeding import SpoolFeed
 from listener.pipeline.link import Link
+from listener.pipeline.resuming import furthest
 from listener.pipeline.spool import Spool
 from listener.pipeline.spoolfile import SpoolDamagedError, SpoolUnwritableError
-from listener.pipeline.tasks import first, leaf
+from listener.pipeline.tasks import first, leaf, whereabouts
+from listener.pipeline.writing import Writer
 from listener.sources import Scheduler
 from listener.store import clusters
 from listener.store.database import DATABASE_ERRORS, Connection, Database, explain, transaction
 from listener.streams.backoff import Backoff
 from listener.streams.feed import Follower
 
-_RENEW_SECONDS = 5
-_LEASE_SECONDS = 3 * _RENEW_SECONDS
+Work = Callable[[], Coroutine[None, None, None]]
+
 # How long a listener that could go on without the database waits for it.
 _PATIENCE_SECONDS = 3
+_DAMAGED = "the spool was damaged"
+_LOST = "the database lost what had been stored in it"
 
 
 @dataclass(frozen=True)
@@ -41,42 +45,60 @@ class Cluster:
 class Recorder:
     def __init__(self, cluster: Cluster, database: Database, data_dir: Path, spool_limit: int, mask_key: str) -> None:
         self.cluster = cluster
-        self._mask_key = mask_key
+        self._unregistered_key: str | None = mask_key
         self._log = structlog.get_logger().bind(cluster=cluster.name)
         self.spool = Spool(data_dir, cluster.name, spool_limit)
         self._news = asyncio.Event()
-        self.feed = SpoolFeed(cluster.name, self.spool, self._has_rival, self._news.set)
+        self.feed = SpoolFeed(cluster.name, self.spool, self._claim, self._news.set)
         self.writes = Link(database, self._database_changed)
         # Its own connection, so that the lease is renewed while the writer waits for a lock.
-        self._chores = Link(database)
-        self._overtaken = asyncio.Event()
-        self._registered = False
+        self._chores = Link(database, self._database_changed)
+        self._writer = Writer(cluster.name, cluster.scheduler, self.spool, self.writes, self._stored, self._lost)
+        self._reposition = asyncio.Event()
+        self._rewind_to: Checkpoint | None = None
+        self._outage: set[str] = set()
+        self.writer_fault: str | None = None
         self.given_up: str | None = None
         self.revisions = 0
         self.failures: Counter[str] = Counter()
-        self.helpers: list[Callable[[], Coroutine[None, None, None]]] = []
+        self.helpers: list[Work] = []
         """Run beside the reader, and stop with it."""
 
-    async def run(self, stop: asyncio.Event, started: Callable[[], object] = lambda: None) -> None:
-        """Until told to stop. Raises AlloclogError only for what no retry can mend."""
+    @property
+    def database_problem(self) -> str | None:
+        return self.writes.problem or self._chores.problem
+
+    async def run(
+        self, stop: asyncio.Event, started: Callable[[], object] = lambda: None, *, patient: bool = False
+    ) -> None:
+        """Until told to stop. Raises AlloclogError only for what no retry can mend.
+
+        A first start also fails if the database is away, unless it is `patient`: most likely the URL is wrong.
+        """
         try:
             await self.spool.open()
-            await first(stop.wait(), self._resume(must_reach=self.spool.is_empty and not self.spool.checkpoint.streams))
+            await first(stop.wait(), self._resume(patient=patient or self.spool.was_used))
             started()
             while not stop.is_set():
                 try:
                     await self._record(stop)
                 except* SpoolDamagedError as damaged:
-                    await self.spool.set_aside(SpoolDamagedError(damaged.exceptions[0]))
-                    self.feed.interrupt("the spool was damaged")
-                    await first(stop.wait(), self._adopt_checkpoint())
+                    self.feed.interrupt(_DAMAGED)
+                    await first(stop.wait(), self._replace_spool(leaf(damaged)))
         finally:
             await self._leave()
 
     async def _record(self, stop: asyncio.Event) -> None:
         async with asyncio.TaskGroup() as group:
-            reading = [group.create_task(work()) for work in (self._read, *self.helpers)]
-            others = [group.create_task(work()) for work in (self.spool.keep_writing, self._write, self._keep_lease)]
+            reading = [
+                group.create_task(self._outlast("the reader", self._read, self.feed.interrupt)),
+                *(group.create_task(self._outlast("a background task", helper)) for helper in self.helpers),
+            ]
+            others = [
+                group.create_task(self.spool.keep_writing()),
+                group.create_task(self._outlast("the writer", self._writer.keep_storing, self._writer_failed)),
+                group.create_task(self._keep_lease()),
+            ]
             await stop.wait()
             for task in reading:
                 task.cancel()
@@ -87,109 +109,135 @@ class Recorder:
             for task in others:
                 task.cancel()
 
-    async def _resume(self, *, must_reach: bool) -> None:
-        """With nothing spooled, the database knows best where recording stands: it may be another, or restored."""
+    async def _outlast(self, name: str, work: Work, failed: Callable[[str], None] | None = None) -> None:
+        """Start the work again after a fault of alloclog's own."""
+        backoff = Backoff(1, 30)
+        while True:
+            try:
+                return await work()
+            except (AlloclogError, SpoolDamagedError):
+                raise
+            except Exception as error:
+                (failed or self._log.error)(f"{name} failed unexpectedly ({whereabouts(error)})")
+                await asyncio.sleep(backoff.pause())
+
+    async def _resume(self, *, patient: bool) -> None:
         try:
-            checkpoint = await self._chores.attempt(self._register, None if must_reach else _PATIENCE_SECONDS)
+            if self.spool.checkpoint.streams:
+                stored = await self._chores.attempt(self._register, _PATIENCE_SECONDS)
+            elif patient:
+                stored = await self._chores.persist(self._register)
+            else:
+                stored = await self._chores.attempt(self._register, None, quietly=True)
         except DATABASE_ERRORS as error:
-            if must_reach:
+            if not patient:
                 raise AlloclogError(explain(error)) from None
-            self._database_changed(explain(error))
             return
         own = self.spool.checkpoint
-        if self.spool.is_empty or not own.streams or checkpoint.identity.epoch > own.identity.epoch:
-            checkpoint.reset_reason = own.reset_reason if checkpoint.identity == own.identity else None
-            self.spool.checkpoint = checkpoint
+        if self.spool.is_empty and stored.identity.epoch <= own.identity.epoch:
+            # With nothing spooled, the database knows best where recording stands: it may be another, or restored.
+            stored.reset_reason = own.reset_reason if stored.identity == own.identity else None
+            self.spool.checkpoint = stored
+            self.spool.committed.clear()
+        else:
+            self.spool.checkpoint = furthest(own, stored)
+        if self.spool.was_damaged:
+            self.feed.blame(_DAMAGED)
 
     async def _register(self, connection: Connection) -> Checkpoint:
         async with transaction(connection):
             await clusters.register(connection, self.cluster.name, self.cluster.scheduler.name)
-            if not self._registered and await clusters.add_mask_key(connection, self.cluster.name, self._mask_key):
-                self._log.warning(
-                    "this cluster's secrets were also masked with another key, and masks of different keys "
-                    "can't be compared; give all its listeners the same ALLOCLOG_MASK_KEY"
-                )
-            self._registered = True
             return await clusters.checkpoint(connection, self.cluster.name)
 
-    async def _adopt_checkpoint(self) -> None:
-        self.spool.checkpoint = await self._chores.persist(self._register)
+    async def _claim(self, marks: Sequence[str]) -> Checkpoint:
+        await self._chores.persist(self._register)
+        return await claim(self._chores, self.cluster.name, self.spool.listener, self.spool.checkpoint.identity, marks)
+
+    async def _replace_spool(self, damage: BaseException) -> None:
+        await self.spool.set_aside(damage)
+        self.feed.adopt(await self._chores.persist(self._register))
 
     async def _read(self) -> None:
-        backoff = Backoff(1, 30)
         while True:
             if self.spool.problem:
                 self.feed.interrupt(self.spool.problem)
                 await self.spool.until(lambda: not self.spool.problem)
-            if self._overtaken.is_set():
-                await self._adopt_checkpoint()
-                self._overtaken.clear()
-            interruptions = self.spool.until(lambda: self.spool.problem), self._overtaken.wait()
-            try:
-                await first(self.cluster.follower.follow(self.feed), *interruptions)
-            except AlloclogError:
-                raise
-            except Exception as error:
-                # Only where it happened: an exception's text can quote what a cluster sent, unmasked.
-                place = traceback.extract_tb(leaf(error).__traceback__)[-1]
-                fault = f"{type(leaf(error)).__name__} at {Path(place.filename).name}:{place.lineno}"
-                self._log.error(f"the reader failed unexpectedly ({fault}), and starts again")
-                self.feed.interrupt(f"the reader failed ({fault})")
-                await asyncio.sleep(backoff.pause())
+            if self._reposition.is_set():
+                await self._move_cursors()
+            await first(self.cluster.follower.follow(self.feed), self.spool.blocked(), self._reposition.wait())
 
-    async def _write(self) -> None:
-        while True:
-            taken = await self.spool.take()
-            work = partial(
-                store_batch, cluster=self.cluster.name, scheduler=self.cluster.scheduler, entries=taken.entries
-            )
-            stored = await self.writes.persist(work)
-            await self.spool.drop(taken)
-            self.revisions += stored.revisions
-            self.failures.update(failure.cause for failure in stored.failures)
-            for reject in stored.rejects:
-                self.feed.count_reject(reject)
-            if stored.epoch > self.spool.checkpoint.identity.epoch:
-                # Another listener noticed a wipe or a restore first.
-                self._overtaken.set()
+    async def _move_cursors(self) -> None:
+        """Only while the follower is stopped, since it keeps cursors of its own."""
+        self._reposition.clear()
+        stored, self._rewind_to = self._rewind_to, None
+        if stored:
+            self.feed.rewind(stored, _LOST)
+        else:
+            self.feed.adopt(await self._chores.persist(self._register))
+
+    def _stored(self, stored: Stored) -> None:
+        self.writer_fault = None
+        self.revisions += stored.revisions
+        self.failures.update(failure.cause for failure in stored.failures)
+        for reject in stored.rejects:
+            self.feed.count_reject(reject)
+        if stored.epoch > self.spool.checkpoint.identity.epoch:
+            # Another listener noticed a wipe or a restore first.
+            self._reposition.set()
+
+    def _lost(self, stored: Checkpoint) -> None:
+        self._log.warning(f"{_LOST}; reading again from where it stands")
+        self._rewind_to = self._rewind_to or stored
+        self._reposition.set()
+
+    def _writer_failed(self, fault: str) -> None:
+        if fault != self.writer_fault:
+            self._log.error(f"{fault}; its batch stays in the spool, and is tried again")
+        self.writer_fault = fault
 
     async def _keep_lease(self) -> None:
         while True:
             self._news.clear()
             with contextlib.suppress(*DATABASE_ERRORS):
-                await self._chores.attempt(partial(self._renew, seconds=_LEASE_SECONDS), _LEASE_SECONDS)
+                await self._chores.attempt(partial(self._renew, seconds=LEASE_SECONDS), LEASE_SECONDS)
             await asyncio.sleep(0.2)
-            await first(self._news.wait(), asyncio.sleep(_RENEW_SECONDS))
+            await first(self._news.wait(), asyncio.sleep(1 if self._chores.problem else RENEW_SECONDS))
 
     async def _renew(self, connection: Connection, seconds: float) -> None:
+        lease = Lease(self.spool.listener, dict(self.feed.streams), self.spool.backlog)
+        # A listener that is refused must leave no trace of its key.
+        key = self._unregistered_key if any(not state.problem for state in lease.streams.values()) else None
         async with transaction(connection):
-            lease = Lease(self.spool.listener, dict(self.feed.streams), self.spool.backlog)
+            await clusters.register(connection, self.cluster.name, self.cluster.scheduler.name)
+            others = key and await clusters.add_mask_key(connection, self.cluster.name, key)
             await clusters.renew(connection, self.cluster.name, lease, seconds)
+        if key:
+            self._unregistered_key = None
+        if others:
+            self._log.warning(
+                "this cluster's secrets were also masked with another key, and masks of different keys "
+                "can't be compared; give all its listeners the same ALLOCLOG_MASK_KEY"
+            )
 
-    async def _has_rival(self) -> bool:
-        async def ask(connection: Connection) -> bool:
-            async with transaction(connection):
-                return await clusters.is_followed_by_another(connection, self.cluster.name, self.spool.listener)
-
-        # Opening an epoch on a guess could mix two clusters' histories for good, so this waits for the database.
-        return await self._chores.persist(ask)
-
-    @property
-    def database_problem(self) -> str | None:
-        return self.writes.problem or self._chores.problem
-
-    def _database_changed(self, problem: str | None) -> None:
-        if problem:
-            self._log.warning(f"{problem}; spooling until the database is back")
-        else:
+    def _database_changed(self) -> None:
+        """Each reason is said once in an outage, whichever connection meets it and however often."""
+        for problem in filter(None, (self.writes.problem, self._chores.problem)):
+            if problem not in self._outage:
+                self._outage.add(problem)
+                plan = "spooling" if self.spool.checkpoint.streams else "waiting"
+                self._log.warning(f"{problem}; {plan} until the database is back")
+        if self._outage and not self.database_problem:
+            self._outage.clear()
             self._log.info("the database is back")
+        if not self.writes.problem:
+            self._news.set()
 
     async def _leave(self) -> None:
         with contextlib.suppress(SpoolUnwritableError, SpoolDamagedError):
             await self.spool.write()
-        if self._registered:
+        if self.feed.streams and not self._chores.problem:
             with contextlib.suppress(*DATABASE_ERRORS, AlloclogError):
-                await self._chores.attempt(partial(self._renew, seconds=0), 1)
+                await self._chores.attempt(partial(self._renew, seconds=0), _PATIENCE_SECONDS, quietly=True)
         if self.spool.backlog.records:
             self._log.info(f"{self.spool.backlog.records} records stay in the spool for the next start")
         self.writes.close()

@@ -1,6 +1,7 @@
 """Runs the recorders of several clusters side by side, until a signal asks them to stop."""
 
 import asyncio
+import contextlib
 import functools
 import signal
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ import structlog
 
 from listener.model.errors import AlloclogError
 from listener.pipeline.recording import Recorder
-from listener.pipeline.tasks import first, leaf
+from listener.pipeline.tasks import first, leaf, whereabouts
 
 
 async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
@@ -20,12 +21,19 @@ async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
     failures: list[AlloclogError] = []
     greet = functools.cache(lambda: structlog.get_logger().info(greeting))
 
+    for recorder in recorders:
+        with contextlib.suppress(AlloclogError):  # Its recorder meets it again.
+            await recorder.spool.open()
+    # If any cluster can be recorded without the database, the process stays, and so a new one may as well wait.
+    patient = any(recorder.spool.was_used for recorder in recorders)
+
     async def record(recorder: Recorder) -> None:
         try:
-            await recorder.run(stop, greet)
-        except* AlloclogError as refused:
-            error = leaf(refused)
-            assert isinstance(error, AlloclogError)
+            await recorder.run(stop, greet, patient=patient)
+        except* Exception as group:
+            error = leaf(group)
+            if not isinstance(error, AlloclogError):
+                error = AlloclogError(f"recording failed unexpectedly ({whereabouts(error)})")
             recorder.given_up = str(error)
             failures.append(error)
             if len(failures) < len(recorders) and str(error) not in map(str, failures[:-1]):
@@ -33,8 +41,8 @@ async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
                 if len(failures) < len(recorders):
                     structlog.get_logger().error(f"{error}; this cluster is given up", cluster=recorder.cluster.name)
 
-    async with asyncio.TaskGroup() as group:
+    async with asyncio.TaskGroup() as tasks:
         for recorder in recorders:
-            group.create_task(record(recorder))
+            tasks.create_task(record(recorder))
     if len(failures) == len(recorders):
         raise failures[-1]

@@ -13,16 +13,27 @@ import structlog
 
 from listener.model import times
 from listener.model.checkpoint import Backlog, Checkpoint
-from listener.model.entries import Entry
+from listener.model.entries import Entry, Progress
 from listener.model.errors import AlloclogError
 from listener.pipeline.batches import BATCH_BYTES, BATCH_ENTRIES, size_of
-from listener.pipeline.spoolfile import SpoolDamagedError, SpoolFile, SpoolUnwritableError, Taken, directory_for
+from listener.pipeline.resuming import furthest
+from listener.pipeline.spoolfile import (
+    Committed,
+    SpoolDamagedError,
+    SpoolFile,
+    SpoolUnwritableError,
+    Taken,
+    directory_for,
+)
 
 T = TypeVar("T")
 
 # A reader that outruns the disk by this much is made to wait.
 _BUFFER_BYTES = 8 * 2**20
 _RETRY_SECONDS = 1.0
+# A full spool that the writer empties within this time only makes the reader wait. To stop it would also throw away
+# a listing, and one that is larger than the limit would never end.
+_BLOCKED_SECONDS = 2.0
 
 
 class Spool:
@@ -39,7 +50,11 @@ class Spool:
         self._buffered = 0
         self._dropped = 0
         self._changed = asyncio.Event()
-        self.listener = ""
+        self._opened = False
+        self.was_used = False
+        """Whether a listener has recorded into it before."""
+        self.was_damaged = False
+        self.committed: Committed = {}
         self.checkpoint = Checkpoint()
         """Includes what is still in memory."""
         self.backlog = Backlog(0, 0, None)
@@ -48,6 +63,8 @@ class Spool:
 
     async def open(self) -> None:
         """Take the first of the cluster's spools that no other process has, and what the idle ones still hold."""
+        if self._opened:
+            return
         try:
             if self._file is None:
                 for directory in (self._directory.parent, self._directory):
@@ -55,27 +72,35 @@ class Spool:
                 slots = (SpoolFile.claim(self._directory / f"{number}.sqlite") for number in itertools.count(1))
                 self._file = next(slot for slot in slots if slot)
             try:
-                self.listener, self.checkpoint, self.backlog = await self._call(self._file.open)
+                self.checkpoint, self.backlog, self.committed = await self._call(self._file.read)
             except SpoolDamagedError as error:
-                await self.set_aside(error)
+                await self._set_aside(self._file, error)
             for path in sorted(set(self._directory.glob("*.sqlite")) - {self._file.path}):
                 if idle := SpoolFile.claim(path):
                     await self._absorb(idle)
         except (OSError, SpoolUnwritableError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             raise AlloclogError(f"cannot use the spool in {self._directory}: {reason}") from None
+        self._opened = True
+        self.was_used = self.was_damaged or not self.is_empty or bool(self.checkpoint.streams)
 
-    async def set_aside(self, damage: SpoolDamagedError) -> None:
-        """Start afresh. The checkpoint goes too, since it lies beyond entries that can't be read."""
-        aside = await self._call(self._own.set_aside)
-        self._log.error(f"the spool is damaged ({damage}); it was set aside as {aside}")
+    async def set_aside(self, damage: BaseException) -> None:
+        """Start afresh. The cursors go too, since they lie beyond entries that can't be read."""
         self._buffer, self._buffered, self._dropped = [], 0, 0
-        self.listener, self.checkpoint, self.backlog = await self._call(self._own.open)
+        self.checkpoint, self.backlog = Checkpoint(), Backlog(0, 0, None)
+        while True:
+            with contextlib.suppress(SpoolUnwritableError):
+                return await self._set_aside(self._own, damage)
+            await asyncio.sleep(_RETRY_SECONDS)
 
     async def close(self) -> None:
         if self._file:
             await self._call(self._file.close)
         self._thread.shutdown()
+
+    @property
+    def listener(self) -> str:
+        return self._own.listener
 
     @property
     def is_empty(self) -> bool:
@@ -88,7 +113,14 @@ class Spool:
         self._notify()
 
     async def room(self) -> None:
-        await self.until(lambda: self._buffered < _BUFFER_BYTES)
+        await self.until(lambda: self._buffered < _BUFFER_BYTES and not self.problem)
+
+    async def blocked(self) -> None:
+        """Wait for a problem that lasts."""
+        while True:
+            await self.until(lambda: self.problem)
+            if not await self._within(_BLOCKED_SECONDS, lambda: not self.problem):
+                return
 
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
@@ -101,12 +133,13 @@ class Spool:
                 await self.write()
             except SpoolUnwritableError as error:
                 self._set_problem(f"the spool can't be written ({error})")
-            else:
-                # Room for a tenth more, so that a slow database doesn't stop and start the reader with every batch.
-                full = self.backlog.size >= self._limit * (0.9 if self.problem else 1)
-                self._set_problem(f"the spool is at its limit of {self._limit / 2**20:g} MiB" if full else None)
-            if self.problem:
+                await self._make_space()
                 await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                full = not self._has_margin() if self.problem else self.backlog.size >= self._limit
+                self._set_problem(f"the spool is at its limit of {self._limit / 2**20:.3g} MiB" if full else None)
+                if full:
+                    await self._within(_RETRY_SECONDS, self._has_margin)
 
     async def write(self) -> None:
         if not self._buffer:
@@ -130,27 +163,58 @@ class Spool:
     async def drop(self, taken: Taken) -> None:
         """On a full disk even deleting can fail. The next drop then takes these too; a restart stores them again."""
         self._dropped, since = taken.last_id, self.backlog.since
+        for entry in taken.entries:
+            if isinstance(entry, Progress) and entry.cursor:
+                self.committed[entry.stream] = entry.epoch, entry.until
         with contextlib.suppress(SpoolUnwritableError):
             since = await self._call(self._own.oldest, taken.last_id)
-            await self._call(self._own.drop, taken.last_id)
+            await self._call(self._own.drop, taken.last_id, dict(self.committed))
         records = self.backlog.records - taken.records
         self.backlog = Backlog(records, self.backlog.size - taken.size, (since or times.now()) if records else None)
-        if self.problem:
-            with contextlib.suppress(SpoolUnwritableError):
-                await self._call(self._own.compact)
         self._notify()
+
+    def _has_margin(self) -> bool:
+        """Room for a tenth more, so that a slow database doesn't stop and start the reader with every batch."""
+        return self.backlog.size < self._limit * 0.9
+
+    async def _make_space(self) -> None:
+        """What fills the disk may be the spool's own batches that are stored by now."""
+        with contextlib.suppress(SpoolUnwritableError):
+            if self._dropped and not self.backlog.records:
+                await self._call(self._own.discard)
+                self._dropped = 0
+            else:
+                await self._call(self._own.compact)
 
     async def _absorb(self, idle: SpoolFile) -> None:
         try:
-            await self._call(idle.open)
-            while (taken := await self._call(idle.take, 0, BATCH_ENTRIES, BATCH_BYTES)).records:
-                at = await self._call(idle.oldest, 0) or times.now()
+            checkpoint, backlog, _ = await self._call(idle.read)
+            last_id = 0
+            while (taken := await self._call(idle.take, last_id, BATCH_ENTRIES, BATCH_BYTES)).records:
+                at = await self._call(idle.oldest, last_id) or times.now()
                 self._grow(taken.records, await self._call(self._own.append, taken.entries, at, None), at)
-                await self._call(idle.drop, taken.last_id)
+                await self._call(idle.drop, last_id := taken.last_id, {})
+            if backlog.records:
+                self.checkpoint = furthest(self.checkpoint, checkpoint)
         except SpoolDamagedError as damage:
-            self._log.error(f"a spool is damaged ({damage}); it was set aside as {await self._call(idle.set_aside)}")
+            await self._set_aside(idle, damage)
+        except SpoolUnwritableError as error:
+            self._log.warning(f"what is left in the spool {idle.path} waits for the next start ({error})")
         finally:
             await self._call(idle.close)
+
+    async def _set_aside(self, file: SpoolFile, damage: BaseException) -> None:
+        aside = await self._call(file.set_aside)
+        self.was_damaged = True
+        self._log.error(f"the spool is damaged ({damage}); it was set aside as {aside}")
+
+    async def _within(self, seconds: float, condition: Callable[[], object]) -> bool:
+        try:
+            async with asyncio.timeout(seconds):
+                await self.until(condition)
+        except TimeoutError:
+            return False
+        return True
 
     @property
     def _own(self) -> SpoolFile:

@@ -21,13 +21,22 @@ from listener.model.times import Micros
 
 FORMAT = 1
 
+Committed = dict[str, tuple[int, Micros]]
+"""The epoch and the time up to which the database has confirmed each stream."""
+
+# The main file first: SQLite ignores a log that has none, but would trust a main file that has lost its log.
+_SUFFIXES = ("", "-wal")
 _decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
 _SCHEMA = f"""
     BEGIN;
     CREATE TABLE batches (id INTEGER PRIMARY KEY AUTOINCREMENT, at INTEGER, records INTEGER, entries BLOB);
-    CREATE TABLE state (listener TEXT, checkpoint BLOB);
+    CREATE TABLE state (listener TEXT, checkpoint BLOB, committed BLOB);
     PRAGMA user_version = {FORMAT};
 """
+
+
+class NewerSpoolError(AlloclogError):
+    """What it holds can't be read, and must not be dropped."""
 
 
 class SpoolDamagedError(Exception):
@@ -47,14 +56,23 @@ class Taken(NamedTuple):
     size: int
 
 
+class Contents(NamedTuple):
+    checkpoint: Checkpoint
+    backlog: Backlog
+    committed: Committed
+
+
 @contextlib.contextmanager
 def _translated() -> Iterator[None]:
     try:
         yield
+    except OSError as error:
+        raise SpoolUnwritableError(error.strerror) from None
     except sqlite3.OperationalError as error:
-        damaged = error.sqlite_errorcode == sqlite3.SQLITE_ERROR  # Such as a table that is missing.
+        # Such as a table that is missing, or text that is no UTF-8, for which Python has no code.
+        damaged = getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_ERROR, None)
         raise (SpoolDamagedError if damaged else SpoolUnwritableError)(str(error)) from None
-    except (sqlite3.DatabaseError, zstandard.ZstdError, msgspec.DecodeError, TypeError) as error:
+    except (sqlite3.DatabaseError, zstandard.ZstdError, msgspec.DecodeError, TypeError, UnicodeDecodeError) as error:
         raise SpoolDamagedError(str(error)) from None
 
 
@@ -71,6 +89,8 @@ class SpoolFile:
         self.path = path
         self._lock = lock
         self._db: sqlite3.Connection | None = None
+        self.listener = str(uuid.uuid4())
+        """The id of the listener whose spool this is. It outlasts a file that is replaced."""
         self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
         self._decompressor = zstandard.ZstdDecompressor()
 
@@ -85,23 +105,15 @@ class SpoolFile:
             return None
         return cls(path, lock)
 
-    def open(self) -> tuple[str, Checkpoint, Backlog]:
-        """The id of the listener whose spool this is, where it stood, and what it had not yet stored."""
-        with _translated():
-            self._db = db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
-            version = db.execute("PRAGMA user_version").fetchone()[0]
-            if version > FORMAT:
-                raise AlloclogError(f"the spool {self.path} has format {version}, which needs a newer alloclog")
-            # Exclusive locking needs no shared memory, which a full disk would turn into SIGBUS.
-            db.executescript("""
-                PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;
-                PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 8000000""")
-            if version == 0:
-                db.executescript(f"{_SCHEMA} INSERT INTO state VALUES ('{uuid.uuid4()}', NULL); COMMIT")
-            listener, saved = db.execute("SELECT listener, checkpoint FROM state").fetchone()
+    def read(self) -> Contents:
+        with self._transaction() as db:
+            self.listener, saved, committed = db.execute("SELECT listener, checkpoint, committed FROM state").fetchone()
             totals = db.execute("SELECT total(records), total(length(entries)), min(at) FROM batches").fetchone()
-            checkpoint = msgspec.msgpack.decode(saved, type=Checkpoint) if saved else Checkpoint()
-            return listener, checkpoint, Backlog(int(totals[0]), int(totals[1]), totals[2])
+            return Contents(
+                msgspec.msgpack.decode(saved, type=Checkpoint) if saved else Checkpoint(),
+                Backlog(int(totals[0]), int(totals[1]), totals[2]),
+                msgspec.msgpack.decode(committed, type=Committed) if committed else {},
+            )
 
     def append(self, entries: Sequence[Entry], at: Micros, checkpoint: bytes | None) -> int:
         """Returns the bytes that it took."""
@@ -118,7 +130,10 @@ class SpoolFile:
         packed_size = 0
         with self._transaction() as db:
             rows = db.execute("SELECT id, entries FROM batches WHERE id > ? ORDER BY id", (after,))
-            for after, packed in rows:  # noqa: B007
+            for number, packed in rows:
+                if after and number != after + 1:
+                    raise SpoolDamagedError("batches are missing")
+                after = number
                 unpacked = self._decompressor.decompress(packed)
                 entries += _decode_entries(unpacked)
                 packed_size += len(packed)
@@ -133,21 +148,28 @@ class SpoolFile:
             row = db.execute("SELECT at FROM batches WHERE id > ? ORDER BY id LIMIT 1", (after,)).fetchone()
         return row[0] if row else None
 
-    def drop(self, last_id: int) -> None:
+    def drop(self, last_id: int, committed: Committed) -> None:
         with self._transaction() as db:
             db.execute("DELETE FROM batches WHERE id <= ?", (last_id,))
+            db.execute("UPDATE state SET committed = ?", (msgspec.msgpack.encode(committed),))
 
     def compact(self) -> None:
         """Give the write-ahead log's space back, so that what was dropped is gone from the disk too."""
         with _translated():
-            assert self._db is not None
-            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._connected().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def discard(self) -> None:
+        """Remove the file, which unlike a DELETE needs no free space. Its next use starts a new one."""
+        self._disconnect()
+        with _translated():
+            for suffix in _SUFFIXES:
+                Path(f"{self.path}{suffix}").unlink(missing_ok=True)
 
     def set_aside(self) -> Path:
         self._disconnect()
         aside = self.path.with_name(f"{self.path.stem}.damaged-{time.strftime('%Y%m%dT%H%M%S')}-{uuid.uuid4().hex[:4]}")
-        for suffix in ("-wal", ""):
-            with contextlib.suppress(FileNotFoundError):
+        for suffix in _SUFFIXES:
+            with _translated(), contextlib.suppress(FileNotFoundError):
                 Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
         return aside
 
@@ -161,9 +183,30 @@ class SpoolFile:
                 self._db.close()
             self._db = None
 
+    def _connected(self) -> sqlite3.Connection:
+        if self._db is None:
+            self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+            try:
+                self._prepare(self._db)
+            except BaseException:
+                self._disconnect()
+                raise
+        return self._db
+
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        # Exclusive locking, from before the first read, needs no shared memory, which a full disk turns into SIGBUS.
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        version = db.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT:
+            raise NewerSpoolError(f"the spool {self.path} has format {version}, which needs a newer alloclog")
+        db.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 8000000")
+        if version == 0:
+            db.executescript(f"""
+                PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;
+                {_SCHEMA} INSERT INTO state (listener) VALUES ('{self.listener}'); COMMIT""")
+
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        assert self._db is not None
-        with _translated(), self._db as db:
+        with _translated(), self._connected() as db:
             db.execute("BEGIN")
             yield db

@@ -1,26 +1,24 @@
 """Which clusters are recorded, how far, and who is recording them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from listener.model.checkpoint import Checkpoint, Lease
 from listener.model.entries import Identity, Progress
-from listener.model.errors import AlloclogError, UsageError
+from listener.model.errors import UsageError, require_known
+from listener.model.times import Micros
 from listener.store.database import Connection
 from listener.store.sqltime import micros, stamp
 
 CHANNEL = "alloclog"
 """Notified, with the cluster's name, when a batch commits."""
 _LOCK_CLASS = 0x616C6C6F
+# A listener that froze with a lock must not hold up the others for long.
+_NO_IDLING = "SELECT set_config('idle_in_transaction_session_timeout', '30s', true)"
 
 
 async def lock(connection: Connection, cluster: str, scheduler: str) -> int:
     """Keep other writers of this cluster out until the transaction ends, and return its epoch."""
-    # A writer that froze with the lock must not hold up the others for long.
-    await connection.execute(
-        f"""SELECT set_config('idle_in_transaction_session_timeout', '30s', true),
-            pg_advisory_xact_lock({_LOCK_CLASS}, hashtext($1))""",
-        cluster,
-    )
+    await connection.execute(f"{_NO_IDLING}, pg_advisory_xact_lock({_LOCK_CLASS}, hashtext($1))", cluster)
     return await register(connection, cluster, scheduler)
 
 
@@ -44,9 +42,14 @@ async def announce(connection: Connection, cluster: str) -> None:
 async def select(connection: Connection, wanted: Collection[str] = ()) -> dict[str, str]:
     """The scheduler of each wanted cluster, or of all."""
     known = {row[0]: row[1] for row in await connection.fetch("SELECT cluster, scheduler FROM clusters ORDER BY 1")}
-    if missing := [name for name in wanted if name not in known]:
-        raise AlloclogError(f"there is no cluster named {missing[0]!r}; recorded: {', '.join(known) or 'none'}")
+    require_known(wanted, known)
     return {name: known[name] for name in wanted or known}
+
+
+async def hold_identity(connection: Connection, cluster: str) -> None:
+    """Keep others from changing it until the transaction ends. Unlike `lock`, this waits for no ordinary batch."""
+    await connection.execute(_NO_IDLING)
+    await connection.execute("SELECT FROM clusters WHERE cluster = $1 FOR UPDATE", cluster)
 
 
 async def set_identity(connection: Connection, cluster: str, identity: Identity) -> None:
@@ -58,6 +61,7 @@ async def set_identity(connection: Connection, cluster: str, identity: Identity)
 
 async def add_mask_key(connection: Connection, cluster: str, key_id: str) -> list[str]:
     """Returns the other keys that have masked this cluster's secrets."""
+    await connection.execute(_NO_IDLING)
     statement = """
         UPDATE clusters SET mask_keys = array_append(array_remove(mask_keys, $2), $2) WHERE cluster = $1
         RETURNING array_remove(mask_keys, $2)"""
@@ -97,6 +101,13 @@ async def add_progress(connection: Connection, cluster: str, pieces: Sequence[Pr
             await connection.execute(cursors, cluster, piece.stream, piece.epoch, piece.until, piece.cursor)
 
 
+async def is_behind(connection: Connection, cluster: str, committed: Mapping[str, tuple[int, Micros]]) -> bool:
+    """Whether a cursor is short of an epoch and a time that its stream was stored up to. None ever moves back."""
+    query = f"SELECT stream, epoch, {micros('until')} FROM cursors WHERE cluster = $1"
+    found = {stream: (epoch, until) for stream, epoch, until in await connection.fetch(query, cluster)}
+    return any(found.get(stream, (-1, 0)) < place for stream, place in committed.items())
+
+
 async def read_spans(connection: Connection, cluster: str) -> list[Progress]:
     query = f"""
         SELECT stream, '', {micros("from_at")}, {micros("to_at")}, gap_reason FROM spans
@@ -106,6 +117,7 @@ async def read_spans(connection: Connection, cluster: str) -> list[Progress]:
 
 async def renew(connection: Connection, cluster: str, lease: Lease, seconds: float) -> None:
     """Say that a listener is alive for so much longer, by the database's clock. Zero says that it has stopped."""
+    await connection.execute(_NO_IDLING)
     await connection.execute(
         """DELETE FROM leases WHERE cluster = $1
             AND (listener = $2 AND stream <> ALL($3) OR alive_until < now() - interval '1 day')""",
@@ -127,8 +139,10 @@ async def renew(connection: Connection, cluster: str, lease: Lease, seconds: flo
     await connection.execute(statement, cluster, lease.listener, seconds, *lease.backlog, *arrays)
 
 
-async def is_followed_by_another(connection: Connection, cluster: str, listener: str) -> bool:
-    query = """
-        SELECT EXISTS (
-            SELECT FROM leases WHERE cluster = $1 AND listener <> $2 AND alive_until > now() AND problem IS NULL)"""
-    return bool(await connection.fetchval(query, cluster, listener))
+async def rival_lease(connection: Connection, cluster: str, listener: str) -> Micros | None:
+    """Until when other listeners that are connected to the cluster have said that they are alive."""
+    query = f"""
+        SELECT {micros("max(alive_until)")} FROM leases
+        WHERE cluster = $1 AND listener <> $2 AND alive_until > now() AND problem IS NULL"""
+    until: Micros | None = await connection.fetchval(query, cluster, listener)
+    return until
