@@ -97,6 +97,7 @@ async def test_work_from_before_the_listener_is_whole_and_outlasts_collection(re
         await agrees_with_nomad(recorded, nomad, job)
     first, second = await agrees_with_nomad(recorded, nomad, "early-retried")
     assert (second["previous_allocation"], bool(second["reschedule_tracker"])) == (first["id"], True)
+    assert len(await recorded.rows("SELECT DISTINCT version FROM revisions WHERE id = $1", first["id"])) == 1
     await expect(recorded, OUTCOMES, "early-service", rows=[("running", None, None, 0)])
     await nomad.stop_job("early-service")
     for job in ("early-done", "early-retried", "early-service"):

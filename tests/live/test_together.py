@@ -1,9 +1,12 @@
 """Both schedulers in one process, from one config."""
 
+import contextlib
 import signal
+import sqlite3
 from urllib.parse import urlsplit
 
 import pytest
+import zstandard
 
 from tests.live.support import collect, expect, following
 from tests.support.waiting import until
@@ -59,6 +62,11 @@ def fail(nomad, kubelet, namespace):
         return pod
 
     return fail
+
+
+def spooled(path):
+    with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as spool:
+        return b"".join(zstandard.decompress(batch) for (batch,) in spool.execute("SELECT entries FROM batches"))
 
 
 def failed(**codes):
@@ -124,12 +132,7 @@ async def test_log_tails_are_captured_while_the_database_is_away(alloclog, nomad
         await start(env={"ALLOCLOG_DATABASE_URL": url})
         await proxy.close()
         pod = await fail("job", 1, "last words")
-
-        def spooled():
-            spools = (path for path in alloclog.data_dir.rglob("*.sqlite*") if path.is_file())
-            return len({path.parent for path in spools if b"last words" in path.read_bytes()}) == 2
-
-        await until(spooled)
+        await until(lambda: sum(b"last words" in spooled(path) for path in alloclog.data_dir.rglob("*.sqlite")) == 2)
         await pod.delete()
         await collect(nomad, "job", namespace)
         assert await alloclog.rows(LOGS, namespace) == []
