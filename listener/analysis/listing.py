@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from listener.model.errors import require_known
 from listener.store.database import Connection
 from listener.store.reading import Table, query
 
@@ -41,8 +42,16 @@ class Filter:
         return " AND ".join(conditions) or "true"
 
 
+async def require_clusters(connection: Connection, names: Sequence[str]) -> None:
+    """A misspelt name must not pass for a cluster in which nothing happened."""
+    if names:
+        known = [row[0] for row in (await query(connection, "SELECT DISTINCT cluster FROM streams ORDER BY 1")).rows]
+        require_known(names, known)
+
+
 async def allocations(connection: Connection, wanted: Filter, *, at: datetime | None, limit: int | None) -> Table:
     """Newest first. With a time: those that existed then, in the state that they had."""
+    await require_clusters(connection, wanted.columns.get("cluster", ()))
     arguments: list[object] = [limit, at] if at else [limit]
     source = "allocations_at($2)" if at else "allocations"
     sql = f"SELECT {_COLUMNS} FROM {source} WHERE {wanted.conditions(arguments)} ORDER BY queued_at DESC, id LIMIT $1"

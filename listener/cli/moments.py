@@ -16,6 +16,8 @@ def parse_moment(text: str, now: datetime | None = None) -> datetime:
     now = now or datetime.now(UTC)
     words = " ".join(text.lower().split())
     try:
+        if re.search(r"\d ?M\b", text):
+            raise ValueError("months, to some, and minutes to others")
         if words == "now":
             return now
         span = words.removeprefix("-").removesuffix(" ago")

@@ -8,6 +8,8 @@ from cyclopts import Parameter
 ConfigFile = Annotated[str | None, Parameter(name="--config", help="The TOML config. Default: $ALLOCLOG_CONFIG.")]
 Format = Annotated[Literal["table", "json", "csv"], Parameter(name="--format", help="How to print the rows.")]
 Clusters = Annotated[tuple[str, ...], Parameter(name="--cluster", help="Only this cluster. May be repeated.")]
+Dashed = Parameter(allow_leading_hyphen=True)
+"""For an argument that may be `-`."""
 
 
 @Parameter(name="*")

@@ -1,7 +1,5 @@
 """`sql`, `ls` and `status`."""
 
-import json
-import sys
 from collections.abc import Collection, Sequence
 
 from listener.analysis import listing
@@ -9,7 +7,7 @@ from listener.cli import config
 from listener.cli.moments import parse_moment
 from listener.cli.options import Selection
 from listener.cli.output import print_rows
-from listener.cli.text import say
+from listener.cli.text import read_input, say
 from listener.model.errors import UsageError
 from listener.model.words import Cause, State
 from listener.store import reading
@@ -19,9 +17,7 @@ _MAX_LAG_SECONDS = 60
 
 
 async def sql(query: str, style: str, file: str | None) -> None:
-    if query == "-":
-        data = sys.stdin.buffer.read()
-        query = data.decode(json.detect_encoding(data), errors="replace")
+    query = read_input() if query == "-" else query
     if not query.strip():
         raise UsageError("the query is empty")
     async with config.existing(file) as connection:
@@ -73,7 +69,7 @@ async def ls(
 
 async def status(check: bool, style: str, file: str | None) -> int:
     async with config.existing(file) as connection:
-        table = await reading.status(connection)
+        table = await reading.query(connection, "SELECT * FROM streams ORDER BY cluster, stream")
     print_rows(table, style, hide=("scheduler", "listeners", "spool_bytes", "optional"))
     if not check:
         return 0

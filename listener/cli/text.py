@@ -1,5 +1,6 @@
 """Text from a cluster, made harmless for a terminal."""
 
+import json
 import re
 import sys
 
@@ -15,3 +16,8 @@ def escaped(text: str) -> str:
 def say(message: str) -> None:
     """To standard error, where all but results goes."""
     print(escaped(message), file=sys.stderr)
+
+
+def read_input() -> str:
+    data = sys.stdin.buffer.read()
+    return data.decode(json.detect_encoding(data), errors="replace")

@@ -18,11 +18,13 @@ _PROGRESS_SECONDS = 5
 
 async def import_files(paths: Sequence[str], cluster: str | None, file: str | None) -> int:
     """A file that can't be read costs the others nothing."""
+    if options := [path for path in paths if path.startswith("--")]:
+        raise UsageError(f"Unknown option: {options[0]}.")
     settings = config.load(file)
     cluster = checked_name(cluster) if cluster is not None else None
     status = 0
     async with settings.database(writes=True) as database:
-        for path in paths:
+        for number, path in enumerate(paths, 1):
             try:
                 with RecordFile(path) as records:
                     async with database.session() as connection:
@@ -32,7 +34,7 @@ async def import_files(paths: Sequence[str], cluster: str | None, file: str | No
             except UsageError:
                 raise
             except AlloclogError as error:
-                if path is paths[-1]:
+                if number == len(paths):
                     raise
                 say(f"alloclog: {error}")
                 status = 1

@@ -120,7 +120,7 @@ class Import:
         batches, self._batches, self._count, self._size = self._batches, {}, 0, 0
         for (cluster, scheduler), entries in batches.items():
             if entries:
-                stored = await store_batch(self._connection, cluster, SCHEDULERS[scheduler], entries)
+                stored = await store_batch(self._connection, cluster, SCHEDULERS[scheduler], entries, imported=True)
                 self.tally.new += stored.revisions
                 for reject in stored.rejects if self._exported_from is None else ():
                     self._count_reject(reject.error)

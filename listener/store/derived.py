@@ -55,7 +55,7 @@ class _Table:
             SELECT $1, {", ".join(expression for _, expression, _ in fields.values())}
             FROM unnest({arrays}) AS batch ({columns})
             ON CONFLICT (cluster, {", ".join(f'"{field}"' for field in key)})
-            DO UPDATE SET {", ".join(changes + ["stored_at = now()"] * stamped)}{condition}"""
+            DO UPDATE SET {", ".join(changes + ["stored_at = excluded.stored_at"] * stamped)}{condition}"""
 
     async def write(self, connection: Connection, cluster: str, batch: Iterable[Any]) -> None:
         distinct: dict[object, Any] = {}

@@ -67,7 +67,7 @@ async def save(connection: Connection, cluster: str, dossiers: Sequence[tuple[Do
             ON CONFLICT (subject, cluster) DO UPDATE SET
                 owner = excluded.owner, owner_until = excluded.owner_until, node = excluded.node,
                 node_until = excluded.node_until, expected = excluded.expected, facts = excluded.facts,
-                stored_at = now()"""
+                stored_at = excluded.stored_at"""
         values = [
             (dossier.subject, *links, dossier.kind if dossier.get(PRESENCE) else None, pack(dossier.encode()))
             for dossier, links in dossiers

@@ -61,6 +61,10 @@ async def read_revisions(
         after = page[-1][:6]
 
 
+def digest_of_reject(reject: Reject) -> bytes:
+    return hashlib.sha256(f"{reject.error}\n{reject.payload}".encode()).digest()
+
+
 async def add_rejects(connection: Connection, cluster: str, rejects: Sequence[Reject]) -> None:
     if not rejects:
         return
@@ -70,7 +74,7 @@ async def add_rejects(connection: Connection, cluster: str, rejects: Sequence[Re
         FROM unnest($2::bytea[], $3::bigint[], $4::text[], $5::text[]) AS batch (digest, at, error, payload)
         ORDER BY digest, batch.at
         ON CONFLICT (cluster, digest) DO UPDATE SET at = excluded.at WHERE excluded.at < t.at"""
-    values = [(hashlib.sha256(f"{r.error}\n{r.payload}".encode()).digest(), r.at, r.error, r.payload) for r in rejects]
+    values = [(digest_of_reject(r), r.at, r.error, r.payload) for r in rejects]
     await connection.execute(statement, cluster, *zip(*values, strict=True))
 
 

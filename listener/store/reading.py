@@ -40,31 +40,3 @@ async def query(connection: Connection, sql: str, *arguments: object, path: str 
 
 def _encode_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
-
-
-async def status(connection: Connection) -> Table:
-    """A row for each stream that was ever followed, and one for a cluster that has none."""
-    sql = """
-        SELECT c.cluster, s.stream,
-            CASE WHEN s.stream IS NOT NULL THEN coalesce(l.connected, false) END AS connected,
-            CASE WHEN l.listeners > 0 THEN coalesce(round(extract(epoch FROM now() - l.spool_since), 1), 0) END
-                AS lag_seconds,
-            l.spool_records, l.spool_bytes,
-            (SELECT max(to_at) FROM spans WHERE cluster = c.cluster AND stream = s.stream) AS complete_until,
-            (SELECT count(*) FROM alloclog.gaps WHERE cluster = c.cluster AND stream = s.stream) AS gaps,
-            (SELECT count(*) FROM rejects WHERE cluster = c.cluster) AS rejects,
-            l.listeners, c.scheduler, coalesce(l.optional, false) AS optional,
-            CASE WHEN s.stream IS NOT NULL AND l.connected IS NOT TRUE
-                THEN coalesce(l.problem, 'no listener is running') END AS problem
-        FROM clusters c
-        LEFT JOIN (SELECT cluster, stream FROM cursors UNION SELECT cluster, stream FROM leases) s USING (cluster)
-        CROSS JOIN LATERAL (
-            SELECT count(*) FILTER (WHERE alive) AS listeners, bool_or(problem IS NULL AND alive) AS connected,
-                bool_and(optional) AS optional, min(problem) FILTER (WHERE alive) AS problem,
-                max(spool_records) AS spool_records, max(spool_bytes) AS spool_bytes,
-                min(spool_since) FILTER (WHERE alive) AS spool_since
-            FROM (SELECT *, alive_until > now() AS alive FROM leases
-                WHERE cluster = c.cluster AND stream = s.stream) own
-        ) l
-        ORDER BY 1, 2"""
-    return await query(connection, sql, path="alloclog_data")

@@ -187,7 +187,8 @@ def _note_template(out: Extraction, metadata: payloads.Metadata, spec: payloads.
     """Scaling changes the generation but not the template, which is what pods are made from."""
     revision = out.revision
     digest = hashlib.sha256(encode(spec.template)).hexdigest()[:10]
-    version = (metadata.annotations or {}).get("deployment.kubernetes.io/revision") or count(metadata.generation) or 1
+    rollout = count((metadata.annotations or {}).get("deployment.kubernetes.io/revision"))
+    version = rollout or count(metadata.generation) or 1
     template = Template((revision.epoch, revision.position), str(version), revision.observed_at)
     out.note(TEMPLATES, template, out.first, key=(digest,), reach=0)
     out.rows.append(Document(f"{revision.id}/{digest}", False, out.first, _without_status(revision.payload)))

@@ -144,7 +144,8 @@ def extract(out: Extraction) -> None:
     deletion = Milestone(seen, max(asked_at, created_at or 0), revision.observed_at)
     if deadline or revision.form is Form.DELETED:
         out.note(DELETION, deletion, out.first)
-    if revision.form is Form.DELETED:
+    # Once no grace is left, only finalizers keep the object, and no kubelet need report on it again.
+    if revision.form is Form.DELETED or (deadline and metadata.deletion_grace_period_seconds == 0):
         out.note(DELETED, deletion, out.first)
 
 

@@ -68,6 +68,8 @@ STATUSES = Slot("statuses", Status)
 METAS = Slot("metas", dict[str, Any])
 DELETIONS = Slot("deletions", Removal)
 ABSENCE = Slot("absence", Removal)
+DEREGISTRATION = Slot("deregistration", Removal)
+"""From the evaluation that follows it, which on Nomad 1.3 is the only sign of a purge."""
 # By lineage and JobModifyIndex.
 VERSIONS = Slot("versions", Version, keep=16)
 
@@ -187,6 +189,8 @@ def diagnose(job: Dossier) -> list[Row]:
             instance.active, instance.finished_at = False, deletion.at
         elif following:
             instance.active, instance.finished_at = False, following[1].submitted_at
+        elif (asked := job.get(DEREGISTRATION)) and asked.seen > status.seen:
+            instance.active, instance.cause, instance.finished_at = False, Cause.REQUESTED, asked.at
         elif absence and absence.seen >= status.seen:
             instance.active, instance.finished_at = False, absence.at
         if instance.active is False and birth.type in ("service", "system"):

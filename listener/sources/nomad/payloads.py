@@ -137,6 +137,7 @@ class Evaluation(Struct):
     Status: str | None = None
     TriggeredBy: str | None = None
     BlockedEval: str | None = None
+    JobModifyIndex: Number = None
     CreateIndex: Number = None
     CreateTime: Number = None
     ModifyTime: Number = None

@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from listener.model.dossier import Dossier
-from listener.model.facts import Extraction, Slot
+from listener.model.facts import Extraction, Slot, highest
 from listener.model.rows import Fault, Row
 from listener.model.rules import Links
 from listener.model.times import Micros, from_nanos
@@ -38,6 +38,10 @@ def extract(out: Extraction) -> None:
     waiting = evaluation.TriggeredBy in ("queued-allocs", "max-plan-attempts")
     if waiting and evaluation.Status in ("complete", "canceled", "failed"):
         out.note(OVER, from_nanos(evaluation.ModifyTime) or out.revision.observed_at, out.first)
+    if evaluation.TriggeredBy == "job-deregister" and (index := count(evaluation.JobModifyIndex)):
+        asked = jobs.Removal((out.revision.epoch, index), from_nanos(evaluation.CreateTime) or out.revision.observed_at)
+        job = jobs.subject_of(evaluation.Namespace or "default", evaluation.JobID or "")
+        out.note(jobs.DEREGISTRATION, asked, highest(out.revision.epoch) + highest(index) + out.first, about=job)
     if not evaluation.FailedTGAllocs:
         return
     about = f"Evaluation/{evaluation.BlockedEval}" if evaluation.BlockedEval else None

@@ -116,7 +116,8 @@ CREATE TABLE allocations (
     started_at timestamptz,
     running_at timestamptz,
     finished_at timestamptz,
-    stored_at timestamptz NOT NULL DEFAULT now(),
+    -- Taken under the cluster's lock, so it follows the order of commits.
+    stored_at timestamptz NOT NULL DEFAULT statement_timestamp(),
     exit_code bigint,
     restarts bigint NOT NULL,
     end_inferred boolean NOT NULL,
@@ -147,6 +148,7 @@ CREATE TABLE allocations (
 CREATE INDEX allocations_by_time ON allocations (queued_at);
 CREATE INDEX allocations_by_job ON allocations (job, queued_at);
 CREATE INDEX allocations_by_instance ON allocations (job_instance_id, slot, queued_at);
+CREATE INDEX allocations_by_change ON allocations (cluster, stored_at);
 CREATE INDEX allocations_by_name ON allocations (name);
 CREATE INDEX allocations_by_node ON allocations (node, finished_at) WHERE node IS NOT NULL;
 

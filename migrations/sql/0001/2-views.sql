@@ -289,6 +289,29 @@ CROSS JOIN LATERAL (
 ) now
 WHERE s.next_at IS NOT NULL OR now.followed IS NOT TRUE;
 
+CREATE VIEW alloclog.streams AS
+SELECT c.cluster, s.stream,
+    CASE WHEN s.stream IS NOT NULL THEN coalesce(l.connected, false) END AS connected,
+    CASE WHEN l.listeners > 0 THEN coalesce(round(extract(epoch FROM now() - l.spool_since), 1), 0) END
+        AS lag_seconds,
+    l.spool_records, l.spool_bytes,
+    (SELECT max(to_at) FROM spans WHERE cluster = c.cluster AND stream = s.stream) AS complete_until,
+    (SELECT count(*) FROM alloclog.gaps WHERE cluster = c.cluster AND stream = s.stream) AS gaps,
+    (SELECT count(*) FROM rejects WHERE cluster = c.cluster) AS rejects,
+    l.listeners, c.scheduler, coalesce(l.optional, false) AS optional,
+    CASE WHEN s.stream IS NOT NULL AND l.connected IS NOT TRUE
+        THEN coalesce(l.problem, 'no listener is running') END AS problem
+FROM clusters c
+LEFT JOIN (SELECT cluster, stream FROM cursors UNION SELECT cluster, stream FROM leases) s USING (cluster)
+CROSS JOIN LATERAL (
+    SELECT count(*) FILTER (WHERE alive) AS listeners, bool_or(problem IS NULL AND alive) AS connected,
+        bool_and(optional) AS optional, min(problem) FILTER (WHERE alive) AS problem,
+        max(spool_records) AS spool_records, max(spool_bytes) AS spool_bytes,
+        min(spool_since) FILTER (WHERE alive) AS spool_since
+    FROM (SELECT *, alive_until > now() AS alive FROM leases
+        WHERE cluster = c.cluster AND stream = s.stream) own
+) l;
+
 CREATE FUNCTION alloclog.allocations_at(t timestamptz) RETURNS SETOF alloclog.allocations LANGUAGE sql STABLE AS $$
     SELECT a.cluster, a.id, a.scheduler, a.name, a.namespace, a.job, a.job_kind, a.job_instance_id, a.job_version_id,
         a.task_group, a.node, a.node_id, a.addresses,

@@ -200,4 +200,19 @@ COMMENT ON COLUMN alloclog.gaps.from_at IS 'The last moment that is proven compl
 COMMENT ON COLUMN alloclog.gaps.to_at IS 'When coverage resumed; NULL while no listener follows the stream.';
 COMMENT ON COLUMN alloclog.gaps.reason IS 'Why continuity could not be proven.';
 
+COMMENT ON VIEW alloclog.streams IS 'The present state of each stream that was ever followed, as alloclog status shows it.';
+COMMENT ON COLUMN alloclog.streams.cluster IS 'The name that the cluster is recorded under.';
+COMMENT ON COLUMN alloclog.streams.stream IS 'NULL for a cluster that was only imported.';
+COMMENT ON COLUMN alloclog.streams.connected IS 'Whether a listener is following it now.';
+COMMENT ON COLUMN alloclog.streams.lag_seconds IS 'The age of the oldest record in a live listener''s spool for the cluster.';
+COMMENT ON COLUMN alloclog.streams.spool_records IS 'Records spooled for the cluster and not yet stored, as last reported.';
+COMMENT ON COLUMN alloclog.streams.spool_bytes IS 'Their size.';
+COMMENT ON COLUMN alloclog.streams.complete_until IS 'Up to when it is proven complete.';
+COMMENT ON COLUMN alloclog.streams.gaps IS 'Its gaps, an open one included.';
+COMMENT ON COLUMN alloclog.streams.rejects IS 'The cluster''s rejects.';
+COMMENT ON COLUMN alloclog.streams.listeners IS 'How many live listeners follow it or try to.';
+COMMENT ON COLUMN alloclog.streams.scheduler IS 'nomad or kubernetes.';
+COMMENT ON COLUMN alloclog.streams.optional IS 'Many clusters lack it, so its absence is no ill health.';
+COMMENT ON COLUMN alloclog.streams.problem IS 'Why it is not connected.';
+
 COMMENT ON FUNCTION alloclog.allocations_at IS 'The allocations that had been created and had not ended at a time, with the state that they had then. The other columns are as they are now.';

@@ -1,0 +1,56 @@
+"""Removes and rewrites primary data, for `db redact`."""
+
+from collections.abc import Sequence
+
+from listener.model.entries import Reject, Revision
+from listener.store.database import Connection, transaction
+from listener.store.primary import digest_of_reject
+
+# Besides revisions and rejects, where text from a cluster can lie that a rebuild does not replace.
+_TEXTS = {"logs": ("logs", "text"), "gaps": ("spans", "gap_reason"), "streams": ("leases", "problem")}
+
+
+async def delete_revisions(connection: Connection, cluster: str, revisions: Sequence[Revision]) -> None:
+    statement = """
+        DELETE FROM revisions
+        WHERE (cluster, id, kind, epoch, position, form, digest) = ($1, $2, $3, $4, $5, $6, $7)"""
+    keys = [(cluster, r.id, r.kind, r.epoch, r.position, r.form, r.digest) for r in revisions]
+    await connection.executemany(statement, keys)
+
+
+async def delete_rejects(connection: Connection, cluster: str, rejects: Sequence[Reject]) -> None:
+    digests = [digest_of_reject(reject) for reject in rejects]
+    await connection.execute("DELETE FROM rejects WHERE cluster = $1 AND digest = ANY($2)", cluster, digests)
+
+
+async def replace_in_texts(connection: Connection, cluster: str, secret: str, mask: str | None) -> dict[str, int]:
+    """Returns how many rows behind each view hold it. Without a mask, it only counts.
+
+    The search is done here, since a server that logs statements would log the secret with them.
+    """
+    counts = {}
+    for view, (table, column) in _TEXTS.items():
+        counts[view] = 0
+        await connection.execute(
+            f"DECLARE texts CURSOR FOR SELECT ctid, {column} FROM {table} WHERE cluster = $1 AND {column} IS NOT NULL",
+            cluster,
+        )
+        while page := await connection.fetch("FETCH 500 FROM texts"):
+            found = [(cluster, place, text.replace(secret, mask or "")) for place, text in page if secret in text]
+            counts[view] += len(found)
+            if mask:
+                await connection.executemany(
+                    f"UPDATE {table} SET {column} = $3 WHERE cluster = $1 AND ctid = $2", found
+                )
+        await connection.execute("CLOSE texts")
+    return counts
+
+
+async def sweep(connection: Connection) -> None:
+    """Free the old versions of rows, and renew the planner's statistics, which quote common values."""
+    query = (
+        "SELECT oid::regclass::text FROM pg_class WHERE relnamespace = 'alloclog_data'::regnamespace AND relkind = 'r'"
+    )
+    async with transaction(connection, path="pg_catalog"):
+        tables = [row[0] for row in await connection.fetch(query)]
+    await connection.execute(f"VACUUM (ANALYZE) {', '.join(tables)}")

@@ -1,0 +1,159 @@
+import asyncio
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+import pytest
+import zstandard
+
+from listener.model.entries import LogTail, Reject
+from listener.pipeline.spoolfile import SpoolFile, directory_for
+from listener.store.connecting import connect
+from tests.support import payloads
+from tests.support.command import Alloclog
+from tests.support.history import open_history, stamped
+from tests.support.recordings import expected, path_of
+from tools.lab.postgres import PostgresLab
+from tools.programs import programs
+
+ALLOCATIONS = len(expected("nomad/failures-1.11")["allocations"]) + len(expected("kubernetes/failures-1.34")["pods"])
+LEAK = 'hunter"2\\é'
+
+
+async def execute(url, statement):
+    connection = await connect(url)
+    try:
+        return await connection.execute(statement)
+    finally:
+        await connection.close()
+
+
+async def test_processes_that_start_at_once_migrate_once(alloclog):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: alloclog("db", "upgrade"), range(4)))
+    assert await alloclog.rows("TABLE alloclog_data.migrations") == [{"name": "0001", "oldest_release": "0.1.0"}]
+
+
+async def test_a_newer_schema_is_refused_only_if_it_says_so(alloclog):
+    alloclog("db", "upgrade")
+    await execute(
+        alloclog.url,
+        """INSERT INTO alloclog_data.migrations VALUES ('0002', '0.1.0');
+        UPDATE alloclog_data.alembic_version SET version_num = '0002'""",
+    )
+    alloclog("import", path_of("kubernetes/kubelet-1.34-outage"))
+    await execute(alloclog.url, "INSERT INTO alloclog_data.migrations VALUES ('0003', '0.10.0')")
+    for command in (["db", "upgrade"], ["ls"]):
+        assert "needs alloclog 0.10.0 or later, and this is 0.1.0" in alloclog(*command, status=1).stderr
+
+
+def test_the_views_work_on_postgresql_15(tmp_path):
+    with PostgresLab(tmp_path / "postgres", version=15) as lab:
+        alloclog = Alloclog(tmp_path / "data", lab.create_database())
+        alloclog("import", path_of("nomad/failures-1.11"), path_of("kubernetes/failures-1.34"))
+        views = alloclog.json("sql", "SELECT viewname FROM pg_views WHERE schemaname = 'alloclog'")
+        counts = ", ".join(f"(SELECT count(v::text) FROM {v['viewname']} v) AS {v['viewname']}" for v in views)
+        assert alloclog.json("sql", f"SELECT {counts}")[0]["allocations"] == ALLOCATIONS
+
+
+@pytest.mark.parametrize(
+    "command", [["ls"], ["status"], ["sql", "SELECT 1"], ["export"], ["db", "url"], ["db", "rebuild"]]
+)
+def test_a_command_that_only_reads_creates_no_private_database(tmp_path, command):
+    assert "nothing has been recorded" in Alloclog(tmp_path / "data")(*command, status=1).stderr
+    assert not (tmp_path / "data").exists()
+
+
+async def test_a_command_that_only_reads_creates_no_schema(alloclog):
+    assert "holds no history yet" in alloclog("ls", status=1).stderr
+    assert await alloclog.rows("SELECT 1") is None
+
+
+def with_login(url, role):
+    parts = urlsplit(url)
+    return parts._replace(netloc=f"{role}:pw@{parts.hostname}:{parts.port}").geturl()
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-logs"]])
+async def test_a_granted_role_reads_the_views_and_nothing_else(alloclog, postgres, tmp_path, flags):
+    role = f"Analyst{len(flags)}"
+    postgres.execute(f"CREATE ROLE \"{role}\" LOGIN PASSWORD 'pw'")
+    alloclog("import", path_of("nomad/failures-1.11"))
+    alloclog("db", "grant", role)
+    alloclog("db", "grant", role, *flags)
+    reader = Alloclog(tmp_path / "reader", with_login(alloclog.url, role))
+    views = [
+        row["viewname"] for row in await alloclog.rows("SELECT viewname FROM pg_views WHERE schemaname = 'alloclog'")
+    ]
+    for view in set(views) - {"logs"}:
+        await reader.rows(f"TABLE {view}")
+    assert (
+        reader.json("ls", "--at", "2026-12-25T11:34:05Z") == alloclog.json("ls", "--at", "2026-12-25T11:34:05Z") != []
+    )
+    reader("status")
+    reader("why", "exit-3")
+    reader("sql", "TABLE logs", status=1 if flags else 0)
+    assert "permission denied" in reader("sql", "TABLE alloclog_data.revisions", status=1).stderr
+    for statement in (
+        "DELETE FROM alloclog.rejects",
+        "UPDATE alloclog.task_runs SET cause = NULL",
+        "CREATE TABLE alloclog.t ()",
+    ):
+        with pytest.raises(Exception, match="permission denied"):
+            await execute(reader.url, statement)
+
+
+def test_granting_to_a_missing_role_names_it(alloclog):
+    alloclog("db", "upgrade")
+    assert "there is no role 'x; drop'" in alloclog("db", "grant", "x; drop", status=1).stderr
+
+
+def leaky(index, **fields):
+    failed = payloads.task_state(payloads.task_event(1, "Driver Failure", f"bad password {LEAK}!"), failed=True)
+    return payloads.allocation(index, 2, "failed", {"main": failed}, **fields)
+
+
+async def everything_stored(alloclog):
+    """The dump, with what it holds compressed spelled out."""
+    dump = await asyncio.to_thread(subprocess.check_output, [programs("postgresql-18") / "pg_dump", alloclog.url])
+    packed = await alloclog.rows(
+        "SELECT payload FROM alloclog_data.revisions UNION ALL SELECT facts FROM alloclog_data.dossiers"
+    )
+    statistics = await alloclog.rows("SELECT s::text FROM pg_stats s WHERE schemaname = 'alloclog_data'")
+    return dump + str(statistics).encode() + b"".join(zstandard.decompress(row["payload"][1:]) for row in packed)
+
+
+async def test_redact_removes_a_string_from_everywhere_and_keeps_the_history(alloclog):
+    documents = [payloads.job(10, 0, Meta={"note": json.dumps({"x": LEAK}, ensure_ascii=False)}), leaky(12)]
+    others = [
+        LogTail("a1/main/0", "stderr", "a1", "main", 1, f"using {LEAK}\n"),
+        Reject(1, "odd", json.dumps([LEAK], ensure_ascii=False)),
+    ]
+    async with open_history(alloclog.url) as history:
+        await history.store("nomad", stamped("nomad", documents) + others)
+    await execute(alloclog.url, "ANALYZE alloclog_data.events, alloclog_data.allocations")
+    directory = directory_for(alloclog.data_dir, "test")
+    directory.mkdir(parents=True)
+    spool = SpoolFile.claim(directory / "1.sqlite")
+    spool.append(stamped("nomad", [leaky(13, ID="a2")]), 1, None)
+    spool.close()
+
+    dry = alloclog("db", "redact", "--dry-run", stdin=LEAK + "\n")
+    assert dry.stdout == "test: found 2 in revisions, 1 in rejects, 1 in logs\n"
+    assert b"hunter" in await everything_stored(alloclog)
+    done = alloclog("db", "redact", stdin=(LEAK + "\r\n").encode("utf-16"))
+    assert "redacted 3 in revisions" in done.stdout
+    assert "hunter" not in done.stdout + done.stderr + alloclog("export").stdout
+    assert b"hunter" not in await everything_stored(alloclog)
+    assert b"hunter" not in b"".join(path.read_bytes() for path in directory.iterdir())
+    rows = await alloclog.rows("SELECT state, cause, left(message, 21) AS message FROM allocations")
+    assert rows == [{"state": "failed", "cause": "start_failed", "message": "bad password [masked:"}] * 2
+
+    async with open_history(alloclog.url) as history:
+        await history.store("nomad", stamped("nomad", documents))
+    assert alloclog("db", "redact", stdin=LEAK).stdout == "it is stored nowhere\n"
+
+
+def test_redact_refuses_a_string_that_would_match_by_chance(alloclog):
+    assert "at least 6 characters" in alloclog("db", "redact", stdin="a\n", status=2).stderr

@@ -1,0 +1,75 @@
+"""A database that tests fill in-process, by the same code as `import` and `run`."""
+
+import contextlib
+import copy
+
+from listener.pipeline.batches import store_batch
+from listener.sources import SCHEDULERS
+from listener.store.database import Database
+from listener.store.reading import query
+from listener.streams.masks import Masker
+from tests.support.recordings import records
+
+MASKER = Masker(b"tests")
+# All that the contract names, and that needs no listener.
+VIEWS = (
+    *("allocations", "job_instances", "task_runs", "transitions", "events", "failures", "causes", "job_versions"),
+    *("nodes", "nomad_allocations", "revisions", "rejects", "coverage", "gaps", "logs"),
+)
+
+
+def stamped(scheduler, documents):
+    intake = SCHEDULERS[scheduler].intake(MASKER, live=False)
+    return [entry for document in documents if document for entry in intake.saved(copy.deepcopy(document))]
+
+
+def recording(name):
+    return stamped(name.partition("/")[0], records(name))
+
+
+class History:
+    def __init__(self, connection):
+        self.connection = connection
+
+    async def store(self, scheduler, entries, *, cluster="test", sizes=lambda: 2000):
+        start = 0
+        while start < len(entries):
+            batch = entries[start : start + sizes()]
+            await store_batch(self.connection, cluster, SCHEDULERS[scheduler], batch)
+            start += len(batch)
+
+    async def add(self, scheduler, *documents):
+        await self.store(scheduler, stamped(scheduler, documents))
+        assert await self.rows("SELECT error FROM rejects") == []
+
+    async def rows(self, sql, *arguments):
+        return (await query(self.connection, sql, *arguments)).dicts()
+
+    async def tuples(self, sql, *arguments):
+        return list((await query(self.connection, sql, *arguments)).rows)
+
+    async def one(self, sql, *arguments):
+        [row] = await self.tuples(sql, *arguments)
+        return row
+
+    async def snapshot(self, cluster="test"):
+        """Every row of every view, without the cluster's name."""
+        views = {}
+        for view in VIEWS:
+            where = "" if view == "causes" else f"WHERE cluster = '{cluster}'"
+            rows = await self.tuples(f"SELECT (to_jsonb(v) - 'cluster')::text FROM {view} v {where}")
+            views[view] = sorted(text for (text,) in rows)
+        return views
+
+
+def assert_same(found, wanted):
+    for view in wanted:
+        differing = sorted(set(found[view]) ^ set(wanted[view]))
+        assert not differing, f"{view}: " + "\n".join(row[:900] for row in differing[:4])
+        assert len(found[view]) == len(wanted[view]), view
+
+
+@contextlib.asynccontextmanager
+async def open_history(url):
+    async with Database(url, None, writes=True).session() as connection:
+        yield History(connection)
