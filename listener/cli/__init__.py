@@ -7,7 +7,7 @@ import sys
 from cyclopts import App, CycloptsError, Parameter
 
 from listener import __version__
-from listener.cli import commands, db_commands
+from listener.cli import commands, db_commands, report_commands
 from listener.cli.text import say
 from listener.model.errors import AlloclogError
 
@@ -19,6 +19,7 @@ app = App(
     result_action="return_value",
 )
 commands.register(app)
+report_commands.register(app)
 db_commands.register(app)
 
 

@@ -10,7 +10,7 @@ from listener.model.entries import Entry, Form, Identity, Listing, LogTail, Prog
 from listener.model.rows import Failure
 from listener.pipeline.deriving import derive
 from listener.sources import Scheduler
-from listener.store import clusters, derived, dossiers, primary
+from listener.store import clusters, dossiers, outbox, primary
 from listener.store.database import Connection, transaction
 from listener.streams.intake import digest_of
 
@@ -35,7 +35,10 @@ class Stored:
     """For the revisions that could not be made into rows."""
 
 
-async def store_batch(connection: Connection, cluster: str, scheduler: Scheduler, entries: Sequence[Entry]) -> Stored:
+async def store_batch(
+    connection: Connection, cluster: str, scheduler: Scheduler, entries: Sequence[Entry], *, imported: bool = False
+) -> Stored:
+    """An export's revisions are marked live, as they once were; `imported` keeps their failures from the webhook."""
     async with transaction(connection):
         stored = Stored(await clusters.lock(connection, cluster, scheduler.name))
 
@@ -46,6 +49,8 @@ async def store_batch(connection: Connection, cluster: str, scheduler: Scheduler
             stored.rows += result.rows
             stored.failures += result.failures
             stored.rejects += result.rejects
+            if result.failures and not imported and any(revision.live for revision in news):
+                await outbox.add(connection, cluster, result.failures)
 
         await add(entry for entry in entries if isinstance(entry, Revision))
         for entry in entries:
@@ -88,20 +93,3 @@ def _joined(pieces: Iterable[Progress]) -> list[Progress]:
             places[piece.stream] = len(joined)
             joined.append(piece)
     return joined
-
-
-async def rebuild(connection: Connection, cluster: str, scheduler: Scheduler) -> int:
-    """Derive everything again from the revisions, and return their number.
-
-    It is one transaction: readers see the old rows until it commits, and listeners spool meanwhile.
-    """
-    count = 0
-    async with transaction(connection):
-        await clusters.lock(connection, cluster, scheduler.name)
-        await derived.forget_derived(connection, cluster)
-        async for page in primary.read_revisions(connection, cluster):
-            await primary.add_rejects(
-                connection, cluster, (await derive(connection, cluster, scheduler.rules, page)).rejects
-            )
-            count += len(page)
-    return count

@@ -1,0 +1,125 @@
+"""The ready reports. Each is a function in the database, so that Grafana shows the same numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from listener.model.errors import AlloclogError, UsageError
+from listener.store.database import Connection
+from listener.store.reading import Table, query
+
+_DEFAULT_LENGTH = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    shows: str
+    function: str
+    order: str
+    condition: str = "true"
+    by_job: bool = True
+
+
+REPORTS = (
+    Report("failures-by-cause", "Failures for each cause", "failures_by_cause", "failures DESC", by_job=False),
+    Report("failures-by-job", "Failures for each job", "failures_by_job", "failures DESC"),
+    Report("failures-by-node", "Failures for each node", "failures_by_node", "failures DESC", by_job=False),
+    Report("flaky-jobs", "Jobs that fail and succeed by turns", "flaky_jobs", "flips + recovered DESC"),
+    Report(
+        "suspect-nodes",
+        "Nodes that kill work which does well elsewhere",
+        "suspect_nodes",
+        "failed - expected DESC",
+        by_job=False,
+    ),
+    Report("waiting-times", "How long each job waited to start, and for what", "waiting_times", "max_seconds DESC"),
+    Report(
+        "scheduled-jobs",
+        "Last success and missed runs of each periodic job and CronJob",
+        "scheduled_jobs",
+        "missed + failed DESC",
+    ),
+    Report("scheduled-runs", "Each run that was due or launched", "scheduled_runs", "scheduled_for DESC"),
+    Report(
+        "missed-runs",
+        "Runs that were due and not seen: missed, or unknown",
+        "scheduled_runs",
+        "scheduled_for DESC",
+        "job_instance_id IS NULL",
+    ),
+)
+
+
+class Period(NamedTuple):
+    since: datetime
+    until: datetime
+    moved: bool
+    """It ends with the history, since nothing was recorded in the last day."""
+    earlier: dict[str, datetime]
+    """The clusters whose history ends before it, and when."""
+
+
+def named(name: str) -> Report:
+    for report in REPORTS:
+        if report.name == name.lower().replace("_", "-"):
+            return report
+    raise UsageError(f"there is no report {name!r}; choose from {', '.join(report.name for report in REPORTS)}")
+
+
+async def period(
+    connection: Connection, clusters: Sequence[str], since: datetime | None, until: datetime | None, now: datetime
+) -> Period:
+    ends = await _ends(connection, clusters)
+    newest = max(ends.values(), default=now)
+    moved = since is None and until is None and newest < now - _DEFAULT_LENGTH
+    until = until or (newest.replace(microsecond=0) + timedelta(seconds=1) if moved else now)
+    try:
+        since = since or until - _DEFAULT_LENGTH
+    except OverflowError:
+        since = until
+    if since >= until:
+        raise UsageError("the period is empty: --since must be before --until, which is now by default")
+    return Period(since, until, moved, {cluster: end for cluster, end in ends.items() if end < since})
+
+
+async def _ends(connection: Connection, clusters: Sequence[str]) -> dict[str, datetime]:
+    """Only an import, which proves no coverage, has its revisions searched."""
+    sql = """
+        SELECT c.cluster, CASE WHEN $1::text[] = '{}' OR c.cluster = ANY($1) THEN coalesce(
+            (SELECT max(to_at) FROM coverage WHERE cluster = c.cluster),
+            (SELECT max(observed_at) FROM revisions WHERE cluster = c.cluster)) END
+        FROM last_changes c ORDER BY 1"""
+    ends = {row[0]: row[1] for row in (await query(connection, sql, list(clusters))).rows}
+    if missing := [name for name in clusters if name not in ends]:
+        raise AlloclogError(f"there is no cluster named {missing[0]!r}; recorded: {', '.join(ends) or 'none'}")
+    return {cluster: end for cluster, end in ends.items() if end}
+
+
+async def run(
+    connection: Connection,
+    report: Report,
+    during: Period,
+    *,
+    clusters: Sequence[str] = (),
+    namespaces: Sequence[str] = (),
+    jobs: Sequence[str] = (),
+) -> Table:
+    arguments: list[object] = [during.since, during.until, list(namespaces) or None]
+    conditions = [report.condition]
+    for column, values in (("cluster", clusters), ("job", jobs)):
+        if values:
+            arguments.append(list(values))
+            conditions.append(f"{column} = ANY(${len(arguments)})")
+    sql = f"""
+        SELECT * FROM {report.function}($1, $2, $3) WHERE {" AND ".join(conditions)} ORDER BY {report.order}, 1, 2, 3"""
+    return await query(connection, sql, *arguments)
+
+
+async def gaps(connection: Connection, during: Period, clusters: Sequence[str]) -> list[str]:
+    """The clusters whose history has a gap in the period."""
+    sql = """
+        SELECT DISTINCT cluster FROM gaps
+        WHERE from_at < $2 AND (to_at IS NULL OR to_at > $1) AND ($3::text[] = '{}' OR cluster = ANY($3)) ORDER BY 1"""
+    return [row[0] for row in (await query(connection, sql, during.since, during.until, list(clusters))).rows]

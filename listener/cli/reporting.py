@@ -1,0 +1,43 @@
+"""`report`."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from listener.analysis import reports
+from listener.cli import config
+from listener.cli.moments import parse_moment
+from listener.cli.output import cell, print_rows
+from listener.cli.text import say
+from listener.model.errors import UsageError
+from listener.store.reading import Table
+
+
+async def report(
+    name: str | None,
+    since: str | None,
+    until: str | None,
+    clusters: Sequence[str],
+    namespaces: Sequence[str],
+    jobs: Sequence[str],
+    style: str,
+    file: str | None,
+) -> None:
+    if name is None:
+        rows = [(each.name, each.function, each.shows) for each in reports.REPORTS]
+        print_rows(Table(["name", "function", "shows"], rows), style)
+        return
+    chosen, now = reports.named(name), datetime.now(UTC)
+    if jobs and not chosen.by_job:
+        raise UsageError(f"{chosen.name} has no row for each job, so --job does not apply")
+    start, end = (parse_moment(text, now) if text else None for text in (since, until))
+    async with config.existing(file) as connection:
+        period = await reports.period(connection, clusters, start, end, now)
+        table = await reports.run(connection, chosen, period, clusters=clusters, namespaces=namespaces, jobs=jobs)
+        incomplete = await reports.gaps(connection, period, clusters)
+    moved = ", the last day that was recorded" if period.moved else ""
+    say(f"From {cell(period.since)} to {cell(period.until)}{moved}{'' if table.rows else ': nothing to report'}.")
+    for cluster, ended in period.earlier.items():
+        say(f"The history of {cluster} ends before that, at {cell(ended)}; choose a period with --since.")
+    if incomplete := [cluster for cluster in incomplete if cluster not in period.earlier]:
+        say(f"The history of {', '.join(incomplete)} has gaps in that period; see the view `gaps`.")
+    print_rows(table, style, hide=("job_instance_id",))

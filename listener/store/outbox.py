@@ -1,0 +1,182 @@
+"""Failures that wait for the webhook, and whose turn it is to send them. All times are the database's."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from listener.model.rows import Failure
+from listener.store.database import Connection
+
+LIMIT = 50_000
+"""Failures for each cluster."""
+# A listener that is down can't be told from one whose webhook was turned off, except by how long it stays away.
+_LAPSE = "interval '7 days'"
+_SECONDS = "* interval '1 second'"
+
+# By id alone, a run could be found only by reading them all.
+_FAILURE = """
+    SELECT * FROM alloclog.failures
+    WHERE cluster = $1 AND id = o.failure_id AND allocation_id = o.allocation_id AND kind <> 'placement'
+    UNION ALL
+    SELECT * FROM alloclog.failures
+    WHERE cluster = $1 AND id = o.failure_id AND o.allocation_id IS NULL AND kind = 'placement'
+    LIMIT 1"""
+
+
+class Verdict(NamedTuple):
+    """A row of `failures`, as it stands when it is sent."""
+
+    id: str
+    kind: str
+    at: datetime | None
+    resolved_at: datetime | None
+    namespace: str | None
+    job: str | None
+    job_instance_id: str | None
+    allocation_id: str | None
+    run_id: str | None
+    task: str | None
+    node: str | None
+    cause: str
+    blame: str
+    exit_code: int | None
+    message: str | None
+
+
+class Due(NamedTuple):
+    id: str
+    verdict: Verdict | None
+    """None if later evidence has shown that it was no failure, or only a moment's wait."""
+    topic: str
+    held: bool
+    """It has waited out a fold already."""
+    folding: bool
+    """A message on its topic was sent a short while ago."""
+
+
+async def is_subscribed(connection: Connection, cluster: str) -> bool:
+    """Prolongs the subscription, if there is one."""
+    statement = f"UPDATE webhooks SET alive_until = now() + {_LAPSE} WHERE cluster = $1 AND alive_until > now()"
+    return await connection.execute(statement, cluster) != "UPDATE 0"
+
+
+async def subscribe(connection: Connection, cluster: str, seconds_ago: float) -> None:
+    """Have every listener queue the failures since then. Hold the cluster's lock, or a batch could slip between."""
+    if await is_subscribed(connection, cluster):
+        return
+    for table in ("outbox", "webhook_folds", "webhooks"):
+        await connection.execute(f"DELETE FROM {table} WHERE cluster = $1", cluster)
+    # Kubernetes dates things in whole seconds.
+    statement = f"""
+        INSERT INTO webhooks (cluster, since, alive_until)
+        VALUES ($1, date_trunc('second', now() - $2 {_SECONDS}), now() + {_LAPSE}) RETURNING since"""
+    since = await connection.fetchval(statement, cluster, seconds_ago)
+    query = "SELECT id, cause, allocation_id FROM alloclog.failures WHERE cluster = $1 AND at BETWEEN $2 AND now()"
+    await add(connection, cluster, [Failure(*row) for row in await connection.fetch(query, cluster, since)])
+
+
+async def add(connection: Connection, cluster: str, failures: Sequence[Failure]) -> None:
+    """For the transaction that stores them. It waits for no lock that a sender holds for more than a moment."""
+    since = await connection.fetchval("SELECT since FROM webhooks WHERE cluster = $1 AND alive_until > now()", cluster)
+    if since is None:
+        return
+    statement = f"""
+        INSERT INTO outbox (cluster, failure_id, allocation_id)
+        SELECT $1, o.failure_id, o.allocation_id
+        FROM unnest($2::text[], $3::text[]) AS o (failure_id, allocation_id), LATERAL ({_FAILURE}) f
+        WHERE coalesce(f.at, now() - interval '1 minute') >= $4
+        ON CONFLICT DO NOTHING"""
+    await connection.execute(statement, cluster, [f.id for f in failures], [f.allocation_id for f in failures], since)
+    statement = """
+        WITH gone AS (
+            DELETE FROM outbox WHERE cluster = $1 AND failure_id IN (
+                SELECT failure_id FROM outbox WHERE cluster = $1 AND failure_id <> ''
+                ORDER BY queued_at DESC, failure_id DESC OFFSET $2)
+            RETURNING 1)
+        INSERT INTO outbox AS t (cluster, failure_id, dropped) SELECT $1, '', count(*) FROM gone HAVING count(*) > 0
+        ON CONFLICT (cluster, failure_id) DO UPDATE SET dropped = t.dropped + excluded.dropped"""
+    await connection.execute(statement, cluster, LIMIT)
+
+
+async def take_turn(connection: Connection, cluster: str, settle: float, credit: float, seconds: float) -> int | None:
+    """If something is due and may be sent, keep other listeners from it for so long. Returns the refusals in a row."""
+    statement = f"""
+        UPDATE webhooks SET paused_until = now() + $4 {_SECONDS}
+        WHERE cluster = $1 AND paused_until <= now() AND spent_until <= now() + $3 {_SECONDS} AND EXISTS (
+            SELECT FROM outbox WHERE cluster = $1 AND failure_id <> '' AND queued_at <= now() - $2 {_SECONDS}
+                AND (held_until IS NULL OR held_until <= now()))
+        RETURNING refusals"""
+    refusals: int | None = await connection.fetchval(statement, cluster, settle, credit, seconds)
+    return refusals
+
+
+async def due(connection: Connection, cluster: str, settle: float, limit: int) -> list[Due]:
+    """Oldest first."""
+    query = f"""
+        SELECT o.failure_id, t.topic, o.held_until IS NOT NULL,
+            EXISTS (SELECT FROM webhook_folds WHERE cluster = $1 AND topic = t.topic AND until > now()),
+            CASE WHEN f.kind <> 'run' AND f.resolved_at - f.at <= $2 {_SECONDS} THEN f.cause IS DISTINCT FROM
+                CASE f.kind
+                    WHEN 'allocation' THEN (SELECT cause FROM allocations WHERE cluster = $1 AND id = f.allocation_id)
+                    ELSE (SELECT cause FROM alloclog.job_instances WHERE cluster = $1 AND id = f.job_instance_id) END
+            ELSE f.id IS NULL END,
+            {", ".join(f"f.{column}" for column in Verdict._fields)}
+        FROM (
+            SELECT * FROM outbox WHERE cluster = $1 AND failure_id <> '' AND queued_at <= now() - $2 {_SECONDS}
+                AND (held_until IS NULL OR held_until <= now())
+            ORDER BY queued_at, failure_id LIMIT $3
+        ) o
+        LEFT JOIN LATERAL ({_FAILURE}) f ON true
+        CROSS JOIN LATERAL (
+            SELECT encode(sha256(convert_to(ROW(f.namespace, f.job, f.cause)::text, 'UTF8')), 'hex') AS topic) t
+        ORDER BY o.queued_at, f.at, o.failure_id"""
+    return [
+        Due(failure_id, None if void else Verdict(*verdict), topic, held, folding)
+        for failure_id, topic, held, folding, void, *verdict in await connection.fetch(query, cluster, settle, limit)
+    ]
+
+
+async def dropped(connection: Connection, cluster: str) -> int:
+    query = "SELECT dropped FROM outbox WHERE cluster = $1 AND failure_id = ''"
+    return await connection.fetchval(query, cluster) or 0
+
+
+async def hold(connection: Connection, cluster: str, failures: Sequence[Due]) -> None:
+    """Until their topics' folds end."""
+    statement = """
+        UPDATE outbox o SET held_until = f.until
+        FROM unnest($2::text[], $3::text[]) AS held (id, topic), webhook_folds f
+        WHERE o.cluster = $1 AND o.failure_id = held.id AND f.cluster = $1 AND f.topic = held.topic"""
+    await connection.execute(statement, cluster, [f.id for f in failures], [f.topic for f in failures])
+
+
+async def remove(connection: Connection, cluster: str, failures: Sequence[Due], *, dropped: int = 0) -> None:
+    if dropped:
+        statement = "UPDATE outbox SET dropped = greatest(dropped - $2, 0) WHERE cluster = $1 AND failure_id = ''"
+        await connection.execute(statement, cluster, dropped)
+    # A row that is locked is being dropped by a batch. Waiting for it could deadlock with that batch.
+    statement = """
+        DELETE FROM outbox WHERE cluster = $1 AND failure_id IN (
+            SELECT failure_id FROM outbox WHERE cluster = $1 AND failure_id = ANY($2) FOR UPDATE SKIP LOCKED)"""
+    await connection.execute(statement, cluster, [failure.id for failure in failures])
+
+
+async def fold(connection: Connection, cluster: str, failures: Sequence[Due], seconds: float) -> None:
+    await connection.execute("DELETE FROM webhook_folds WHERE cluster = $1 AND until <= now()", cluster)
+    statement = f"""
+        INSERT INTO webhook_folds (cluster, topic, until) SELECT $1, unnest($2::text[]), now() + $3 {_SECONDS}
+        ON CONFLICT DO NOTHING"""
+    await connection.execute(statement, cluster, list({failure.topic for failure in failures}), seconds)
+
+
+async def end_turn(connection: Connection, cluster: str, *, pause: float, spent: float = 0, refusals: int = 0) -> None:
+    statement = f"""
+        UPDATE webhooks SET paused_until = now() + $2 {_SECONDS},
+            spent_until = greatest(spent_until, now()) + $3 {_SECONDS}, refusals = $4
+        WHERE cluster = $1"""
+    await connection.execute(statement, cluster, pause, spent, refusals)
+
+
+async def limit_locks(connection: Connection) -> None:
+    """For a sender's transaction: if it freezes with a row locked, a batch must not wait for long."""
+    await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
