@@ -1,8 +1,10 @@
 """Both schedulers in one process, from one config."""
 
 import contextlib
+import shutil
 import signal
 import sqlite3
+import tempfile
 from urllib.parse import urlsplit
 
 import pytest
@@ -65,8 +67,13 @@ def fail(nomad, kubelet, namespace):
 
 
 def spooled(path):
-    with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as spool:
-        return b"".join(zstandard.decompress(batch) for (batch,) in spool.execute("SELECT entries FROM batches"))
+    """From a copy, since the listener has the file locked. One that was torn by a write shows nothing."""
+    with tempfile.TemporaryDirectory() as copy, contextlib.suppress(sqlite3.Error, zstandard.ZstdError, OSError):
+        for part in path.parent.glob(f"{path.name}*"):
+            shutil.copy(part, copy)
+        with contextlib.closing(sqlite3.connect(f"{copy}/{path.name}")) as spool:
+            return b"".join(zstandard.decompress(batch) for (batch,) in spool.execute("SELECT entries FROM batches"))
+    return b""
 
 
 def failed(**codes):
