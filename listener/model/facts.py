@@ -80,6 +80,8 @@ class Extraction:
         """The rank under which the newest revision wins."""
         self.first = self.order.translate(_INVERT) + sighting
         """The rank under which the oldest revision wins."""
+        self.first_in_epoch = highest(revision.epoch) + self.first
+        """For what a restore can undo: the oldest revision of the newest epoch wins."""
 
     def note(
         self,

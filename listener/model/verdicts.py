@@ -46,11 +46,11 @@ def link_attempts(runs: list[Run]) -> None:
 
 
 def first_to_fail(tasks: Iterable[list[Run]]) -> Reason | None:
-    """Of the tasks whose last run failed, the one whose trouble began first; the run is its last."""
+    """Of the tasks whose last run failed: the one whose trouble began first (or is given first), by its last run."""
     failing = [runs for runs in tasks if runs and runs[-1].is_failure and runs[-1].role is not Role.EPHEMERAL]
     if not failing:
         return None
-    run = min(failing, key=lambda runs: (_failing_since(runs), runs[-1].task))[-1]
+    run = min(failing, key=_failing_since)[-1]
     return Reason(run.cause or Cause.UNKNOWN, run.message, run.finished_at, run, run.task)
 
 

@@ -1,8 +1,10 @@
 """Endings that no recording shows, with the reasons and messages that the kubelet's source gives them."""
 
 import pytest
+from msgspec.structs import replace
 
 from listener.model.entries import Listing
+from tests.support.history import stamped
 from tests.support.payloads import (
     START,
     condition,
@@ -227,3 +229,26 @@ async def test_a_changed_secret_is_a_new_version_and_scaling_is_not(history):
     (first, old), (second, new) = await history.tuples(query)
     assert (first, second, old[:8], new[:8]) == ("1", "3", "[masked:", "[masked:")
     assert old != new
+
+
+async def test_a_quick_exit_on_deletion_is_no_success_though_the_nodes_clock_is_behind(history):
+    asked = pod(3, 10, "Running", container(running(1)), deleted=10)
+    await history.add("kubernetes", UP, asked, pod(4, 10, "Succeeded", container(terminated(1, 9, 0)), deleted=10))
+    assert await history.one(VERDICT) == ("stopped", "requested")
+
+
+async def test_within_one_second_the_order_of_updates_tells_which_task_failed_first(history):
+    first, second = container(terminated(1, 5, 4), name="z"), container(terminated(1, 5, 9), name="a")
+    await history.add("kubernetes", pod(2, 5, "Running", container(running(1), name="a"), first))
+    await history.add("kubernetes", pod(3, 5, "Failed", second, first))
+    assert await history.one("SELECT exit_code FROM allocations") == (4,)
+
+
+async def test_a_restore_brings_a_deleted_pod_and_its_job_back(history):
+    alive = pod(2, 1, "Running", container(running(1)), owner=JOB)
+    gone = pod(8, 9, "Running", container(running(1)), owner=JOB, deleted=9, change="DELETED")
+    await history.add("kubernetes", job(1, 0), alive, job(7, 9, change="DELETED"), gone)
+    query = "SELECT a.state, i.state FROM allocations a, job_instances i"
+    assert await history.one(query) == ("stopped", "stopped")
+    await history.store("kubernetes", [replace(r, epoch=1) for r in stamped("kubernetes", [job(1, 0), alive])])
+    assert await history.one(query) == ("running", "running")

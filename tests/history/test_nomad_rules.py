@@ -1,6 +1,7 @@
 """Endings that no recording shows, with the events and descriptions that Nomad's source gives them."""
 
 import pytest
+from msgspec.structs import replace
 
 from listener.model.entries import Listing
 from tests.support.history import stamped
@@ -211,3 +212,12 @@ async def test_a_job_stopped_while_it_could_not_be_placed_has_failed(history):
     assert await history.one(query) == ("pending", "unschedulable", "group g: memory exhausted on 2 nodes", True)
     await history.add("nomad", job(20, 9, version=1, Stop=True, Status="dead"))
     assert await history.one(query) == ("failed", "unschedulable", "group g: memory exhausted on 2 nodes", False)
+
+
+async def test_a_restore_brings_a_purged_job_and_its_allocation_back(history):
+    alive = [job(10, 0), allocation(12, 1, "running", RUNNING)]
+    await history.add("nomad", *alive, job(20, 0, operation="JobDeregistered", ModifyIndex=10, JobModifyIndex=10))
+    query = "SELECT a.state, i.state FROM allocations a, job_instances i"
+    assert await history.one(query) == ("stopped", "stopped")
+    await history.store("nomad", [replace(revision, epoch=1) for revision in stamped("nomad", alive)])
+    assert await history.one(query) == ("running", "running")

@@ -134,7 +134,7 @@ def extract(out: Extraction) -> None:
     if revision.form >= Form.DELETED or metadata.deletion_timestamp:
         deleted = revision.form is not Form.ABSENT
         at = from_text(metadata.deletion_timestamp) or revision.observed_at
-        out.note(REMOVAL, (seen, at, deleted), b"\1" + out.first if deleted else b"\0" + out.last)
+        out.note(REMOVAL, (seen, at, deleted), b"\1" + out.first_in_epoch if deleted else b"\0" + out.last)
     if revision.form is Form.ABSENT:
         return
     top = metadata.owner if revision.kind != "CronJob" else None
@@ -282,8 +282,14 @@ def _instance(owner: Dossier, name: Name, description: Description) -> Instance:
         instance.cause = Cause.DEADLINE if giving_up and giving_up.reason == "DeadlineExceeded" else Cause.UNKNOWN
     elif outcome.verdict is State.STOPPED:
         instance.cause = Cause.REQUESTED
-    elif outcome.verdict is None and removal and (removal[2] or removal[0] >= outcome.seen):
+    elif outcome.verdict is None and removal and _still_removed(removal, outcome.seen):
         instance.active, instance.finished_at = False, removal[1]
         if removal[2]:
             instance.verdict, instance.cause = State.STOPPED, Cause.REQUESTED
     return instance
+
+
+def _still_removed(removal: tuple[Seen, int, bool], last_seen: Seen) -> bool:
+    """A deletion stands unless a restore undid it; an absence, unless the object showed again."""
+    seen, _, deleted = removal
+    return seen[0] >= last_seen[0] if deleted else seen >= last_seen

@@ -143,10 +143,10 @@ def extract(out: Extraction) -> None:
     asked_at = deadline - count(metadata.deletion_grace_period_seconds) * SECOND if deadline else revision.observed_at
     deletion = Milestone(seen, max(asked_at, created_at or 0), revision.observed_at)
     if deadline or revision.form is Form.DELETED:
-        out.note(DELETION, deletion, out.first)
+        out.note(DELETION, deletion, out.first_in_epoch)
     # Once no grace is left, only finalizers keep the object, and no kubelet need report on it again.
     if revision.form is Form.DELETED or (deadline and metadata.deletion_grace_period_seconds == 0):
-        out.note(DELETED, deletion, out.first)
+        out.note(DELETED, deletion, out.first_in_epoch)
 
 
 def _slot(metadata: payloads.Metadata) -> str | None:

@@ -3,12 +3,15 @@
 from listener.model.dossier import Dossier
 from listener.model.rows import Allocation, Instance, Row, Sighting
 from listener.model.rules import FOREVER, Links
-from listener.model.times import Micros, latest
+from listener.model.times import SECOND, Micros, latest
 from listener.model.verdicts import Reason, Verdict, first_to_fail
 from listener.model.words import Cause, Role, State
 from listener.sources.kubernetes import endings, nodes, owners
 from listener.sources.kubernetes import pod_facts as facts
 from listener.sources.kubernetes.runs import ContainerRuns, first_start_from
+
+_ANSWERS_TO_STOP = (0, 130, 137, 143)
+_CLOCK_SKEW = 5 * SECOND
 
 
 def links(pod: Dossier) -> Links:
@@ -103,11 +106,16 @@ class _Judge:
     ) -> None:
         self._pod = pod
         self._now = now
-        self._tasks = tasks
+        # Times are whole seconds, so the order of updates decides which of two tasks failed first.
+        self._tasks = sorted(tasks, key=lambda task: (task.last.seen if task.last else (0, 0), task.task))
         self._owner = owner
         self._node = node
         self._end = pod.get(facts.END) if now.phase in facts.ENDED else None
-        self._deletion = pod.get(facts.DELETION)
+        # A restore can bring a deleted pod back.
+        self._deletion, self._deleted = (
+            milestone if milestone and milestone.seen[0] >= now.seen[0] else None
+            for milestone in (pod.get(facts.DELETION), pod.get(facts.DELETED))
+        )
         self._faults: dict[Cause, Reason] = {}
         self._overcome: dict[Cause, Micros | None] = {}
         self._obstacle = self._read_obstacles()
@@ -127,7 +135,7 @@ class _Judge:
             return self._undisturbed()
         stop, given_up = endings.by_deletion(now, deletion, self._owner, self._node)
         cut = [task for task in self._tasks if task.runs and not self._ended_before(task, deletion)]
-        if self._end or self._pod.get(facts.DELETED):
+        if self._end or self._deleted:
             return self._stopped(stop, cut, self._finish_time(), given_up=given_up)
         if gone_at := self._gone_at():
             return self._stopped(stop, cut, gone_at, given_up=given_up, inferred=True)
@@ -141,7 +149,7 @@ class _Judge:
 
     def _undisturbed(self) -> Verdict:
         mains = [task for task in self._tasks if task.role is Role.MAIN]
-        if self._end is None and self._pod.get(facts.DELETED) is None:
+        if self._end is None and self._deleted is None:
             if gone_at := self._gone_at():
                 reason = Reason(Cause.UNKNOWN, "it was gone when the cluster was next seen; its end was missed")
                 return self._close(Verdict(State.UNKNOWN, reason, gone_at, inferred=True), reason, [])
@@ -152,10 +160,8 @@ class _Judge:
         else:
             reason = failed or self._stuck(self._tasks) or Reason(Cause.UNKNOWN, self._now.message or self._now.reason)
             verdict = Verdict(State.FAILED, reason, self._finish_time())
-        unexplained = verdict.reason and verdict.reason.cause is Cause.UNKNOWN
-        return self._close(
-            verdict, verdict.reason if verdict.reason and unexplained else Reason(Cause.SIBLING, None), []
-        )
+        unexplained = verdict.reason if verdict.cause is Cause.UNKNOWN else None
+        return self._close(verdict, unexplained or Reason(Cause.SIBLING, None), [])
 
     def _alive(self, tasks: list[ContainerRuns]) -> Verdict:
         if self._is_silent():
@@ -240,7 +246,10 @@ class _Judge:
         last = task.last
         if last is None or not last.ended:
             return False
-        in_time = last.finished_at is not None and last.finished_at < deletion.at
+        # The end is by the node's clock and the request by the apiserver's. An exit that looks like an answer to
+        # the request needs more than a truncated second to count as having come before it.
+        answers = last.seen > deletion.seen and last.exit_code in _ANSWERS_TO_STOP
+        in_time = last.finished_at is not None and last.finished_at < deletion.at - (_CLOCK_SKEW if answers else 0)
         return last.seen < deletion.seen or in_time or task.killed_for_cause
 
     def _ended_unaided(self, task: ContainerRuns) -> bool:
@@ -269,12 +278,11 @@ class _Judge:
         """When its last container ended, if that is what ended it; else when the pod was marked as ended."""
         lasts = [task.runs[-1] for task in self._tasks if task.runs]
         ends = [run.finished_at for run in lasts]
-        deleted = self._pod.get(facts.DELETED)
         cut_at = self._deletion.at if self._deletion and not self._had_ended_by(self._deletion) else None
         if ends and None not in ends and self._obstacle is None:
             return latest(*ends, cut_at)
         if self._end is None:
-            return latest(deleted.observed_at if deleted else None, cut_at, *ends)
+            return latest(self._deleted.observed_at if self._deleted else None, cut_at, *ends)
         alive_at = self._pod.get(facts.LAST_ALIVE)
         dated = alive_at is None or self._end.at > alive_at
         return latest(self._end.at if dated else self._end.observed_at, cut_at, *ends)

@@ -126,7 +126,7 @@ class ContainerRuns:
             self.killed_for_cause = False
             if attempt.ended:
                 run.exit_code, run.signal = attempt.exit_code, attempt.signal
-                kill = _kill_during(pod, task, attempt)
+                kill = _kill_during(pod, task, number, attempt)
                 self.killed_for_cause = kill is not None or attempt.reason in NEVER_RAN
                 end_run(run, attempt.finished_at, *_judge(attempt, kill, keeps_running))
             self.runs.append(run)
@@ -134,7 +134,7 @@ class ContainerRuns:
         link_attempts(self.runs)
 
 
-def _kill_during(pod: Dossier, task: str, attempt: Attempt) -> Kill | None:
+def _kill_during(pod: Dossier, task: str, number: int, attempt: Attempt) -> Kill | None:
     if attempt.started_at is None or attempt.finished_at is None:
         return None
     found = next(pod.backwards(KILLS, (attempt.finished_at + SECOND,), task), None)
@@ -142,7 +142,8 @@ def _kill_during(pod: Dossier, task: str, attempt: Attempt) -> Kill | None:
         return None
     at, kill = int(found[0][0]), found[1]
     # Times are whole seconds. A hook fails in the second of the start; a probe's kill then was the previous run's.
-    return kill if at > attempt.started_at or (at == attempt.started_at and kill.cause is not Cause.UNHEALTHY) else None
+    at_start = at == attempt.started_at and (number == 0 or kill.cause is not Cause.UNHEALTHY)
+    return kill if at > attempt.started_at or at_start else None
 
 
 def _judge(attempt: Attempt, kill: Kill | None, keeps_running: bool) -> tuple[Cause | None, str | None]:

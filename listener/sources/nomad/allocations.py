@@ -40,7 +40,7 @@ def diagnose(allocation: Dossier, job: Dossier, node: Dossier) -> list[Row]:
     specs = group.tasks if group else {task: (role, None) for task, role in (allocation.get(facts.ROLES) or {}).items()}
     tasks = [TaskRuns(allocation, task, *specs.get(task, (Role.MAIN, None))) for task in now.tasks]
     started_at = allocation.get(facts.FIRST_START)
-    deletion = job.get(jobs.DELETIONS, life) if life and now.client_status not in facts.ENDED else None
+    deletion = jobs.deletion_of(job, life, now.seen) if life and now.client_status not in facts.ENDED else None
 
     verdict = _Judge(allocation, now, tasks, _stop(allocation, now, node), deletion).verdict()
     if verdict.finished_at is not None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from listener.model.dossier import Dossier
 from listener.model.entries import Form
-from listener.model.facts import Extraction, Slot, lowest
+from listener.model.facts import Extraction, Key, Slot, lowest
 from listener.model.rows import Document, Instance, JobVersion, Row
 from listener.model.times import SECOND, Micros, from_nanos, plausible
 from listener.model.words import Cause, Role, State
@@ -113,7 +113,7 @@ def extract(out: Extraction) -> None:
     out.note(BIRTHS, birth, lowest(submitted_at or 2**62) + out.first, key=key, reach=created)
     if revision.form is Form.DELETED:
         removal = Removal(seen, revision.observed_at, purged=job.Status != "dead" or bool(job.Stop))
-        out.note(DELETIONS, removal, out.first, key=key, reach=revision.position)
+        out.note(DELETIONS, removal, out.first_in_epoch, key=key, reach=revision.position)
     active = None if job.Status is None else job.Status != "dead" and not job.Stop
     ended_at = submitted_at if job.Stop else revision.observed_at if active is False else None
     out.note(STATUSES, Status(seen, active, bool(job.Stop), ended_at), out.last, key=key)
@@ -151,10 +151,16 @@ def _image(task: payloads.Task) -> str | None:
     return image if isinstance(image, str) else None
 
 
-def birth_at(job: Dossier, lineage: int, index: int) -> tuple[tuple[int | str, ...], Birth] | None:
+def birth_at(job: Dossier, lineage: int, index: int) -> tuple[Key, Birth] | None:
     """The life of the job in which something was created at this index."""
     found = next(job.backwards(BIRTHS, life_key(lineage, index)), None)
     return found if found and found[0] >= life_key(lineage, 0) else None
+
+
+def deletion_of(job: Dossier, life: Key, last_seen: tuple[int, int]) -> Removal | None:
+    """Unless a restore has undone it."""
+    deletion = job.get(DELETIONS, life)
+    return deletion if deletion and deletion.seen[0] >= last_seen[0] else None
 
 
 def diagnose(job: Dossier) -> list[Row]:
@@ -181,7 +187,7 @@ def diagnose(job: Dossier) -> list[Row]:
             finished_at=status.at,
             labels=job.get(METAS, key) or {},
         )
-        deletion, absence = job.get(DELETIONS, key), job.get(ABSENCE)
+        deletion, absence = deletion_of(job, key, status.seen), job.get(ABSENCE)
         if status.stopped or (deletion and deletion.purged):
             instance.active, instance.cause = False, Cause.REQUESTED
             instance.finished_at = status.at or (deletion.at if deletion else None)
