@@ -1,11 +1,11 @@
 """The commands' options and help. The work is imported only when it is asked for, so that `--help` is quick."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Annotated, Literal
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
-from listener.cli.options import Clusters, ConfigFile, Format, Selection, Source
+from listener.cli.options import Clusters, ConfigFile, Dashed, Format, Selection, Source
 
 
 async def run(
@@ -14,6 +14,7 @@ async def run(
     config: ConfigFile = None,
     listen: str | None = None,
     log_format: Literal["text", "json"] | None = None,
+    no_logs: bool = False,
 ) -> None:
     """Follow clusters and record them, until stopped.
 
@@ -23,20 +24,32 @@ async def run(
         HOST:PORT on which to serve /healthz, /readyz and /metrics.
     log_format
         How to write the log.
+    no_logs
+        Don't capture the log tails of failed runs.
     """
     from listener.cli import following
 
-    await following.run(source or Source(), config, listen, log_format)
+    await following.run(source or Source(), config, listen, log_format, logs=not no_logs)
 
 
-async def check(*, source: Source | None = None, config: ConfigFile = None, style: Format = "table") -> int:
-    """Try the database, each stream and log access, and say what to fix."""
+async def check(
+    *, source: Source | None = None, config: ConfigFile = None, style: Format = "table", no_logs: bool = False
+) -> int:
+    """Try the database, each stream and log access, and say what to fix.
+
+    Parameters
+    ----------
+    no_logs
+        Don't require access to logs.
+    """
     from listener.cli import following
 
-    return await following.check(source or Source(), config, style)
+    return await following.check(source or Source(), config, style, logs=not no_logs)
 
 
-async def import_(file: list[str], /, *, cluster: str | None = None, config: ConfigFile = None) -> int:
+async def import_(
+    file: Annotated[list[str], Dashed], /, *, cluster: str | None = None, config: ConfigFile = None
+) -> int:
     """Store recorded streams, saved objects or an export.
 
     Parameters
@@ -58,7 +71,7 @@ async def export(*, cluster: Clusters = (), config: ConfigFile = None) -> None:
     await transferring.export(cluster, config)
 
 
-async def sql(query: str, /, *, style: Format = "table", config: ConfigFile = None) -> None:
+async def sql(query: Annotated[str, Dashed], /, *, style: Format = "table", config: ConfigFile = None) -> None:
     """Run one read-only query, with the views on the search path.
 
     Parameters
@@ -99,6 +112,94 @@ async def ls(
     await querying.ls(selection or Selection(), since, until, at, limit, style, config)
 
 
+async def why(
+    target: str,
+    /,
+    *,
+    cluster: str | None = None,
+    namespace: str | None = None,
+    everything: Annotated[bool, Parameter(name="--all")] = False,
+    style: Annotated[Literal["text", "markdown", "json"], Parameter(name="--format")] = "text",
+    config: ConfigFile = None,
+) -> int:
+    """Tell why a job failed, and what to do next.
+
+    Parameters
+    ----------
+    target
+        A job (its newest failure), a job instance, or an allocation by name, id or id prefix. NAMESPACE/ or
+        CLUSTER/NAMESPACE/ may come first.
+    cluster
+        Look only in this cluster.
+    namespace
+        Look only in this namespace.
+    everything
+        Fold and shorten nothing.
+    style
+        Text for a terminal, Markdown for a ticket, or one JSON object.
+    """
+    from listener.cli import explaining
+
+    return await explaining.why(explaining.Wanted(target, cluster, namespace), everything, style, config)
+
+
+async def history(
+    target: str,
+    /,
+    *,
+    cluster: str | None = None,
+    namespace: str | None = None,
+    style: Format = "table",
+    config: ConfigFile = None,
+) -> int:
+    """Show each stored revision of an allocation, a job or a node, and what it changed.
+
+    Parameters
+    ----------
+    target
+        As for `why`, or a node's name or id.
+    cluster
+        Look only in this cluster.
+    namespace
+        Look only in this namespace.
+    style
+        How to print the revisions. JSON includes their payloads.
+    """
+    from listener.cli import explaining
+
+    return await explaining.history(explaining.Wanted(target, cluster, namespace), style, config)
+
+
+async def logs(
+    target: str,
+    /,
+    *,
+    cluster: str | None = None,
+    namespace: str | None = None,
+    limit: int | None = None,
+    style: Annotated[Literal["text", "table", "json", "csv"], Parameter(name="--format")] = "text",
+    config: ConfigFile = None,
+) -> int:
+    """Print the captured log tails of failed runs, oldest first.
+
+    Parameters
+    ----------
+    target
+        A job, a job instance or an allocation, as for `why`.
+    cluster
+        Look only in this cluster.
+    namespace
+        Look only in this namespace.
+    limit
+        Only the newest so many tails; 0 for all. Default: 20 as text, all in JSON and CSV.
+    style
+        How to print them; table is the same as text.
+    """
+    from listener.cli import explaining
+
+    return await explaining.logs(explaining.Wanted(target, cluster, namespace), limit, style, config)
+
+
 async def status(*, check: bool = False, style: Format = "table", config: ConfigFile = None) -> int:
     """Show for each cluster and stream: connection, lag, spool, gaps and rejects.
 
@@ -113,6 +214,6 @@ async def status(*, check: bool = False, style: Format = "table", config: Config
 
 
 def register(app: App) -> None:
-    commands: list[Callable[..., object]] = [run, check, import_, export, ls, sql, status]
+    commands: list[Callable[..., object]] = [run, check, import_, export, why, history, logs, ls, sql, status]
     for order, command in enumerate(commands):
         app.command(command, name=command.__name__.rstrip("_"), sort_key=order)

@@ -1,0 +1,68 @@
+"""What `why` and `history` need to know of a scheduler's documents and words. The defaults suit one that they don't."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from listener.analysis.differences import Difference, compare
+
+Json = dict[str, Any]
+
+
+def dig(value: Any, *path: str) -> Json:
+    """The object at the path, or an empty one: a cluster may put anything anywhere."""
+    for field in path:
+        value = value.get(field) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def without(fields: Json, *names: str) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+class Dialect:
+    routine_events: ClassVar[frozenset[str]] = frozenset()
+    """Steps of every start and stop, and what the timeline takes from the runs instead."""
+    final_events: ClassVar[frozenset[str]] = frozenset()
+    """In which the scheduler says why it tries no more."""
+    probe_events: ClassVar[frozenset[str]] = frozenset()
+    """In which a health check says what it found."""
+    advice: ClassVar[Mapping[str, str]] = {}
+    """Next steps by cause, in the scheduler's own terms."""
+
+    glosses: ClassVar[Mapping[str, str]] = {}
+    """What a message that misleads really means."""
+
+    def recognises(self, document: Json) -> bool:
+        return False
+
+    def spec(self, document: Json, group: str | None) -> Json:
+        """What its author wrote, by task, without what differs from one run to the next anyway."""
+        return {}
+
+    def spec_differences(self, before: Json, after: Json, group: str | None) -> list[Difference] | None:
+        """None unless both documents hold a spec."""
+        old, new = self.spec(before, group), self.spec(after, group)
+        return [found for part in old for found in compare(old[part], new[part])] if old and new else None
+
+    def name(self, document: Json) -> str | None:
+        return None
+
+    def readable(self, document: Json) -> Json:
+        """Any object, without its bookkeeping, in the form whose differences read best."""
+        return dict(document)
+
+    def is_noise(self, difference: Difference) -> bool:
+        return False
+
+    def image_digests(self, allocation: Json) -> dict[str, str]:
+        return {}
+
+    def memory_limit(self, spec: Json, task: str) -> str | None:
+        return None
+
+    def priority(self, document: Json) -> int | None:
+        return None

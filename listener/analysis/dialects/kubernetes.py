@@ -1,0 +1,127 @@
+"""Kubernetes's pod specs and words."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from listener.analysis.dialects.base import Dialect, Json, dig, objects, without
+from listener.analysis.differences import Difference
+
+_CONTAINERS = ("initContainers", "containers")
+# Labels and annotations that controllers, kubectl and network plugins stamp on each pod or template.
+_STAMP = re.compile(
+    r"(^|/)(controller-uid|job-name|pod-template-hash|pod-template-generation|controller-revision-hash|pod-name"
+    r"|pod-index|job-completion-index|job-index-failure-count|last-applied-configuration|networks?-status"
+    r"|pod-networks|config\.seen|config\.hash|config\.mirror)$|^cni\.|^topology\.kubernetes\.io/"
+)
+_COUNTER = re.compile(
+    r"(resourceVersion|[gG]eneration|containerID|Statuses\[[^]]*\]\.name|\.ready|\.started)$"
+    r"|^status\.(images|.*\.(volumeMounts|user|allocatedResources|resources)|podIPs|hostIPs)\b"
+)
+_TOKEN_VOLUME = re.compile(r"(kube-api-access|.+-token)-[a-z0-9]{5}")
+
+
+def _pod(document: Json) -> Json:
+    """A pod, or the template of whatever makes pods."""
+    return dig(document, "spec", "jobTemplate", "spec", "template") or dig(document, "spec", "template") or document
+
+
+def _named(items: Any) -> Json:
+    named = {str(item.get("name")): without(item, "name") for item in objects(items)}
+    return {name: item for name, item in named.items() if not _TOKEN_VOLUME.fullmatch(name)}
+
+
+def _container(container: Json) -> Json:
+    env = {str(item.get("name")): item.get("value") or item.get("valueFrom") for item in objects(container.get("env"))}
+    mounts = {
+        str(mount.get("mountPath")): without(mount, "mountPath")
+        for mount in objects(container.get("volumeMounts"))
+        if not _TOKEN_VOLUME.fullmatch(str(mount.get("name")))
+    }
+    return without(container, "name") | {"env": env, "volumeMounts": mounts}
+
+
+def _condition(condition: Json) -> str:
+    """Of those that every pod has, the message only lists its containers."""
+    routine = condition.get("type") in ("Ready", "ContainersReady", "Initialized", "PodReadyToStartContainers")
+    told = [condition.get("reason"), None if routine else condition.get("message")]
+    why = ": ".join(str(part) for part in told if part)
+    return f"{condition.get('status')} ({why})" if why else str(condition.get("status"))
+
+
+class Kubernetes(Dialect):
+    routine_events = frozenset(
+        {"Pulling", "Pulled", "Created", "Started", "SuccessfulCreate", "SawCompletedJob", "SuccessfulAttachVolume"}
+        | {"AddedInterface", "RegisteredNode", "NodeAllocatableEnforced", "InvalidDiskCapacity"}
+        | {"NodeHasSufficientMemory", "NodeHasSufficientPID", "NodeHasNoDiskPressure"}
+    )
+    final_events = frozenset({"BackoffLimitExceeded", "PodFailurePolicy", "DeadlineExceeded", "FailedIndexes"})
+    probe_events = frozenset({"Unhealthy"})
+    advice: ClassVar[Mapping[str, str]] = {
+        "oom_killed": "raise resources.limits.memory of {task}, or find what made it grow",
+        "disk_limit": "raise the ephemeral-storage limit or the emptyDir's sizeLimit, or have it write less",
+        "deadline": "find what made it slow, or raise activeDeadlineSeconds",
+        "unhealthy": "find why the probe of {task} fails; if it is only slow, relax the probe or add a startupProbe",
+        "preempted": "give it a higher priorityClassName, or add capacity",
+        "drained": "check whether the eviction from {node} was planned",
+        "requested": "nothing, if that was meant; the API server's audit log tells who asked",
+    }
+
+    def recognises(self, document: Json) -> bool:
+        return "metadata" in document
+
+    def name(self, document: Json) -> str | None:
+        return dig(document, "metadata").get("name")
+
+    def readable(self, document: Json) -> Json:
+        status, spec = dig(document, "status"), dig(document, "spec")
+        conditions = {str(c.get("type")): _condition(c) for c in objects(status.get("conditions"))}
+        taints = {
+            f"{t.get('key')}:{t.get('effect')}": t.get("value") or "no value" for t in objects(spec.get("taints"))
+        }
+        return document | {"status": status | {"conditions": conditions}, "spec": spec | {"taints": taints}}
+
+    def is_noise(self, difference: Difference) -> bool:
+        # That a container left one state goes without saying when it enters the next.
+        left = difference.change == "removed" and any(part in difference.path for part in (".state.", ".lastState."))
+        return left or bool(_COUNTER.search(difference.path))
+
+    def spec(self, document: Json, group: str | None) -> Json:
+        pod = _pod(document)
+        spec = dig(pod, "spec")
+        tasks = {str(c.get("name")): _container(c) for field in _CONTAINERS for c in objects(spec.get(field))}
+        if not tasks:
+            return {}
+        settings = without(spec, *_CONTAINERS, "ephemeralContainers", "nodeName", "hostname", "serviceAccount")
+        settings["volumes"] = {name: self._volume(v, document) for name, v in _named(spec.get("volumes")).items()}
+        for field in ("labels", "annotations"):
+            settings[field] = {k: v for k, v in dig(pod, "metadata", field).items() if not _STAMP.search(k)}
+        if any(owner.get("kind") == "DaemonSet" for owner in objects(dig(pod, "metadata").get("ownerReferences"))):
+            # The controller pins each pod to its node by affinity.
+            settings["affinity"] = without(dig(spec, "affinity"), "nodeAffinity")
+        if document.get("kind") == "Job":
+            limits = ("activeDeadlineSeconds", "backoffLimit", "podFailurePolicy", "completions", "parallelism")
+            settings["job"] = {name: dig(document, "spec").get(name) for name in limits}
+        return {"tasks": tasks, "settings": settings}
+
+    def _volume(self, volume: Json, document: Json) -> Json:
+        """A StatefulSet names each claim after its pod."""
+        claim = dig(volume, "persistentVolumeClaim")
+        if not isinstance(name := claim.get("claimName"), str):
+            return volume
+        name = name.removesuffix(f"-{dig(document, 'metadata').get('name')}")
+        return {"persistentVolumeClaim": claim | {"claimName": name}}
+
+    def image_digests(self, allocation: Json) -> dict[str, str]:
+        status = dig(allocation, "status")
+        containers = objects(status.get("initContainerStatuses")) + objects(status.get("containerStatuses"))
+        # Without a repository, imageID is the runtime's local id, which differs between runtimes.
+        ids = {str(container.get("name")): str(container.get("imageID")) for container in containers}
+        return {name: image.partition("@")[2] for name, image in ids.items() if "@" in image}
+
+    def memory_limit(self, spec: Json, task: str) -> str | None:
+        limit = dig(spec, "tasks", task, "resources", "limits").get("memory")
+        return str(limit) if limit else None
+
+    def priority(self, document: Json) -> int | None:
+        return priority if isinstance(priority := dig(_pod(document), "spec").get("priority"), int) else None

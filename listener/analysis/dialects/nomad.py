@@ -1,0 +1,84 @@
+"""Nomad's job specs and words."""
+
+import re
+from collections.abc import Mapping
+from typing import ClassVar
+
+from listener.analysis.dialects.base import Dialect, Json, dig, objects, without
+from listener.analysis.differences import Difference
+
+_BOOKKEEPING = (
+    *("ID", "Name", "ParentID", "Status", "StatusDescription", "Stable", "Stop", "Version", "VersionTag", "UI"),
+    *("SubmitTime", "CreateIndex", "ModifyIndex", "JobModifyIndex", "NomadTokenID", "DispatchIdempotencyToken"),
+    *("Dispatched", "Periodic", "ParameterizedJob", "TaskGroups"),
+)
+_REPEATED = ("Resources", "TaskResources", "SharedResources")
+_COUNTER = re.compile(r"(Index|ModifyTime|SubmitTime|StatusUpdatedAt|UpdateTime|Timestamp)$")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+
+
+def _as_written(fields: Json) -> Json:
+    return {_HUMP.sub("_", name).lower(): value for name, value in fields.items()}
+
+
+def _with_events_told(holder: Json) -> Json:
+    """Of an event's two dozen fields, two are worth reading."""
+    events = {
+        str(event.get("Time") or event.get("Timestamp")): ": ".join(
+            filter(None, (str(event.get("Type") or ""), str(event.get("DisplayMessage") or event.get("Message") or "")))
+        )
+        for event in objects(holder.get("Events"))
+    }
+    return holder | {"Events": events}
+
+
+class Nomad(Dialect):
+    routine_events = frozenset(
+        {"Received", "Task Setup", "Driver", "Downloading Artifacts", "Terminated", "Killed", "Restarting", "Started"}
+    )
+    final_events = frozenset({"Not Restarting"})
+    advice: ClassVar[Mapping[str, str]] = {
+        "oom_killed": "raise resources.memory or memory_max of {task}, or find what made it grow",
+        "disk_limit": "raise ephemeral_disk.size, or have it write less",
+        "deadline": "find what made it slow, or raise max_run_duration",
+        "unhealthy": "find why its check fails; for a slow start, raise check_restart.grace or healthy_deadline",
+    }
+
+    glosses: ClassVar[Mapping[str, str]] = {
+        "alloc not needed due to job update": "Nomad also says this when the job is stopped",
+    }
+
+    def recognises(self, document: Json) -> bool:
+        return "ModifyIndex" in document or "TaskGroups" in document
+
+    def readable(self, document: Json) -> Json:
+        tasks = {name: _with_events_told(dig(document, "TaskStates", name)) for name in dig(document, "TaskStates")}
+        fields = without(document, *_REPEATED) if "AllocatedResources" in document else document
+        return _with_events_told(fields) | {"TaskStates": tasks}
+
+    def is_noise(self, difference: Difference) -> bool:
+        # Only the newest ten events are kept, and Go spells out every field that is not set.
+        dropped = difference.change == "removed" and ".Events." in f".{difference.path}"
+        unset = not difference.before and not difference.after
+        return dropped or unset or bool(_COUNTER.search(difference.path))
+
+    def spec(self, document: Json, group: str | None) -> Json:
+        groups = [found for found in objects(document.get("TaskGroups")) if group in (None, found.get("Name"))]
+        if not groups:
+            return {}
+        tasks, settings = {}, _as_written(without(document, *_BOOKKEEPING))
+        for found in groups:
+            prefix = f"{found.get('Name')}." if len(groups) > 1 else ""
+            settings[f"{prefix}group"] = _as_written(without(found, "Name", "Tasks", "Scaling"))
+            for task in objects(found.get("Tasks")):
+                tasks[f"{prefix}{task.get('Name')}"] = _as_written(without(task, "Name", "ScalingPolicies"))
+        return {"tasks": tasks, "settings": settings}
+
+    def memory_limit(self, spec: Json, task: str) -> str | None:
+        resources = dig(spec, "tasks", task, "resources")
+        sizes = [size for name in ("MemoryMB", "MemoryMaxMB") if isinstance(size := resources.get(name), int)]
+        # A negative memory_max lifts the limit.
+        return f"{max(sizes)} MiB" if sizes and min(sizes) >= 0 else None
+
+    def priority(self, document: Json) -> int | None:
+        return priority if isinstance(priority := document.get("Priority"), int) else None

@@ -1,0 +1,124 @@
+"""The next step that fits the cause and the evidence."""
+
+from listener.analysis.dialects import Dialect
+from listener.analysis.postmortem.report import Postmortem
+from listener.analysis.postmortem.subject import is_fault
+from listener.analysis.postmortem.verdict import decisive_run, runs_again
+
+_BY_CAUSE = {
+    "oom_killed": "raise the memory limit of {task}, or find what made it grow",
+    "disk_limit": "raise its storage limit, or have it write less",
+    "unhealthy": "find why the health check of {task} fails",
+    "deadline": "find what made it slow, or allow it more time",
+    "image_pull": "check the image's name, the registry, and the node's credentials for it",
+    "setup_failed": "mend what the message names",
+    "start_failed": "check the command of {task}, and its mounts",
+    "unschedulable": "relax what the message names, or add a node that fits",
+    "rejected": "compare its requests with what {node} had free, or let it run on another node",
+    "evicted": "find what used up {node}, and make its requests cover its real use",
+    "preempted": "raise its priority, or add capacity",
+    "drained": "check whether the drain of {node} was planned",
+    "node_taint": "find why {node} was tainted; tolerate the taint only if the work can run under it",
+    "device_taint": "check the devices of {node}, and what tainted them",
+    "node_lost": "check {node}: its machine, its agent and its network",
+    "requested": "nothing, if that was meant; the scheduler does not record who asked",
+    "unknown": "look in the logs of {node} and of the scheduler from that time",
+}
+# The first entry with a word that the message holds. Each only says where to look.
+_BY_MESSAGE: dict[str, list[tuple[tuple[str, ...], str]]] = {
+    "image_pull": [
+        (("pull access denied",), "check that the repository exists, and the node's credentials for it"),
+        (("unauthorized", "authentication", "denied", "forbidden"), "check the credentials for the registry"),
+        (("toomanyrequests", "rate limit"), "the registry limits pulls: sign in to it, or use a mirror"),
+        (("no match for platform", "no matching manifest"), "build the image for the platform of {node}"),
+        (("not found", "manifest unknown"), "check the image's name and tag, and that it was pushed"),
+        (("dial tcp", "timeout", "no such host", "x509"), "check that {node} can reach the registry"),
+    ],
+    "setup_failed": [
+        (("exceeded quota",), "raise the namespace's quota, or request less"),
+        (("artifact",), "check the artifact's address, and that {node} can reach it"),
+        (("template",), "mend the template that the message names, or the data that it reads"),
+        (("not found",), "create what the message says is missing, or correct its name in the spec"),
+        (("hook",), "mend the hook that the message names"),
+        (("volume",), "check the volume that the message names, and its driver on {node}"),
+    ],
+    "start_failed": [
+        (("mount",), "check the mount that the message names, and that its source exists on {node}"),
+        (("exec format",), "build the program for the CPU of {node}"),
+        (("permission denied",), "check that the command of {task} is executable by its user"),
+        (("not found", "no such file", "not be found"), "correct the command of {task}, or install what it names"),
+    ],
+    "unschedulable": [
+        (("quota",), "raise the quota, or request less"),
+        (("insufficient", "exhausted"), "request less of what the message says is short, or add capacity"),
+        (("persistentvolumeclaim", "volume"), "provide the volume that it asks for"),
+        (("cannot allocate all claims",), "compare its device claims with the devices that are free"),
+        (("ruled out", "didn't match", "taint"), "compare its constraints with the nodes' labels and taints"),
+    ],
+    "rejected": [
+        (("topology", "smtalignment"), "request what fits one NUMA zone of {node}, or let it run on another node"),
+    ],
+}
+_BY_EXIT_CODE = {
+    0: "find why {task} returns; work that is meant to finish belongs in a batch job",
+    126: "check that the command of {task} is executable",
+    127: "check the command of {task}, and that what it calls is installed",
+    132: "check that the program was built for the CPU of {node}",
+    134: "find what {task} aborted on, in its log or a core dump",
+    137: "find what killed {task}: the kernel log of {node} shows whether it was for memory",
+    139: "debug the crash of {task}, from a core dump if {node} kept one",
+    143: "find what on {node} told {task} to stop",
+}
+
+
+def next_step(report: Postmortem, dialect: Dialect) -> str:
+    cause = report.cause if is_fault(report.cause) or report.failure is None else report.failure.cause
+    if cause is None:
+        return "nothing to do" if report.state != "pending" else "wait; no fault is recorded so far"
+    step = _step(report, dialect, cause)
+    blame = report.failure.blame if report.failure else report.blame
+    if blame in ("workload", "setup") and (lead := _lead(report)):
+        step = f"{lead}; {step}"
+    if report.overcome and runs_again(report) and blame != "platform":
+        # A crash loop runs again after each crash, too.
+        return f"it runs again for now, but {step}"
+    if report.overcome:
+        return f"nothing urgent; if it recurs, {step}"
+    if blame == "platform" and report.allocation and report.allocation.job_kind == "Pod" and report.state != "pending":
+        return f"{step}; then create the pod again"
+    return step
+
+
+def _step(report: Postmortem, dialect: Dialect, cause: str) -> str:
+    failure, run = report.failure, decisive_run(report)
+    message = ((failure.message if failure else report.message) or "").lower()
+    step = next((step for words, step in _BY_MESSAGE.get(cause, []) if any(word in message for word in words)), None)
+    if cause in ("exit_code", "signal"):
+        code = (128 + run.signal if run.signal else run.exit_code) if run else report.exit_code
+        step = _BY_EXIT_CODE.get(code) if code is not None else None
+        if step is None and report.logs.last_line:
+            step = "start from the last lines that {task} wrote, below"
+        elif step is None and message and not message.startswith("exit"):
+            step = "start from the message that {task} left"
+        step = step or f"look up what makes {{task}} exit {code}, in its own logs or code"
+    step = step or dialect.advice.get(cause) or _BY_CAUSE.get(cause, _BY_CAUSE["unknown"])
+    node = report.allocation.node if report.allocation else None
+    return step.format(task=(failure.task if failure else None) or "the task", node=node or "the node")
+
+
+def _lead(report: Postmortem) -> str | None:
+    """A likelier place to start than the cause alone suggests."""
+    changes, record = report.changes, report.record
+    if changes and changes.relation != "succeeded_after":
+        paths = [found.path for found in changes.differences or [] if found.change != "incomparable"]
+        if paths:
+            more = f" and {len(paths) - 2} more" if len(paths) > 2 else ""
+            return f"review the change to {', '.join(paths[:2])}{more}"
+    here, elsewhere = record.on_this_node, record.on_other_nodes
+    if report.node and here.failed > 1 and not here.succeeded and elsewhere.succeeded > 1 and not elsewhere.failed:
+        return f"check {report.node.name}, the only node where this job fails"
+    if report.node and report.failure and not report.node.others_succeeded:
+        alike = next((found for found in report.node.failures if found.cause == report.failure.cause), None)
+        if alike and len(alike.jobs) > 2:
+            return f"other jobs failed alike on {report.node.name} then, so check what they share"
+    return None

@@ -1,0 +1,84 @@
+"""The log tails, and the limits of what was recorded."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from listener.analysis.postmortem.report import Attempt, Caveat, Gap, Logs, Tail
+from listener.analysis.postmortem.subject import NEVER, Subject
+from listener.analysis.snapshot import Snapshot
+
+
+async def is_imported(views: Snapshot, subject: Subject) -> bool:
+    """No listener ever saw it, or for work without an allocation, its cluster."""
+    if subject.allocation is None:
+        return not await views.value("SELECT EXISTS (SELECT FROM coverage WHERE cluster = $1)", subject.cluster)
+    sql = "SELECT EXISTS (SELECT FROM revisions WHERE cluster = $1 AND id = $2 AND origin = 'live')"
+    return not await views.value(sql, subject.cluster, subject.allocation.id)
+
+
+async def logs(views: Snapshot, subject: Subject, attempts: list[Attempt], imported: bool) -> Logs:
+    if subject.allocation is None:
+        return Logs("never_started", None, [])
+    source = "logs WHERE cluster = $1 AND allocation_id = $2 ORDER BY captured_at, run_id, stream DESC"
+    tails = await views.all(Tail, source, subject.cluster, subject.allocation.id)
+    ended_at = {run.id: run.finished_at or NEVER for run in attempts}
+    tails.sort(key=lambda tail: ended_at.get(tail.run_id, NEVER))
+    if tails:
+        run_id = subject.failure.run_id if subject.failure else None
+        # Errors go to stderr, which sorts last.
+        lines = [line for tail in tails if tail.run_id == run_id for line in tail.text.split("\n") if line.strip()]
+        return Logs("captured", lines[-1].strip() if lines else None, tails)
+    if subject.failure is None:
+        return Logs("no_failed_run", None, [])
+    task = subject.failure.task
+    if not any(run.started_at for run in attempts if task in (None, run.task)) and (
+        subject.allocation.started_at is None or task is not None
+    ):
+        return Logs("never_started", None, [])
+    return Logs("imported" if imported else "not_captured", None, [])
+
+
+async def gaps(views: Snapshot, subject: Subject) -> list[Gap]:
+    source = """gaps WHERE cluster = $1 AND ($3::timestamptz IS NULL OR from_at <= $3)
+        AND (to_at IS NULL OR to_at >= $2) ORDER BY from_at, stream"""
+    return await views.all(Gap, source, subject.cluster, subject.began_at or subject.at or NEVER, subject.finished_at)
+
+
+async def caveats(
+    views: Snapshot, subject: Subject, attempts: list[Attempt], touching: list[Gap], imported: bool
+) -> list[Caveat]:
+    found = []
+    if subject.allocation and subject.allocation.end_inferred:
+        text = "the scheduler never reported its end; the time shown is when it was found gone or given up"
+        found.append(Caveat("end_inferred", text))
+    found += _of_gaps(touching)
+    recorded_from = await views.value("SELECT min(from_at) FROM coverage WHERE cluster = $1", subject.cluster)
+    if not imported and recorded_from and subject.began_at and subject.began_at < recorded_from.replace(microsecond=0):
+        text = f"it is older than the recording, which began at {_time(recorded_from)}; early events may be missing"
+        found.append(Caveat("before_recording", text))
+    if unseen := sum(run.unseen_before for run in attempts):
+        text = f"{unseen} of its attempts {'was' if unseen == 1 else 'were'} never seen, and may have ended otherwise"
+        found.append(Caveat("unseen_attempts", text))
+    if imported and subject.finished_at is None:
+        found.append(Caveat("imported", "this is its state when the imported recording ends"))
+    return found
+
+
+def _of_gaps(touching: list[Gap]) -> Iterator[Caveat]:
+    """One outage leaves a gap in each stream, so those that overlap are told as one."""
+    outages: list[list[Gap]] = []
+    for gap in touching:
+        if outages and any(other.to_at is None or other.to_at >= gap.from_at for other in outages[-1]):
+            outages[-1].append(gap)
+        else:
+            outages.append([gap])
+    for outage in outages:
+        ends = [gap.to_at for gap in outage if gap.to_at]
+        since = _time(outage[0].from_at)
+        span = f"from {since} to {_time(max(ends))}" if len(ends) == len(outage) else f"since {since}"
+        streams = ", ".join(sorted({gap.stream for gap in outage}))
+        yield Caveat("gap", f"the recording of {streams} has a gap {span}: {outage[0].reason}")
+
+
+def _time(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"

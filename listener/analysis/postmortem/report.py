@@ -1,0 +1,229 @@
+"""A post-mortem as data. This is the shape of `why --format json`: fields may be added, never changed or removed."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from listener.analysis.differences import Difference
+from listener.analysis.targets import Target
+
+
+class Allocation(Struct):
+    id: str
+    scheduler: str
+    name: str | None
+    job_kind: str | None
+    job_instance_id: str | None
+    job_version_id: str | None
+    task_group: str | None
+    node: str | None
+    node_id: str | None
+    state: str
+    cause: str | None
+    message: str | None
+    exit_code: int | None
+    restarts: int
+    queued_at: datetime | None
+    placed_at: datetime | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    end_inferred: bool
+    previous_id: str | None
+    previous_reason: str | None
+    preempted_by: str | None
+    labels: dict[str, Any]
+
+
+class Instance(Struct):
+    id: str
+    name: str | None
+    job_kind: str | None
+    state: str
+    cause: str | None
+    scheduled_for: datetime | None
+    submitted_at: datetime | None
+    finished_at: datetime | None
+    waited_for: str | None
+    allocations: int
+    deciding_allocation_id: str | None
+
+
+class Failure(Struct):
+    id: str
+    kind: str
+    at: datetime | None
+    resolved_at: datetime | None
+    job_instance_id: str | None
+    allocation_id: str | None
+    run_id: str | None
+    task: str | None
+    cause: str
+    blame: str
+    exit_code: int | None
+    message: str | None
+
+
+class Attempt(Struct):
+    id: str
+    task: str
+    attempt: int
+    role: str
+    image: str | None
+    state: str
+    cause: str | None
+    message: str | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    exit_code: int | None
+    signal: int | None
+    exit_meaning: str | None = None
+    unseen_before: int = 0
+    """How many of the task's attempts just before this one the scheduler never showed."""
+
+
+class Link(Struct):
+    """An allocation in a chain of replacements."""
+
+    id: str
+    node: str | None
+    state: str
+    cause: str | None
+    exit_code: int | None
+    queued_at: datetime | None
+    finished_at: datetime | None
+    previous_id: str | None
+    previous_reason: str | None
+
+
+class Preemptor(Struct):
+    id: str
+    namespace: str | None
+    job: str | None
+    name: str | None
+    priority: int | None = None
+    victim_priority: int | None = None
+
+
+class Changes(Struct):
+    allocation_id: str
+    """The allocation that it is compared with."""
+    relation: Literal["succeeded_before", "ran_before", "succeeded_after"]
+    at: datetime | None
+    differences: list[Difference] | None
+    """None if one of the two specs was not recorded."""
+
+
+class Neighbours(Struct):
+    """Other allocations on the node that had one kind of fault."""
+
+    cause: str
+    blame: str
+    allocations: int
+    jobs: list[str]
+
+
+class Node(Struct):
+    name: str
+    troubles: list[str] | None
+    """What was amiss with it in the minute up to the failure; None if its state was not recorded."""
+    window_seconds: int
+    """How far before and after the failure the counts of other work reach."""
+    others_failed: int
+    others_succeeded: int
+    failures: list[Neighbours]
+
+
+class Tally(Struct):
+    total: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    """Ended or held up by a fault."""
+
+
+class Record(Struct):
+    """How the job's newest instances and allocations fared."""
+
+    instances: Tally
+    allocations: Tally
+    on_this_node: Tally
+    on_other_nodes: Tally
+    complete: bool
+    """False if the job has older ones than were counted."""
+    newest_instance: Instance | None
+    last_succeeded_at: datetime | None
+
+
+class Moment(Struct):
+    at: datetime | None
+    source: Literal["allocation", "task", "job", "node"]
+    name: str | None
+    type: str | None
+    message: str | None
+    count: int = 1
+    routine: bool = False
+
+
+class Tail(Struct):
+    allocation_id: str
+    run_id: str
+    task: str
+    stream: str
+    captured_at: datetime
+    text: str
+
+
+class Logs(Struct):
+    status: Literal["captured", "no_failed_run", "never_started", "imported", "not_captured"]
+    last_line: str | None
+    """Of the run behind the failure."""
+    tails: list[Tail]
+
+
+class Gap(Struct):
+    stream: str
+    from_at: datetime
+    to_at: datetime | None
+    reason: str
+
+
+class Caveat(Struct):
+    kind: Literal["end_inferred", "gap", "before_recording", "unseen_attempts", "imported"]
+    text: str
+
+
+class Postmortem(Struct, kw_only=True):
+    target: Target
+    cluster: str
+    namespace: str | None
+    job: str | None
+    job_instance_id: str | None
+    allocation_id: str | None
+    state: str
+    cause: str | None
+    blame: str | None
+    summary: str = ""
+    message: str | None
+    task: str | None
+    exit_code: int | None
+    exit_meaning: str | None
+    at: datetime | None
+    overcome: bool = False
+    """The work has since succeeded or is running again, in a later attempt or in a replacement."""
+    retry: str | None = None
+    next_step: str = ""
+    caveats: list[Caveat]
+    failure: Failure | None
+    """The one behind the cause, or else the newest that the allocation got past."""
+    allocation: Allocation | None
+    instance: Instance | None
+    attempts: list[Attempt]
+    chain: list[Link]
+    waits: list[Failure]
+    preempted_by: Preemptor | None
+    changes: Changes | None
+    node: Node | None
+    record: Record
+    timeline: list[Moment]
+    logs: Logs
+    gaps: list[Gap]

@@ -1,0 +1,163 @@
+"""The verdict and what became of the work, each in a sentence."""
+
+from listener.analysis.dialects import Dialect
+from listener.analysis.postmortem.exit_codes import signal_name
+from listener.analysis.postmortem.report import Attempt, Failure, Link, Postmortem
+from listener.analysis.postmortem.subject import is_fault
+
+_PHRASES = {
+    "disk_limit": "it went over its storage limit",
+    "unhealthy": "{task} failed its health check",
+    "deadline": "it ran out of time",
+    "image_pull": "the image of {task} could not be pulled",
+    "setup_failed": "{task} could not be set up",
+    "start_failed": "{task} could not be started",
+    "unschedulable": "no node fits",
+    "rejected": "{node} refused it",
+    "evicted": "it was evicted under pressure on {node}",
+    "preempted": "it was preempted",
+    "drained": "it was made to leave {node}",
+    "node_taint": "{node} got a taint that it does not tolerate",
+    "device_taint": "a device that it held on {node} was tainted",
+    "node_lost": "{node} was lost",
+    "requested": "it was stopped on request",
+    "unknown": "nothing recorded tells why",
+}
+_HEALTHY = {"succeeded": "it succeeded", "running": "it is running", "pending": "it is waiting to start"}
+_REPLACED = {"retry": "retried as", "update": "replaced in an update by", "migration": "replaced by"}
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def decisive_run(report: Postmortem) -> Attempt | None:
+    return next((run for run in report.attempts if report.failure and run.id == report.failure.run_id), None)
+
+
+def successors(report: Postmortem) -> list[Link]:
+    ids = [link.id for link in report.chain]
+    return report.chain[ids.index(report.allocation_id) + 1 :] if report.allocation_id in ids else []
+
+
+def _last_state(report: Postmortem) -> tuple[str, str | None]:
+    later = successors(report)
+    return (later[-1].state, later[-1].cause) if later else (report.state, report.cause)
+
+
+def runs_again(report: Postmortem) -> bool:
+    return _last_state(report) == ("running", None)
+
+
+def is_overcome(report: Postmortem) -> bool:
+    succeeded = _last_state(report)[0] == "succeeded" or (report.instance and report.instance.state == "succeeded")
+    return report.failure is not None and bool(succeeded or runs_again(report))
+
+
+def summary(report: Postmortem, memory_limit: str | None) -> str:
+    kinds = {caveat.kind for caveat in report.caveats}
+    notes = [f"{report.cause}, blame: {report.blame}"] if report.cause else []
+    notes += ["end inferred"] * ("end_inferred" in kinds) + ["the recording has a gap"] * ("gap" in kinds)
+    if is_fault(report.cause):
+        words = _fault(report, report.cause or "", memory_limit)
+    else:
+        words = _PHRASES["requested"] if report.cause else _HEALTHY.get(report.state, _PHRASES["unknown"])
+    words += f" ({'; '.join(notes)})" if notes else ""
+    return "; ".join(filter(None, (words, _aside(report, memory_limit))))
+
+
+def _aside(report: Postmortem, memory_limit: str | None) -> str | None:
+    failure, instance = report.failure, report.instance
+    if is_fault(report.cause):
+        if not report.overcome:
+            return None
+        if successors(report):
+            return "a replacement is running" if runs_again(report) else "a retry succeeded"
+        return "the job succeeded all the same"
+    if failure:
+        return f"earlier, {_fault(report, failure.cause, memory_limit)} ({failure.cause}, blame: {failure.blame})"
+    if instance and instance.state == "failed":
+        return f"its job failed ({instance.cause})"
+    return "the job has no recorded failure" if report.target.kind == "job" else None
+
+
+def _fault(report: Postmortem, cause: str, memory_limit: str | None) -> str:
+    run, allocation = decisive_run(report), report.allocation
+    task = (report.failure.task if report.failure else None) or "it"
+    if run and run.role != "main":
+        task = f"{run.role} task {task}"
+    if cause == "exit_code":
+        code = run.exit_code if run else report.exit_code
+        words = f"{task} exited {code}" if code else f"{task} exited, but had to keep running"
+    elif cause == "signal":
+        words = f"{task} was killed by {signal_name(run.signal) if run and run.signal else 'a signal'}"
+    elif cause == "oom_killed":
+        words = f"{task} ran out of memory" + (f", with a limit of {memory_limit}" if memory_limit else "")
+    elif cause == "preempted" and (winner := report.preempted_by):
+        words = f"it was preempted by {'/'.join(filter(None, (winner.namespace, winner.job))) or winner.id}"
+    elif cause == "drained" and report.node and "draining" in (report.node.troubles or []):
+        words = f"node {report.node.name} was drained"
+    elif cause == "setup_failed" and allocation is None:
+        words = "no pod could be created"
+    elif cause == "unknown" and report.state == "unknown":
+        words = "it is out of contact" if allocation and not allocation.finished_at else "its end was not seen"
+    else:
+        node = f"node {allocation.node}" if allocation and allocation.node else "its node"
+        words = _PHRASES.get(cause, cause).format(task=task, node=node)
+    if run and (failed := sum(other.task == run.task and other.state == "failed" for other in report.attempts)) > 1:
+        unseen = any(other.unseen_before for other in report.attempts if other.task == run.task)
+        words += f", the last of {'at least ' if unseen else ''}{failed} failed attempts"
+    return words
+
+
+def retry(report: Postmortem, dialect: Dialect) -> str | None:
+    """What the scheduler did about it, in its own words where it gave up."""
+    allocation, later = report.allocation, successors(report)
+    if allocation is None:
+        if report.instance and report.instance.finished_at:
+            return "none: the job ended while it still waited"
+        return "the scheduler keeps trying" if is_fault(report.cause) and report.state == "pending" else None
+    parts = [f"restarted {counted(allocation.restarts, 'time')}"] if allocation.restarts else []
+    earlier = [link for link in report.chain[: -len(later) - 1] if is_fault(link.cause)]
+    if earlier:
+        parts.insert(0, f"follows {counted(len(earlier), 'allocation')} that failed")
+    if later:
+        last = later[-1]
+        how = _REPLACED.get(last.previous_reason or "", "replaced by")
+        how = how if len(later) == 1 else f"replaced {len(later)} times, last by"
+        parts.append(f"{how} {last.id[:8]}{f' on {last.node}' if last.node else ''}, which {outcome(last)}")
+    elif is_fault(report.cause) and allocation.finished_at is None:
+        held = "it is still held up by this" if report.blame in ("workload", "setup") else "it has not ended yet"
+        parts.append("the scheduler keeps trying" if report.cause == "unschedulable" else held)
+    elif is_fault(report.cause):
+        parts.append(_not_replaced(report, dialect))
+    newest = report.record.newest_instance
+    if report.failure and newest and newest.id != report.job_instance_id and newest.cause is None:
+        parts.append(f"the job's newest instance {'' if newest.finished_at else 'is '}{newest.state}")
+    return "; ".join(parts) or None
+
+
+def is_for_replacement(report: Postmortem, wait: Failure) -> bool:
+    began = report.allocation.queued_at if report.allocation else None
+    return bool(wait.kind == "placement" and began and wait.at and wait.at > began)
+
+
+def _not_replaced(report: Postmortem, dialect: Dialect) -> str:
+    instance, allocation = report.instance, report.allocation
+    if any(is_for_replacement(report, wait) for wait in report.waits):
+        return "its replacement could not be placed"
+    if allocation and allocation.job_kind == "Pod":
+        return "not replaced: a bare pod has no controller"
+    final = [m for m in report.timeline if m.type in dialect.final_events and m.name and m.message != report.message]
+    final = [m for m in final if m.source == "job" or m.name == report.task]
+    said = f" ({final[-1].message})" if final else ""
+    if instance and instance.finished_at is None and instance.allocations > 1 and len(report.chain) == 1:
+        return f"no direct replacement is recorded{said}; the job is {instance.state}"
+    return f"no further attempt is recorded{said}"
+
+
+def outcome(link: Link) -> str:
+    if link.finished_at is None:
+        return f"is {link.state}" + (f" but stuck ({link.cause})" if link.cause and link.state != "unknown" else "")
+    verb = {"stopped": "was stopped", "lost": "was lost", "unknown": "ended unseen"}.get(link.state, link.state)
+    return verb + (f" ({link.cause})" if link.cause else "")

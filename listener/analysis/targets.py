@@ -1,0 +1,175 @@
+"""What a name on the command line means."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from listener.analysis.snapshot import Snapshot
+from listener.model.errors import AlloclogError, UsageError
+
+Kind = Literal["job", "instance", "allocation", "node"]
+
+OF_JOB = "cluster = $1 AND (namespace = $2 OR namespace IS NULL AND $2 IS NULL) AND job = $3"
+"""The condition for the rows of one job, in any view."""
+MAX_CANDIDATES = 20
+_SHORTEST_PREFIX = 4
+_LONGEST_NAME = 1000
+_NAMES_COMPARED = 3000
+_SCOPE = "($2::text IS NULL OR cluster = $2) AND ($3::text IS NULL OR namespace = $3)"
+_EXACT = "= $1"
+_PREFIX = "BETWEEN $1 AND $1 || '~'"
+
+
+class Target(Struct, frozen=True):
+    kind: Kind
+    cluster: str
+    namespace: str | None
+    job: str | None
+    name: str | None
+    id: str | None = None
+    """None for a job, and for a name that several of one job's allocations have had."""
+
+    @property
+    def arguments(self) -> list[str]:
+        """Command-line arguments that mean this and nothing else."""
+        if self.id is None and self.namespace is not None:
+            return [f"{self.cluster}/{self.namespace}/{self.name}"]
+        return [self.id or self.name or "", "--cluster", self.cluster]
+
+
+class Wanted(NamedTuple):
+    name: str
+    cluster: str | None = None
+    namespace: str | None = None
+
+
+class AmbiguousTargetError(AlloclogError):
+    def __init__(self, name: str, candidates: list[Target]) -> None:
+        count = len(candidates) if len(candidates) <= MAX_CANDIDATES else f"over {MAX_CANDIDATES}"
+        super().__init__(f"'{name}' fits {count} things")
+        self.candidates = candidates[:MAX_CANDIDATES]
+
+
+class UnknownTargetError(AlloclogError):
+    def __init__(self, wanted: Wanted, near: list[str]) -> None:
+        places = [f" in {word} {name}" for word, name in zip(("cluster", "namespace"), wanted[1:], strict=True) if name]
+        super().__init__(f"nothing recorded{''.join(places)} has the name or id '{wanted.name}'")
+        self.near = near
+
+
+async def find(views: Snapshot, wanted: Wanted, *, nodes: bool = False) -> Target:
+    if not wanted.name.strip():
+        raise UsageError("name a job, a job instance or an allocation")
+    if len(wanted.name) > _LONGEST_NAME or not all(map(_is_storable, filter(None, wanted))):
+        raise UsageError("that can be no name or id")
+    readings = list(_readings(wanted._replace(name=wanted.name.strip())))
+    found = [target for reading in readings for target in await _named(views, reading, nodes)]
+    if not found:
+        long_enough = [reading for reading in readings if len(reading.name) >= _SHORTEST_PREFIX]
+        found = [target for reading in long_enough for target in await _by_id(views, reading, _PREFIX, nodes)]
+    found = _distinct(found)
+    # A job has no id to tell it from a pod of the same name, so its full address must always mean the job.
+    found = [target for target in found if target.kind == "job" and target.arguments == [wanted.name]] or found
+    if not found:
+        raise UnknownTargetError(wanted, await _near(views, wanted, readings))
+    if len(found) > 1:
+        raise AmbiguousTargetError(wanted.name, found)
+    return found[0]
+
+
+def _is_storable(text: str) -> bool:
+    return not any(char == "\0" or "\ud800" <= char <= "\udfff" for char in text)
+
+
+def _readings(wanted: Wanted) -> Iterator[Wanted]:
+    """Names of clusters and of dispatched jobs hold slashes too, so any part could be the namespace."""
+    yield wanted
+    parts = wanted.name.split("/", 8)
+    for n, namespace in enumerate(parts[:-1]):
+        cluster, name = "/".join(parts[:n]) or wanted.cluster, "/".join(parts[n + 1 :])
+        if name and wanted.cluster in (None, cluster) and wanted.namespace in (None, namespace):
+            yield Wanted(name, cluster, namespace)
+
+
+async def _named(views: Snapshot, wanted: Wanted, nodes: bool) -> list[Target]:
+    sql = f"""
+        SELECT 'job' AS kind, cluster, namespace, job, job AS name, NULL AS id FROM (
+            SELECT DISTINCT cluster, namespace, job FROM allocations WHERE job = $1 AND {_SCOPE}
+            UNION SELECT DISTINCT cluster, namespace, job FROM job_versions WHERE job = $1 AND {_SCOPE}
+            UNION (SELECT cluster, namespace, job FROM job_instances WHERE job = $1 AND {_SCOPE}
+                ORDER BY submitted_at DESC LIMIT 100)) jobs
+        UNION ALL
+        SELECT 'instance', cluster, namespace, job, name, id FROM job_instances
+        WHERE name = $1 AND job IS DISTINCT FROM $1 AND {_SCOPE}
+        UNION ALL
+        SELECT 'allocation', cluster, namespace, job, name, CASE WHEN count(*) = 1 THEN min(id) END FROM allocations
+        WHERE name = $1 AND {_SCOPE} GROUP BY cluster, namespace, job, name"""
+    found = [Target(**row) for row in await views.rows(sql, *wanted)]
+    return found + await _by_id(views, wanted, _EXACT, nodes)
+
+
+async def _by_id(views: Snapshot, wanted: Wanted, match: str, nodes: bool) -> list[Target]:
+    # The id of a Nomad job instance starts with its namespace and name, and a part of those is no id.
+    whole = "" if match == _EXACT else "AND strpos(id, '/') = 0"
+    sql = f"""
+        (SELECT 'allocation' AS kind, cluster, namespace, job, name, id FROM allocations
+            WHERE id {match} AND {_SCOPE} {whole} ORDER BY id LIMIT {MAX_CANDIDATES + 1})
+        UNION ALL
+        (SELECT 'instance', cluster, namespace, job, name, id FROM job_instances
+            WHERE id {match} AND {_SCOPE} {whole} ORDER BY id LIMIT {MAX_CANDIDATES + 1})"""
+    rows = await views.rows(sql, *wanted)
+    # A bare pod is its own instance, under the same id.
+    pods = {(row["cluster"], row["id"]) for row in rows if row["kind"] == "allocation"}
+    rows = [row for row in rows if row["kind"] == "allocation" or (row["cluster"], row["id"]) not in pods]
+    if nodes and wanted.namespace is None:
+        sql = f"""
+            SELECT 'node' AS kind, cluster, NULL AS namespace, NULL AS job, max(node) AS name, node_id AS id FROM nodes
+            WHERE (node = $1 OR node_id {match} {"" if match == _EXACT else "AND node_id <> node"})
+                AND ($2::text IS NULL OR cluster = $2)
+            GROUP BY cluster, node_id"""
+        rows += await views.rows(sql, wanted.name, wanted.cluster)
+    return [Target(**row) for row in rows]
+
+
+def _distinct(found: list[Target]) -> list[Target]:
+    """A job, its instance and its pod under one name are one thing, and the widest of them stands for it."""
+    kinds = ["job", "instance", "allocation", "node"]
+    widest: dict[tuple[str | None, ...], Kind] = {}
+    for target in sorted(found, key=lambda target: kinds.index(target.kind)):
+        widest.setdefault((target.cluster, target.namespace, target.job, target.name), target.kind)
+    kept = {t for t in found if widest[t.cluster, t.namespace, t.job, t.name] == t.kind}
+    return sorted(kept, key=lambda t: (t.cluster, t.namespace or "", t.job or "", kinds.index(t.kind), t.id or ""))
+
+
+async def _near(views: Snapshot, wanted: Wanted, readings: list[Wanted]) -> list[str]:
+    """Among the names of recent work, and the jobs that start alike, however old."""
+    names = list(dict.fromkeys(reading.name for reading in readings))
+    if wanted.cluster or wanted.namespace or len(names) > 1:
+        elsewhere = _distinct([target for name in names for target in await _named(views, Wanted(name), False)])
+        if elsewhere:
+            return ["/".join(filter(None, (t.cluster, t.namespace, t.name))) for t in elsewhere[:5]]
+    sql = f"""
+        WITH RECURSIVE alike (job) AS (
+            SELECT min(job) FROM allocations WHERE job >= $1
+            UNION ALL
+            SELECT (SELECT min(job) FROM allocations a WHERE a.job > alike.job) FROM alike WHERE job IS NOT NULL
+        ), recent AS (SELECT job, name FROM allocations ORDER BY queued_at DESC LIMIT {_NAMES_COMPARED})
+        (SELECT job, true AS is_job FROM alike LIMIT {_NAMES_COMPARED})
+        UNION (SELECT job, true FROM job_versions WHERE job >= $1 ORDER BY job LIMIT {_NAMES_COMPARED})
+        UNION (SELECT job, true FROM job_instances ORDER BY submitted_at DESC LIMIT 200)
+        UNION SELECT job, true FROM recent
+        UNION SELECT name, false FROM recent"""
+    known = [row for row in await views.rows(sql, names[-1][:2].lower()) if row["job"]]
+    for pool in ([row["job"] for row in known if row["is_job"]], [row["job"] for row in known]):
+        if near := [match for name in names for match in _closest(name.lower(), pool)]:
+            return list(dict.fromkeys(near))[:5]
+    return []
+
+
+def _closest(name: str, pool: list[str]) -> list[str]:
+    lowered = {known.lower(): known for known in sorted(pool)}
+    close = difflib.get_close_matches(name, lowered, n=5, cutoff=0.75)
+    parts = [known for known in lowered if (len(name) > 2 and name in known) or name.startswith(f"{known}-")]
+    return [lowered[known] for known in (*close, *sorted(parts, key=len))]

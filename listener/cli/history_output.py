@@ -1,0 +1,40 @@
+"""Revisions and their differences as a table, JSON or CSV."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from listener.analysis.history import Entry
+from listener.cli.output import print_rows
+from listener.cli.phrases import describe, short_id
+from listener.store.reading import Table
+
+_FORMS = {"deleted": "deleted", "absent": "found gone"}
+# Nomad's events have no key but their time in nanoseconds.
+_EVENT_KEY = re.compile(r"\bEvents\.\S+ added:")
+
+
+def print_history(entries: list[Entry], style: str) -> None:
+    if style == "json":
+        rows = [list(msgspec.to_builtins(entry).values()) for entry in entries]
+        print_rows(Table(list(Entry.__struct_fields__), rows), style)
+    elif style == "csv":
+        rows = [[e.cluster, e.kind, e.id, e.version, e.form, e.observed_at, "\n".join(_told(e, True))] for e in entries]
+        print_rows(Table(["cluster", "kind", "id", "version", "form", "observed_at", "changes"], rows), style)
+    else:
+        print_rows(Table(["observed_at", "object", "version", "change"], list(_table_rows(entries))), style)
+
+
+def _table_rows(entries: list[Entry]) -> Iterator[list[object]]:
+    """A row for each difference."""
+    for entry in entries:
+        name = f"{entry.kind} {short_id(entry.id)}" if entry.first else None
+        for n, change in enumerate(_told(entry, False)):
+            yield [None, None, None, change] if n else [entry.observed_at, name, entry.version, change]
+
+
+def _told(entry: Entry, whole: bool) -> list[str]:
+    lines = ["first seen"] * entry.first + ([_FORMS[entry.form]] if entry.form in _FORMS else [])
+    lines += [_EVENT_KEY.sub("Events:", describe(difference, whole=whole), 1) for difference in entry.differences]
+    return lines or ["only bookkeeping"]

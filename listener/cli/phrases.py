@@ -1,0 +1,72 @@
+"""Times, ids and differences as people read them."""
+
+import json
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+from listener.analysis.differences import MASK, Difference
+
+
+def utc(at: datetime | None) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if at else "at an unknown time"
+
+
+def duration(start: datetime | None, end: datetime | None) -> str | None:
+    if start is None or end is None:
+        return None
+    seconds = max((end - start).total_seconds(), 0)
+    if seconds < 1:
+        # Kubernetes's times are whole seconds, so equal ones don't mean that no time passed.
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 s"
+    for size, unit, part, small in ((86_400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s")):
+        if seconds >= size:
+            rest = int(seconds % size // part)
+            return f"{int(seconds // size)} {unit}" + (f" {rest} {small}" if rest else "")
+    return f"{seconds:.0f} s"
+
+
+def short_id(text: str) -> str:
+    """A saved object without an id goes by its namespace and name, which can't be cut."""
+    return text if "/" in text else text[:8]
+
+
+def one_line(text: str) -> str:
+    return re.sub(r"[ \t\r\n]+", " ", text).strip()
+
+
+def log_lines(text: str) -> list[str]:
+    return text.replace("\r\n", "\n").rstrip("\n").split("\n") if text.strip() else []
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut in the middle: a chain of wrapped errors ends with its cause."""
+    if len(text) <= most:
+        return text
+    head = most * 2 // 5
+    return f"{text[:head]} ... {text[head + 5 - most :]}"
+
+
+def describe(difference: Difference, *, whole: bool = False) -> str:
+    path = difference.path
+    if difference.change == "incomparable":
+        return f"{path} can't be compared (masked with different keys)"
+    if difference.masked:
+        return f"{path} differs (masked)"
+    before, after = (_value(value, whole) for value in (difference.before, difference.after))
+    if difference.change == "changed":
+        return f"{path} {before} -> {after}"
+    return f"{path} added: {after}" if difference.change == "added" else f"{path} removed (was {before})"
+
+
+def _value(value: Any, whole: bool) -> str:
+    text = value if isinstance(value, str) else json.dumps(_without_blanks(value), ensure_ascii=False)
+    text = MASK.sub("[masked]", text)
+    return text if whole else shortened(text, 120)
+
+
+def _without_blanks(value: Any, depth: int = 0) -> Any:
+    """Go's structs spell out every field that is not set."""
+    if isinstance(value, dict) and depth < 20:
+        return {name: _without_blanks(item, depth + 1) for name, item in value.items() if item}
+    return [_without_blanks(item, depth + 1) for item in value] if isinstance(value, list) and depth < 20 else value
