@@ -48,5 +48,5 @@ async def report(
 
 
 def register(app: App) -> None:
-    app.command(tail, sort_key=4.1)
-    app.command(report, sort_key=4.9)
+    app.command(tail, sort_key=7.1)
+    app.command(report, sort_key=7.2)

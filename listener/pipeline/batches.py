@@ -19,6 +19,8 @@ BATCH_BYTES = 16 * 2**20
 
 
 def size_of(entry: Entry) -> int:
+    if isinstance(entry, LogTail):
+        return len(entry.text)
     return len(entry.payload) if isinstance(entry, Revision | Reject) else 100
 
 

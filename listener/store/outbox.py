@@ -21,6 +21,8 @@ _FAILURE = """
     SELECT * FROM alloclog.failures
     WHERE cluster = $1 AND id = o.failure_id AND o.allocation_id IS NULL AND kind = 'placement'
     LIMIT 1"""
+# A row that is locked is being dropped by a batch. Waiting for it could deadlock with that batch.
+_UNLOCKED = "SELECT failure_id FROM outbox WHERE cluster = $1 AND failure_id = ANY($2) FOR UPDATE SKIP LOCKED"
 
 
 class Verdict(NamedTuple):
@@ -143,10 +145,11 @@ async def dropped(connection: Connection, cluster: str) -> int:
 
 async def hold(connection: Connection, cluster: str, failures: Sequence[Due]) -> None:
     """Until their topics' folds end."""
-    statement = """
+    statement = f"""
         UPDATE outbox o SET held_until = f.until
         FROM unnest($2::text[], $3::text[]) AS held (id, topic), webhook_folds f
-        WHERE o.cluster = $1 AND o.failure_id = held.id AND f.cluster = $1 AND f.topic = held.topic"""
+        WHERE o.cluster = $1 AND o.failure_id = held.id AND f.cluster = $1 AND f.topic = held.topic
+            AND o.failure_id IN ({_UNLOCKED})"""
     await connection.execute(statement, cluster, [f.id for f in failures], [f.topic for f in failures])
 
 
@@ -154,10 +157,7 @@ async def remove(connection: Connection, cluster: str, failures: Sequence[Due], 
     if dropped:
         statement = "UPDATE outbox SET dropped = greatest(dropped - $2, 0) WHERE cluster = $1 AND failure_id = ''"
         await connection.execute(statement, cluster, dropped)
-    # A row that is locked is being dropped by a batch. Waiting for it could deadlock with that batch.
-    statement = """
-        DELETE FROM outbox WHERE cluster = $1 AND failure_id IN (
-            SELECT failure_id FROM outbox WHERE cluster = $1 AND failure_id = ANY($2) FOR UPDATE SKIP LOCKED)"""
+    statement = f"DELETE FROM outbox WHERE cluster = $1 AND failure_id IN ({_UNLOCKED})"
     await connection.execute(statement, cluster, [failure.id for failure in failures])
 
 

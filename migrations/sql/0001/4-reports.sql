@@ -148,7 +148,8 @@ CREATE FUNCTION alloclog.waits(
     to_at timestamptz, seconds numeric, started boolean, waited_for text, message text
 ) LANGUAGE sql STABLE AS $$
     WITH holdups AS (
-        SELECT * FROM alloclog.failures_during(NULL, until, namespaces) f
+        SELECT cluster, id, kind, at, resolved_at, namespace, job, job_instance_id, allocation_id, cause, message
+        FROM alloclog.failures_during(NULL, until, namespaces) f
         WHERE f.kind <> 'run' AND f.cause IN ('unschedulable', 'image_pull', 'setup_failed', 'start_failed')
     ), placements AS (
         SELECT p.*, a.id AS placed
@@ -165,8 +166,9 @@ CREATE FUNCTION alloclog.waits(
             FROM placements WHERE placed IS NOT NULL
             UNION ALL
             SELECT h.cluster, h.allocation_id, h.id, h.kind, h.at, h.resolved_at - h.at, h.cause, h.message
-            FROM holdups h JOIN alloclog.allocations a ON a.cluster = h.cluster AND a.id = h.allocation_id
-            WHERE h.at <= coalesce(a.started_at, 'infinity')
+            FROM holdups h
+            WHERE h.kind = 'allocation' AND h.at <= coalesce((
+                SELECT started_at FROM alloclog.allocations WHERE cluster = h.cluster AND id = h.allocation_id), 'infinity')
         ) held
         GROUP BY cluster, allocation_id
     ), spans AS (
@@ -175,17 +177,24 @@ CREATE FUNCTION alloclog.waits(
             a.started_at IS NOT NULL AS started, r.cause, r.message
         FROM alloclog.allocations a LEFT JOIN reasons r ON r.cluster = a.cluster AND r.allocation_id = a.id
         WHERE (a.started_at IS NOT NULL OR a.state NOT IN ('running', 'succeeded'))
+            AND (coalesce(a.started_at, a.finished_at) < since) IS NOT TRUE
             AND (namespaces IS NULL OR a.namespace = ANY (namespaces))
         UNION ALL
         SELECT DISTINCT cluster, namespace, job, job_instance_id, NULL, at, resolved_at, false, cause, message
         FROM placements WHERE placed IS NULL OR resolved_at IS NULL
+    ), ends AS MATERIALIZED (
+        -- What still waited when a history ended is not known to have waited longer.
+        SELECT c.cluster, least(until, now(), coalesce(
+            (SELECT max(to_at) FROM alloclog.coverage WHERE cluster = c.cluster),
+            (SELECT max(observed_at) FROM alloclog.revisions WHERE cluster = c.cluster))) AS at
+        FROM alloclog.last_changes c
     )
     SELECT cluster, namespace, job, job_instance_id, allocation_id, from_at, to_at,
-        round(greatest(extract(epoch FROM coalesce(to_at, least(until, now())) - from_at), 0), 3), started, cause, message
-    FROM spans
-    WHERE from_at < coalesce(until, 'infinity') AND (since IS NULL OR to_at IS NULL OR to_at >= since)
+        round(greatest(extract(epoch FROM coalesce(to_at, ends.at) - from_at), 0), 3), started, cause, message
+    FROM spans JOIN ends USING (cluster)
+    WHERE from_at < coalesce(until, 'infinity') AND (since IS NULL OR coalesce(to_at, ends.at) >= since)
 $$;
-COMMENT ON FUNCTION alloclog.waits IS 'Each wait that touches the period, until a first task started or the work ended: one for each allocation, from its creation or the placement failure before it, and one for work that got no allocation. to_at is NULL while it lasts. waited_for is the cause that held it longest; NULL if no fault did.';
+COMMENT ON FUNCTION alloclog.waits IS 'Each wait that touches the period, until a first task started or the work ended: one for each allocation, from its creation or the placement failure before it, and one for work that got no allocation. to_at is NULL while it lasts, and seconds then runs to the end of the period or of the history. waited_for is the cause that held it longest; NULL if no fault did.';
 
 CREATE FUNCTION alloclog.waiting_times(
     since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, namespaces text[] DEFAULT NULL
@@ -204,6 +213,8 @@ $$;
 COMMENT ON FUNCTION alloclog.waiting_times IS 'For each job: how long its waits took, unfinished ones included, and what held the longest one that a fault held.';
 
 -- Schedules.
+
+CREATE INDEX instances_by_schedule ON instances (scheduled_for, job) WHERE scheduled_for IS NOT NULL;
 
 CREATE VIEW alloclog.schedules AS
 WITH versions AS (
