@@ -50,7 +50,7 @@ def print_rows(table: Table, style: str, *, hide: Collection[str] = ()) -> None:
         print(f"[\n{objects}\n]" if objects else "[]")
     elif style == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerows([_csv_cell(value) for value in row] for row in (table.columns, *table.rows))
+        writer.writerows([csv_cell(value) for value in row] for row in (table.columns, *table.rows))
     else:
         shown = [n for n, name in enumerate(table.columns) if name not in hide]
         _print_table([[cell(row[n]) for n in shown] for row in (table.columns, *table.rows)])
@@ -61,7 +61,7 @@ def _text(value: object) -> str:
     return "" if value is None else value if isinstance(value, str) else to_json(value)
 
 
-def _csv_cell(value: object) -> str:
+def csv_cell(value: object) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     text = "\n".join(map(escaped, _text(value).split("\n")))
     is_text = not isinstance(value, int | float | Decimal | timedelta)

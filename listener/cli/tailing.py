@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from listener.analysis.changes import Change, Tail
 from listener.cli import config
 from listener.cli.options import Selection
-from listener.cli.output import _csv_cell, cell, print_rows, to_json
+from listener.cli.output import cell, csv_cell, print_rows, to_json
 from listener.cli.querying import filter_of
 from listener.cli.text import say
 from listener.pipeline.link import Link
@@ -88,7 +88,7 @@ class _Printer:
                 print(self._separator + to_json(row._asdict()))
                 self._separator = ","
             elif self._style == "csv":
-                csv.writer(sys.stdout, lineterminator="\n").writerow(map(_csv_cell, row))
+                csv.writer(sys.stdout, lineterminator="\n").writerow(map(csv_cell, row))
             else:
                 self._line(row._replace(id=row.id if "/" in row.id else row.id[:8])._asdict())
         sys.stdout.flush()
