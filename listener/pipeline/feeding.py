@@ -77,7 +77,8 @@ class SpoolFeed:
             self._said.pop(stream, None)
         elif len(self._said[stream]) < _PROBLEMS_SAID:
             # Said once, though all streams of an unreachable cluster have it, and its addresses fail in turn.
-            if not any(problem in said for said in self._said.values()):
+            peers = (name for name, other in self.streams.items() if optional or not other.optional)
+            if not any(problem in self._said[name] for name in peers):
                 (self._log.info if optional else self._log.warning)(problem, stream=stream)
             self._said[stream].add(problem)
         self.streams[stream] = state

@@ -20,7 +20,7 @@ from listener.pipeline.resuming import furthest
 from listener.pipeline.spool import Spool
 from listener.pipeline.spoolfile import SpoolDamagedError, SpoolUnwritableError
 from listener.pipeline.tasks import first, leaf, whereabouts
-from listener.pipeline.writing import Writer
+from listener.pipeline.writing import LOST, Writer
 from listener.sources import Scheduler
 from listener.store import clusters
 from listener.store.database import DATABASE_ERRORS, Connection, Database, explain, transaction
@@ -32,7 +32,6 @@ Work = Callable[[], Coroutine[None, None, None]]
 # How long a listener that could go on without the database waits for it.
 _PATIENCE_SECONDS = 3
 _DAMAGED = "the spool was damaged"
-_LOST = "the database lost what had been stored in it"
 
 
 @dataclass(frozen=True)
@@ -171,7 +170,7 @@ class Recorder:
         self._reposition.clear()
         stored, self._rewind_to = self._rewind_to, None
         if stored:
-            self.feed.rewind(stored, _LOST)
+            self.feed.rewind(stored, LOST)
         else:
             self.feed.adopt(await self._chores.persist(self._register))
 
@@ -186,7 +185,7 @@ class Recorder:
             self._reposition.set()
 
     def _lost(self, stored: Checkpoint) -> None:
-        self._log.warning(f"{_LOST}; reading again from where it stands")
+        self._log.warning(f"{LOST}; reading again from where it stands")
         self._rewind_to = self._rewind_to or stored
         self._reposition.set()
 

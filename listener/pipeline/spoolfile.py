@@ -128,19 +128,19 @@ class SpoolFile:
         """Whole batches, until either bound is reached."""
         entries: list[Entry] = []
         packed_size = 0
-        with self._transaction() as db:
-            rows = db.execute("SELECT id, entries FROM batches WHERE id > ? ORDER BY id", (after,))
+        query = "SELECT id, entries FROM batches WHERE id > ? ORDER BY id"
+        # An open cursor would keep the connection, and the file, in use after it was set aside.
+        with self._transaction() as db, contextlib.closing(db.execute(query, (after,))) as rows:
             for number, packed in rows:
                 if after and number != after + 1:
                     raise SpoolDamagedError("batches are missing")
                 after = number
-                unpacked = self._decompressor.decompress(packed)
+                unpacked = self._unpack(packed)
                 entries += _decode_entries(unpacked)
                 packed_size += len(packed)
                 size -= len(unpacked)
                 if len(entries) >= records or size <= 0:
                     break
-            rows.close()
         return Taken(entries, after, len(entries), packed_size)
 
     def oldest(self, after: int) -> Micros | None:
@@ -176,6 +176,14 @@ class SpoolFile:
     def close(self) -> None:
         self._disconnect()
         self._lock.close()
+
+    def _unpack(self, packed: bytes) -> bytes:
+        """As a stream, because a damaged header can claim any size."""
+        stream = self._decompressor.decompressobj()
+        unpacked = stream.decompress(packed)
+        if not stream.eof:
+            raise SpoolDamagedError("a batch is cut short")
+        return unpacked
 
     def _disconnect(self) -> None:
         if self._db is not None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from listener.model import times
 from listener.model.checkpoint import Checkpoint
-from listener.model.entries import Entry, Reject, Revision
+from listener.model.entries import Entry, Progress, Reject, Revision
 from listener.pipeline.batches import Stored, store_batch
 from listener.pipeline.link import Link
 from listener.pipeline.spool import Spool
@@ -12,6 +12,8 @@ from listener.sources import Scheduler
 from listener.store import clusters
 from listener.store.database import BAD_DATA_ERRORS, Connection, transaction
 from listener.streams.decoding import storable
+
+LOST = "the database lost what had been stored in it"
 
 
 class Writer:
@@ -42,7 +44,7 @@ class Writer:
         """A value that the database refuses is singled out, since it would otherwise block the spool for good."""
 
         async def attempt(connection: Connection) -> Stored | str:
-            await self._notice_loss(connection)
+            await self._notice_loss(connection, entries)
             try:
                 return await store_batch(connection, self._cluster, self._scheduler, entries)
             except BAD_DATA_ERRORS as error:
@@ -63,13 +65,17 @@ class Writer:
         stored.rejects.append(reject)
         return stored
 
-    async def _notice_loss(self, connection: Connection) -> None:
+    async def _notice_loss(self, connection: Connection, entries: Sequence[Entry]) -> None:
         """Before every batch: behind a pooler, even a failover leaves the connection open."""
         if committed := self._spool.committed:
             async with transaction(connection):
                 if await clusters.is_behind(connection, self._cluster, committed):
                     self._lost(await clusters.checkpoint(connection, self._cluster))
                     committed.clear()
+                    # A reason shows only on a piece that begins a span, as the first after the hole does.
+                    for entry in entries:
+                        if isinstance(entry, Progress):
+                            entry.gap_reason = entry.gap_reason or LOST
 
 
 def _refused(entry: Entry, error: str) -> Reject:
