@@ -2,14 +2,14 @@
 
 import difflib
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
 from listener.analysis.snapshot import Snapshot
 from listener.model.errors import AlloclogError, UsageError
 
-Kind = Literal["job", "instance", "allocation", "node"]
+Kind = Literal["job", "instance", "allocation", "node", "object"]
 
 OF_JOB = "cluster = $1 AND (namespace = $2 OR namespace IS NULL AND $2 IS NULL) AND job = $3"
 """The condition for the rows of one job, in any view."""
@@ -59,16 +59,20 @@ class UnknownTargetError(AlloclogError):
         self.near = near
 
 
-async def find(views: Snapshot, wanted: Wanted, *, nodes: bool = False) -> Target:
+async def find(views: Snapshot, wanted: Wanted, *, anything: bool = False) -> Target:
+    """With `anything`, also a node, or any other stored object by its whole id."""
     if not wanted.name.strip():
         raise UsageError("name a job, a job instance or an allocation")
     if len(wanted.name) > _LONGEST_NAME or not all(map(_is_storable, filter(None, wanted))):
         raise UsageError("that can be no name or id")
     readings = list(_readings(wanted._replace(name=wanted.name.strip())))
-    found = [target for reading in readings for target in await _named(views, reading, nodes)]
+    found = [target for reading in readings for target in await _named(views, reading, anything)]
+    found = found or [target for reading in readings for target in await _unplaced(views, reading)]
+    if not found and anything:
+        found = await _object(views, wanted)
     if not found:
         long_enough = [reading for reading in readings if len(reading.name) >= _SHORTEST_PREFIX]
-        found = [target for reading in long_enough for target in await _by_id(views, reading, _PREFIX, nodes)]
+        found = [target for reading in long_enough for target in await _by_id(views, reading, _PREFIX, anything)]
     found = _distinct(found)
     # A job has no id to tell it from a pod of the same name, so its full address must always mean the job.
     found = [target for target in found if target.kind == "job" and target.arguments == [wanted.name]] or found
@@ -110,6 +114,20 @@ async def _named(views: Snapshot, wanted: Wanted, nodes: bool) -> list[Target]:
     return found + await _by_id(views, wanted, _EXACT, nodes)
 
 
+async def _unplaced(views: Snapshot, wanted: Wanted) -> list[Target]:
+    """Jobs that are known only from the scheduler's failure to place them."""
+    sql = f"""
+        SELECT DISTINCT 'job' AS kind, cluster, namespace, job, job AS name FROM failures
+        WHERE kind = 'placement' AND job_instance_id IS NULL AND job = $1 AND {_SCOPE}"""
+    return [Target(**row) for row in await views.rows(sql, *wanted)]
+
+
+async def _object(views: Snapshot, wanted: Wanted) -> list[Target]:
+    sql = "SELECT DISTINCT cluster FROM revisions WHERE id = $1 AND ($2::text IS NULL OR cluster = $2)"
+    rows = await views.rows(sql, wanted.name, wanted.cluster)
+    return [Target("object", row["cluster"], None, None, wanted.name, wanted.name) for row in rows]
+
+
 async def _by_id(views: Snapshot, wanted: Wanted, match: str, nodes: bool) -> list[Target]:
     # The id of a Nomad job instance starts with its namespace and name, and a part of those is no id.
     whole = "" if match == _EXACT else "AND strpos(id, '/') = 0"
@@ -135,7 +153,7 @@ async def _by_id(views: Snapshot, wanted: Wanted, match: str, nodes: bool) -> li
 
 def _distinct(found: list[Target]) -> list[Target]:
     """A job, its instance and its pod under one name are one thing, and the widest of them stands for it."""
-    kinds = ["job", "instance", "allocation", "node"]
+    kinds = get_args(Kind)
     widest: dict[tuple[str | None, ...], Kind] = {}
     for target in sorted(found, key=lambda target: kinds.index(target.kind)):
         widest.setdefault((target.cluster, target.namespace, target.job, target.name), target.kind)

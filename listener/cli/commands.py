@@ -157,7 +157,7 @@ async def history(
     Parameters
     ----------
     target
-        As for `why`, or a node's name or id.
+        As for `why`, or a node's name or id, or any id in the view `revisions`.
     cluster
         Look only in this cluster.
     namespace

@@ -89,7 +89,7 @@ def _print_tails(table: Table) -> None:
 async def _find(views: Snapshot, wanted: Wanted, command: str) -> Target | None:
     """None once the user has been told how to choose."""
     try:
-        return await targets.find(views, wanted, nodes=command == "history")
+        return await targets.find(views, wanted, anything=command == "history")
     except targets.UnknownTargetError as error:
         hint = f"did you mean {', '.join(error.near)}?" if error.near else "`alloclog ls` lists what is"
         raise AlloclogError(f"{error}; {hint}") from None

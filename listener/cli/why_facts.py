@@ -13,6 +13,7 @@ Fact = tuple[str, str]
 NO_LOGS = {
     "imported": "this was imported, and logs are captured only from a live cluster",
     "not_captured": "capture was off, was refused or came too late, or the tail has expired",
+    "withheld": "they are withheld from this database role",
     "never_started": "the program never started",
     "no_failed_run": "only those of failed runs are captured",
 }
@@ -89,12 +90,13 @@ def _where(report: Postmortem) -> str:
     allocation, instance = report.allocation, report.instance
     if allocation is None:
         began = instance.submitted_at if instance else None
-        got = "no new allocation" if instance and instance.allocations else "no allocation"
+        got = "no new allocation" if instance and instance.allocations else "no allocation is recorded"
         return f"{got}; submitted {utc(began)}" if began else got
     words = short_id(allocation.id)
     if allocation.name and allocation.name != report.job:
         words += f" ({allocation.name})"
-    words += f" on {allocation.node}" if allocation.node else ", on no node"
+    node = allocation.node or short_id(allocation.node_id or "")
+    words += f" on {node}" if node else ", on no node"
     if allocation.finished_at is None:
         started = allocation.started_at
         return f"{words}, started {utc(started)}" if started else f"{words}, queued {utc(allocation.queued_at)}"
@@ -108,8 +110,8 @@ def _instance(report: Postmortem) -> str | None:
     if instance is None:
         return None
     differs = (instance.state, instance.cause) != (report.state, report.cause)
-    named = instance.name != report.job and not (report.allocation and instance.name == report.allocation.name)
-    if not differs and not named:
+    shown = (report.allocation.name if report.allocation else report.job) or ""
+    if not differs and not instance.scheduled_for and shown.startswith(instance.name or ""):
         return None
     words = f"{instance.name}: {instance.state}" + (f" ({instance.cause})" if instance.cause else "")
     return words + (f", scheduled for {utc(instance.scheduled_for)}" if instance.scheduled_for else "")
@@ -175,9 +177,9 @@ def _node(report: Postmortem) -> str | None:
     elif node.troubles and report.blame != "platform":
         state = f"{node.name} was {_troubles(node.troubles)}; "
     window = f"within {node.window_seconds // 60} min"
-    succeeded = f" and {node.others_succeeded} succeeded" if node.others_succeeded else ""
+    succeeded = f"; {node.others_succeeded} succeeded" if node.others_succeeded else ""
     if not node.others_failed:
-        return f"{state}{window}, no allocation of another job failed there{succeeded}"
+        return f"{state}{window}, no failure of another job is recorded there{succeeded}"
     causes = ", ".join(f"{found.allocations} {found.cause}" for found in node.failures[:3])
     causes += ", ..." if len(node.failures) > 3 else ""
     failed = counted(node.others_failed, "allocation")
@@ -188,7 +190,7 @@ def _no_logs(report: Postmortem) -> str | None:
     logs = report.logs
     if logs.status == "captured" and not any(tail.text.strip() for tail in logs.tails):
         return "captured, and empty"
-    return f"none: {NO_LOGS[logs.status]}" if logs.status in ("imported", "not_captured") else None
+    return f"none: {NO_LOGS[logs.status]}" if logs.status in ("imported", "not_captured", "withheld") else None
 
 
 def _caveats(report: Postmortem, everything: bool) -> Iterator[Fact]:

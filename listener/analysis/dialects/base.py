@@ -64,5 +64,9 @@ class Dialect:
     def memory_limit(self, spec: Json, task: str) -> str | None:
         return None
 
+    def has_killing_probe(self, spec: Json, task: str) -> bool:
+        """One whose kills look like any other unless its event was recorded."""
+        return False
+
     def priority(self, document: Json) -> int | None:
         return None

@@ -123,5 +123,8 @@ class Kubernetes(Dialect):
         limit = dig(spec, "tasks", task, "resources", "limits").get("memory")
         return str(limit) if limit else None
 
+    def has_killing_probe(self, spec: Json, task: str) -> bool:
+        return any(dig(spec, "tasks", task, probe) for probe in ("livenessProbe", "startupProbe"))
+
     def priority(self, document: Json) -> int | None:
         return priority if isinstance(priority := dig(_pod(document), "spec").get("priority"), int) else None

@@ -53,12 +53,13 @@ async def examine(views: Snapshot, target: Target) -> Postmortem:
     )
     # The pod before its template, since defaults and resizing show only there.
     specs = [dialect.spec(document, allocation.task_group if allocation else None) for document in documents[::-1]]
+    spec = next(filter(None, specs), {})
     task = subject.failure.task if subject.failure else None
-    limit = dialect.memory_limit(next(filter(None, specs), {}), task) if task else None
+    limit = dialect.memory_limit(spec, task) if task else None
     report.overcome = verdict.is_overcome(report)
     report.summary = verdict.summary(report, limit)
     report.retry = verdict.retry(report, dialect)
-    report.next_step = advice.next_step(report, dialect)
+    report.next_step = advice.next_step(report, dialect, spec)
     return report
 
 

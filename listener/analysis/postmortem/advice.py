@@ -1,6 +1,6 @@
 """The next step that fits the cause and the evidence."""
 
-from listener.analysis.dialects import Dialect
+from listener.analysis.dialects import Dialect, Json
 from listener.analysis.postmortem.report import Postmortem
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import decisive_run, runs_again
@@ -71,11 +71,11 @@ _BY_EXIT_CODE = {
 }
 
 
-def next_step(report: Postmortem, dialect: Dialect) -> str:
+def next_step(report: Postmortem, dialect: Dialect, spec: Json) -> str:
     cause = report.cause if is_fault(report.cause) or report.failure is None else report.failure.cause
     if cause is None:
-        return "nothing to do" if report.state != "pending" else "wait; no fault is recorded so far"
-    step = _step(report, dialect, cause)
+        return "if it stays so, ask the scheduler what it waits for" if report.state == "pending" else "nothing to do"
+    step = _step(report, dialect, spec, cause)
     blame = report.failure.blame if report.failure else report.blame
     if blame in ("workload", "setup") and (lead := _lead(report)):
         step = f"{lead}; {step}"
@@ -89,14 +89,16 @@ def next_step(report: Postmortem, dialect: Dialect) -> str:
     return step
 
 
-def _step(report: Postmortem, dialect: Dialect, cause: str) -> str:
+def _step(report: Postmortem, dialect: Dialect, spec: Json, cause: str) -> str:
     failure, run = report.failure, decisive_run(report)
     message = ((failure.message if failure else report.message) or "").lower()
     step = next((step for words, step in _BY_MESSAGE.get(cause, []) if any(word in message for word in words)), None)
     if cause in ("exit_code", "signal"):
         code = (128 + run.signal if run.signal else run.exit_code) if run else report.exit_code
         step = _BY_EXIT_CODE.get(code) if code is not None else None
-        if step is None and report.logs.last_line:
+        if code in (137, 143) and run and dialect.has_killing_probe(spec, run.task):
+            step = "find what killed {task}: check its probes first, then the kernel log of {node}"
+        elif step is None and report.logs.last_line:
             step = "start from the last lines that {task} wrote, below"
         elif step is None and message and not message.startswith("exit"):
             step = "start from the message that {task} left"

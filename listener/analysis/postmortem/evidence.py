@@ -19,6 +19,8 @@ async def is_imported(views: Snapshot, subject: Subject) -> bool:
 async def logs(views: Snapshot, subject: Subject, attempts: list[Attempt], imported: bool) -> Logs:
     if subject.allocation is None:
         return Logs("never_started", None, [])
+    if not await views.value("SELECT has_table_privilege('logs', 'SELECT')"):
+        return Logs("withheld" if subject.failure else "no_failed_run", None, [])
     source = "logs WHERE cluster = $1 AND allocation_id = $2 ORDER BY captured_at, run_id, stream DESC"
     tails = await views.all(Tail, source, subject.cluster, subject.allocation.id)
     ended_at = {run.id: run.finished_at or NEVER for run in attempts}

@@ -174,7 +174,7 @@ class Tail(Struct):
 
 
 class Logs(Struct):
-    status: Literal["captured", "no_failed_run", "never_started", "imported", "not_captured"]
+    status: Literal["captured", "no_failed_run", "never_started", "imported", "not_captured", "withheld"]
     last_line: str | None
     """Of the run behind the failure."""
     tails: list[Tail]

@@ -13,7 +13,8 @@ NEVER = datetime.min.replace(tzinfo=UTC)
 # A wait for room or for a volume that passed by itself must not hide the last real failure.
 _PASSED = """kind <> 'run' AND resolved_at IS NOT NULL AND cause IS DISTINCT FROM CASE kind
     WHEN 'allocation' THEN (SELECT cause FROM allocations WHERE cluster = f.cluster AND id = f.allocation_id)
-    ELSE (SELECT cause FROM job_instances WHERE cluster = f.cluster AND id = f.job_instance_id) END"""
+    ELSE CASE WHEN job_instance_id IS NULL THEN cause
+        ELSE (SELECT cause FROM job_instances WHERE cluster = f.cluster AND id = f.job_instance_id) END END"""
 _NEWEST_FAILURES = 200
 
 

@@ -78,7 +78,9 @@ def _aside(report: Postmortem, memory_limit: str | None) -> str | None:
         return f"earlier, {_fault(report, failure.cause, memory_limit)} ({failure.cause}, blame: {failure.blame})"
     if instance and instance.state == "failed":
         return f"its job failed ({instance.cause})"
-    return "the job has no recorded failure" if report.target.kind == "job" else None
+    if report.target.kind != "job":
+        return None
+    return "the job has no recorded failure" + (" but a wait for a node" if report.waits else "")
 
 
 def _fault(report: Postmortem, cause: str, memory_limit: str | None) -> str:
@@ -99,6 +101,8 @@ def _fault(report: Postmortem, cause: str, memory_limit: str | None) -> str:
         words = f"node {report.node.name} was drained"
     elif cause == "setup_failed" and allocation is None:
         words = "no pod could be created"
+    elif cause == "unschedulable" and report.state not in ("pending", "running"):
+        words = "no node fitted"
     elif cause == "unknown" and report.state == "unknown":
         words = "it is out of contact" if allocation and not allocation.finished_at else "its end was not seen"
     else:
@@ -114,7 +118,7 @@ def retry(report: Postmortem, dialect: Dialect) -> str | None:
     """What the scheduler did about it, in its own words where it gave up."""
     allocation, later = report.allocation, successors(report)
     if allocation is None:
-        if report.instance and report.instance.finished_at:
+        if report.waits and report.instance and report.instance.finished_at:
             return "none: the job ended while it still waited"
         return "the scheduler keeps trying" if is_fault(report.cause) and report.state == "pending" else None
     parts = [f"restarted {counted(allocation.restarts, 'time')}"] if allocation.restarts else []

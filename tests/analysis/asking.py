@@ -1,0 +1,23 @@
+"""Asks for post-mortems in-process, which is far quicker than a command for each."""
+
+from listener.analysis import postmortem, targets
+from listener.analysis.snapshot import snapshot
+from listener.cli import why_text
+
+
+async def find(history, name, cluster=None, namespace=None, **options):
+    async with snapshot(history.connection) as views:
+        return await targets.find(views, targets.Wanted(name, cluster, namespace), **options)
+
+
+async def why(history, name, cluster=None, namespace=None):
+    async with snapshot(history.connection) as views:
+        return await postmortem.examine(views, await targets.find(views, targets.Wanted(name, cluster, namespace)))
+
+
+async def text(history, name, cluster=None, **options):
+    return why_text.render(await why(history, name, cluster), **options)
+
+
+def first_five(report):
+    return "\n".join(why_text.render(report).split("\n")[:5])
