@@ -44,6 +44,13 @@ def test_a_missing_revision_is_excused_only_inside_a_gap(position, found):
     assert violations(record, views, LONG) == found
 
 
+def test_a_gap_does_not_excuse_what_was_spooled_before_the_fault():
+    record, views = history()
+    views.gaps.append(ITS_GAP._replace(start=0))
+    del views.revisions[20]
+    assert violations(record, views, LONG) == ["dropped"]
+
+
 def test_a_gap_in_another_stream_excuses_nothing():
     record, views = history()
     views.gaps.append(ITS_GAP._replace(stream="nodes"))
@@ -84,16 +91,25 @@ def test_a_revision_that_never_was_is_caught_unless_the_record_has_a_hole_there(
         ("failed", Outcome("succeeded"), ["wrong"]),
         ("failed", Outcome("unknown"), ["wrong"]),
         ("failed", None, ["wrong"]),
-        ("failed", Outcome("unknown", inferred=True), []),
+        ("failed", Outcome("unknown", inferred=True), ["wrong"]),
+        ("vanished", Outcome("stopped", inferred=True), []),
         ("failed", Outcome("running"), ["left running"]),
         ("vanished", Outcome("stopped"), ["wrong"]),
         ("running", Outcome("unknown", inferred=True), ["wrong"]),
     ],
 )
-def test_a_final_state_must_be_right_or_inferred(truth, outcome, found):
+def test_a_final_state_must_be_right_where_nothing_was_missed(truth, outcome, found):
     record, views = history()
     record.states["a"], views.allocations = truth, {"a": outcome} if outcome else {}
     assert violations(record, views) == found
+
+
+def test_an_end_may_be_inferred_after_a_gap():
+    record, views = history()
+    views.gaps.append(ITS_GAP)
+    del views.revisions[100]
+    views.allocations["a"] = Outcome("unknown", inferred=True)
+    assert violations(record, views, LONG) == []
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,8 @@ from tools.chaos.record import ALIVE, Key, Record
 from tools.chaos.views import Gap, Views
 
 RECOVERY_SECONDS = 60
+# By then an undisturbed listener has a change on its disk, even on a busy machine.
+_SPOOLED_SECONDS = 5
 # A list can show Nomad's other kinds at indexes that had no event.
 _FULLY_WITNESSED = ("Allocation", "Pod", "Event")
 
@@ -39,6 +41,7 @@ class Comparison:
         self._episodes = episodes
         self._period = period
         self._redundant = redundant
+        self._stored = {key for key, form in views.revisions if form in ("full", "deleted")}
         self._findings = Findings()
         self._figures = self._findings.figures
         self._violation = self._findings.violations.append
@@ -57,11 +60,15 @@ class Comparison:
     def _check_losses(self) -> None:
         began, ended = self._period
         due = [key for key, change in self._record.changes.items() if began <= change.seen_at <= ended]
-        stored = {key for key, form in self._views.revisions if form in ("full", "deleted")}
+        stored = self._stored
         inside = {key for key in due if self._in_a_gap(key)}
         lost = [key for key in due if key not in stored and key not in inside]
         for key in lost:
             self._violation(f"lost: {_shown(key)}, seen at {clock(self._record.changes[key].seen_at)}, is in no gap")
+        # However wide a gap is, it is no excuse for losing what had been read, and so spooled.
+        dropped = [key for key in inside - stored if not self._was_unread(key)]
+        for key in sorted(dropped):
+            self._violation(f"dropped: {_shown(key)} was written while nothing kept a listener from reading it")
         doubts = [latest - earliest for earliest, latest in map(self._record.written, due)]
         self._figures |= {
             "revisions in the record": len(due),
@@ -69,6 +76,7 @@ class Comparison:
             "  inside a gap": _share(len(inside), len(due)),
             "  inside a gap and not stored": _share(len(inside - stored), len(due)),
             "  lost outside gaps": len(lost),
+            "  lost after being read": len(dropped),
             "  median doubt about the time": f"{median(doubts or [0]):.2f} s",
             "holes in the record itself": len(self._record.holes),
         }
@@ -76,6 +84,16 @@ class Comparison:
     def _in_a_gap(self, key: Key) -> bool:
         stream, (earliest, latest) = self._record.changes[key].stream, self._record.written(key)
         return any(gap.stream == stream and gap.start <= latest and earliest <= gap.end for gap in self._views.gaps)
+
+    def _was_unread(self, key: Key) -> bool:
+        earliest, latest = self._record.written(key)
+        return any(
+            fault.blinds(self._record.cluster)
+            and fault.start - _SPOOLED_SECONDS <= latest
+            and earliest <= each.recovered
+            for each in self._episodes
+            for fault in each.faults
+        )
 
     def _check_doubles(self) -> None:
         """A stub and the full object are two forms of a revision. Two rows of one form are a double."""
@@ -93,6 +111,7 @@ class Comparison:
 
     def _check_states(self) -> None:
         seen = {key.id for key, _ in self._views.revisions}
+        incomplete = {key.id for key in self._record.changes.keys() - self._stored}
         tally = Counter(dict.fromkeys(("right", "marked inferred", "came and went unseen", "wrong", "left running"), 0))
         for allocation, truth in self._record.states.items():
             outcome = self._views.allocations.get(allocation)
@@ -100,7 +119,7 @@ class Comparison:
                 verdict = "wrong" if allocation in seen else "came and went unseen"
             elif outcome.state in ALIVE and truth not in ALIVE:
                 verdict = "left running"
-            elif outcome.inferred and truth not in ALIVE:
+            elif outcome.inferred and truth not in ALIVE and (truth == "vanished" or allocation in incomplete):
                 verdict = "marked inferred"
             else:
                 verdict = "right" if outcome.state == truth and not outcome.inferred else "wrong"
