@@ -41,9 +41,9 @@ async def config(nomad, kubernetes, namespace, tmp_path):
 
 @pytest.fixture
 def start(alloclog, config, namespace):
-    async def start(settings="", **options):
+    async def start(settings="", *flags, **options):
         config.write_text(config.read_text() + settings)
-        listener = alloclog.start("--config", config, **options)
+        listener = alloclog.start("--config", config, *flags, **options)
         await following(alloclog, "events", f"pods/{namespace}", f"events/{namespace}")
         return listener
 
@@ -148,8 +148,9 @@ async def test_log_tails_are_captured_while_the_database_is_away(alloclog, nomad
         await expect(alloclog, LOGS, namespace, rows=rows)
 
 
-async def test_capture_can_be_turned_off(alloclog, namespace, start, fail):
-    await start("[logs]\nenabled = false\n")
+@pytest.mark.parametrize("how", [["[logs]\nenabled = false\n"], ["", "--no-logs"]], ids=["config", "flag"])
+async def test_capture_can_be_turned_off(alloclog, namespace, start, fail, how):
+    await start(*how)
     await fail("first", 1)
     await fail("second", 2)
     await expect(alloclog, OUTCOMES, namespace, rows=failed(first=1, second=2))
@@ -171,3 +172,4 @@ async def test_check_needs_no_access_to_logs_that_are_not_captured(alloclog, kub
     await until(failing)
     (tmp_path / "off.toml").write_text("[logs]\nenabled = false\n")
     alloclog("check", "--kubeconfig", kubeconfig, "--config", tmp_path / "off.toml")
+    alloclog("check", "--kubeconfig", kubeconfig, "--no-logs")
