@@ -3,12 +3,16 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import signal
+import sqlite3
 import subprocess
+import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import aiohttp
+import zstandard
 from prometheus_client.parser import text_string_to_metric_families
 
 from listener.store.connecting import connect
@@ -139,6 +143,28 @@ def through(port, url):
 
 def spools(alloclog, pattern="*.sqlite"):
     return sorted(alloclog.data_dir.glob(f"spool/*/{pattern}"))
+
+
+def unpacked(alloclog):
+    """The spools' batches, from copies, since their owners lock them. A torn copy gives nothing."""
+    batches = []
+    for path in spools(alloclog):
+        with (
+            tempfile.TemporaryDirectory() as directory,
+            contextlib.suppress(OSError, sqlite3.Error, zstandard.ZstdError),
+        ):
+            for part in path.parent.glob(f"{path.name}*"):
+                shutil.copy(part, directory)
+            with contextlib.closing(sqlite3.connect(Path(directory, path.name))) as db:
+                batches += [
+                    zstandard.decompress(row[0]) for row in db.execute("SELECT entries FROM batches").fetchall()
+                ]
+    return b"".join(batches)
+
+
+async def spooled(alloclog, nomad):
+    """Until the newest job is on disk."""
+    await until(lambda: f'"job-{nomad.head}"'.encode() in unpacked(alloclog))
 
 
 def config(directory, text):

@@ -1,16 +1,12 @@
 """What a listener tells its operator, and what it never tells."""
 
 import asyncio
-import contextlib
 import json
 import re
 import signal
-import sqlite3
 from urllib.parse import urlsplit
 
-import zstandard
-
-from tests.faults.support import Run, begun, command, config, spools, stalled, stored
+from tests.faults.support import Run, begun, command, config, spooled, stalled, stored, unpacked
 from tests.support.recordings import RECORDINGS, records
 from tests.support.waiting import until
 from tools.lab.nomad import NomadLab
@@ -105,11 +101,8 @@ async def test_the_recordings_secrets_reach_neither_the_spool_nor_the_log(allocl
         async with stalled(alloclog):
             nomad.publish(frames)
             nomad.register()
-            (last,) = nomad.jobs
-            await until(lambda: any(last.encode() in path.read_bytes() for path in spools(alloclog, "*.sqlite*")))
+            await spooled(alloclog, nomad)
             await run.stop(signal.SIGKILL)
     raw = b"".join(path.read_bytes() for path in alloclog.data_dir.rglob("*") if path.is_file())
-    with contextlib.closing(sqlite3.connect(*spools(alloclog))) as db:
-        unpacked = b"".join(zstandard.decompress(row[0]) for row in db.execute("SELECT entries FROM batches"))
-    assert b"TaskStates" in unpacked
-    assert b"s3cr3t-canary" not in raw + unpacked + run.log.encode()
+    assert b"TaskStates" in unpacked(alloclog)
+    assert b"s3cr3t-canary" not in raw + unpacked(alloclog) + run.log.encode()

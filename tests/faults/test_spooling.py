@@ -6,7 +6,19 @@ import sqlite3
 
 import pytest
 
-from tests.faults.support import Run, begun, closed_gaps, command, config, gap, spools, stalled, stored, through
+from tests.faults.support import (
+    Run,
+    begun,
+    closed_gaps,
+    command,
+    config,
+    gap,
+    spooled,
+    spools,
+    stalled,
+    stored,
+    through,
+)
 from tests.support.waiting import until
 from tools.lab.proxy import Proxy
 
@@ -21,9 +33,9 @@ async def leave_a_backlog(alloclog, nomad, run):
     """Several batches that are spooled and not stored."""
     await begun(alloclog, run)
     async with stalled(alloclog):
-        for batch in range(1, 5):
+        for _ in range(4):
             nomad.register(5, noise=2000)
-            await run.reaches("spool_records", 5 * batch + 1)
+            await spooled(alloclog, nomad)
         await run.stop(signal.SIGKILL)
 
 

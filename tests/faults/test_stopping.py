@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.faults.support import Run, begun, closed_gaps, stalled, stored, through
+from tests.faults.support import Run, begun, closed_gaps, spooled, stalled, stored, through
 from tests.support.command import Alloclog
 from tests.support.recordings import records
 from tests.support.waiting import until
@@ -65,7 +65,7 @@ async def test_sigterm_ends_cleanly_without_the_database_and_keeps_the_spool(all
         else:
             proxy.freeze()
         nomad.register(5)
-        await run.reaches("spool_records", 6)
+        await spooled(alloclog, nomad)
         await run.stop()
         assert "stay in the spool" in run.log
         assert run.log.endswith("stopped\n")
