@@ -39,7 +39,6 @@ class Database:
         self._private = None if url else PrivateServer(data_dir)
         self._data_dir = data_dir
         self._writes = writes
-        self._checked = False
         self.name = describe(url) if url else f"the private database in {data_dir}"
         self.linger = 0.0
         """For how many seconds the private server should outlast this process."""
@@ -55,12 +54,10 @@ class Database:
         return await self._private.url(create=self._writes) if self._private else self._url or ""
 
     async def connect(self) -> Connection:
-        """A new connection. The first one brings the schema up to date, unless this command only reads."""
+        """A new connection. It may reach another database than the last one, so the schema is checked each time."""
         connection = await self._connect()
         try:
-            if not self._checked:
-                await self._prepare(connection)
-                self._checked = True
+            await self._prepare(connection)
         except BaseException:
             connection.terminate()
             raise

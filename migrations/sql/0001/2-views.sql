@@ -306,7 +306,8 @@ LEFT JOIN (SELECT cluster, stream FROM cursors UNION SELECT cluster, stream FROM
 CROSS JOIN LATERAL (
     SELECT count(*) FILTER (WHERE alive) AS listeners, bool_or(problem IS NULL AND alive) AS connected,
         bool_and(optional) AS optional, min(problem) FILTER (WHERE alive) AS problem,
-        max(spool_records) AS spool_records, max(spool_bytes) AS spool_bytes,
+        coalesce(max(spool_records) FILTER (WHERE alive), max(spool_records)) AS spool_records,
+        coalesce(max(spool_bytes) FILTER (WHERE alive), max(spool_bytes)) AS spool_bytes,
         min(spool_since) FILTER (WHERE alive) AS spool_since
     FROM (SELECT *, alive_until > now() AS alive FROM leases
         WHERE cluster = c.cluster AND stream = s.stream) own
