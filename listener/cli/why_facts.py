@@ -20,7 +20,7 @@ NO_LOGS = {
 _RELATIONS = {
     "succeeded_before": "against {id}, which succeeded at {at}",
     "ran_before": "against {id}, which ran without failing",
-    "succeeded_after": "in {id}, which succeeded later",
+    "succeeded_after": "up to {id}, which succeeded later",
 }
 _GAPS_SHOWN = 2
 
@@ -139,7 +139,7 @@ def _changed(report: Postmortem) -> str | None:
     certain = sum(difference.change != "incomparable" for difference in changes.differences)
     if changes.differences and not certain:
         return f"nothing that can be compared, {against}"
-    return f"{counted(certain, 'setting')}, {against}" if certain else f"no difference {against}"
+    return f"{counted(certain, 'setting')}, {against}" if certain else f"no difference in the spec, {against}"
 
 
 def _record(report: Postmortem) -> str | None:
@@ -177,8 +177,9 @@ def _node(report: Postmortem) -> str | None:
     elif node.troubles and report.blame != "platform":
         state = f"{node.name} was {_troubles(node.troubles)}; "
     window = f"within {node.window_seconds // 60} min"
-    succeeded = f"; {node.others_succeeded} succeeded" if node.others_succeeded else ""
+    succeeded = f"; {counted(node.others_succeeded, 'other')} succeeded" if node.others_succeeded else ""
     if not node.others_failed:
+        succeeded = f"; {counted(node.others_succeeded, 'allocation')} succeeded" if succeeded else ""
         return f"{state}{window}, no failure of another job is recorded there{succeeded}"
     causes = ", ".join(f"{found.allocations} {found.cause}" for found in node.failures[:3])
     causes += ", ..." if len(node.failures) > 3 else ""

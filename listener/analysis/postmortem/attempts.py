@@ -8,7 +8,8 @@ from listener.analysis.postmortem.subject import NEVER, Subject
 from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import OF_JOB
 
-_LINKS_READ = 5000
+_MOST_BEFORE = 50
+_PAGES_AFTER = (20, 500, 5000)
 
 
 async def attempts(views: Snapshot, subject: Subject) -> list[Attempt]:
@@ -41,24 +42,32 @@ async def chain(views: Snapshot, subject: Subject) -> list[Link]:
     own = await _link(views, subject, own_id)
     if own is None:
         return []
-    moment = f"${len(arguments) + 1}"
-    around = [
-        f"allocations WHERE {where} AND queued_at <= {moment} ORDER BY queued_at DESC LIMIT {_LINKS_READ}",
-        f"allocations WHERE {where} AND queued_at >= {moment} ORDER BY queued_at LIMIT {_LINKS_READ}",
-    ]
-    known = {link.id: link for source in around for link in await views.all(Link, source, *arguments, own.queued_at)}
-    successors = {link.previous_id: link for link in known.values()}
-    links, seen = [own], {own.id}
-    while (links[0] is own or links[0].previous_reason != "update") and (wanted := links[0].previous_id):
-        earlier = known.get(wanted) or await _link(views, subject, wanted)
-        if earlier is None or earlier.id in seen or len(links) > _LINKS_READ:
+    return [*await _before(views, subject, own), own, *await _after(views, own, where, arguments)]
+
+
+async def _before(views: Snapshot, subject: Subject, own: Link) -> list[Link]:
+    links = [own]
+    while len(links) <= _MOST_BEFORE and (links[0] is own or links[0].previous_reason != "update"):
+        earlier = await _link(views, subject, links[0].previous_id)
+        if earlier is None or earlier in links:
             break
         links.insert(0, earlier)
-        seen.add(earlier.id)
-    while (later := successors.get(links[-1].id)) and later.id not in seen:
-        links.append(later)
-        seen.add(later.id)
-    return links
+    return links[:-1]
+
+
+async def _after(views: Snapshot, own: Link, where: str, arguments: tuple[object, ...]) -> list[Link]:
+    """No index finds a successor, and a predecessor can be costly to work out, so few are read at first."""
+    links = {own.id: own}
+    last = own
+    source = f"allocations WHERE {where} AND queued_at >= ${len(arguments) + 1} ORDER BY queued_at LIMIT "
+    for size in _PAGES_AFTER:
+        page = await views.all(Link, f"{source}{size}", *arguments, last.queued_at)
+        successors = {link.previous_id: link for link in page}
+        while (later := successors.get(last.id)) and later.id not in links:
+            last = links[later.id] = later
+        if len(page) < size:
+            break
+    return list(links.values())[1:]
 
 
 async def _link(views: Snapshot, subject: Subject, allocation_id: str | None) -> Link | None:

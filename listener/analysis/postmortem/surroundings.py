@@ -55,7 +55,8 @@ async def node(views: Snapshot, subject: Subject) -> Node | None:
         SELECT ready, schedulable, conditions, taints FROM nodes
         WHERE cluster = $1 AND node_id = $2 AND valid_from <= $3 AND (valid_to IS NULL OR valid_to >= $4)
         ORDER BY valid_from"""
-    states = await views.rows(sql, subject.cluster, allocation.node_id, at, at - _GRACE)
+    since = min(at, max(at - _GRACE, allocation.placed_at or at))
+    states = await views.rows(sql, subject.cluster, allocation.node_id, at, since)
     amiss = list(dict.fromkeys(trouble for state in states for trouble in troubles(state))) if states else None
     return Node(allocation.node, amiss, WINDOW.seconds, counts["failed"], counts["succeeded"], neighbours)
 

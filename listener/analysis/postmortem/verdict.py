@@ -124,7 +124,9 @@ def retry(report: Postmortem, dialect: Dialect) -> str | None:
     parts = [f"restarted {counted(allocation.restarts, 'time')}"] if allocation.restarts else []
     earlier = [link for link in report.chain[: -len(later) - 1] if is_fault(link.cause)]
     if earlier:
-        parts.insert(0, f"follows {counted(len(earlier), 'allocation')} that failed")
+        first = report.chain[0]
+        more = "at least " if first.previous_reason == "retry" and first is earlier[0] else ""
+        parts.insert(0, f"follows {more}{counted(len(earlier), 'allocation')} that failed")
     if later:
         last = later[-1]
         how = _REPLACED.get(last.previous_reason or "", "replaced by")
