@@ -207,6 +207,7 @@ class Recorder:
         # A listener that is refused must leave no trace of its key.
         key = self._unregistered_key if any(not state.problem for state in lease.streams.values()) else None
         async with transaction(connection):
+            await clusters.end_stalled_writers(connection)
             await clusters.register(connection, self.cluster.name, self.cluster.scheduler.name)
             others = key and await clusters.add_mask_key(connection, self.cluster.name, key)
             await clusters.renew(connection, self.cluster.name, lease, seconds)

@@ -14,12 +14,28 @@ CHANNEL = "alloclog"
 _LOCK_CLASS = 0x616C6C6F
 # A listener that froze with a lock must not hold up the others for long.
 _NO_IDLING = "SELECT set_config('idle_in_transaction_session_timeout', '30s', true)"
+# One that froze between the two round trips of a statement counts as active, and no timeout of PostgreSQL's ends it.
+_END_STALLED_WRITERS = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity a
+    WHERE datname = current_database() AND usename = current_user
+        AND application_name = current_setting('application_name')
+        AND state = 'active' AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '15 seconds'
+        AND (backend_xid IS NOT NULL OR EXISTS (
+            SELECT FROM pg_locks l WHERE l.pid = a.pid AND locktype = 'advisory' AND classid = {_LOCK_CLASS}))"""
 
 
 async def lock(connection: Connection, cluster: str, scheduler: str) -> int:
     """Keep other writers of this cluster out until the transaction ends, and return its epoch."""
-    await connection.execute(f"{_NO_IDLING}, pg_advisory_xact_lock({_LOCK_CLASS}, hashtext($1))", cluster)
+    key = f"{_LOCK_CLASS}, hashtext($1)"
+    if not await connection.fetchval(f"{_NO_IDLING}, pg_try_advisory_xact_lock({key})", cluster, column=1):
+        await end_stalled_writers(connection)
+        await connection.execute(f"SELECT pg_advisory_xact_lock({key})", cluster)
     return await register(connection, cluster, scheduler)
+
+
+async def end_stalled_writers(connection: Connection) -> None:
+    """Free the locks of alloclog's own sessions whose connection has died without a word."""
+    await connection.execute(f"{_NO_IDLING}; {_END_STALLED_WRITERS}")
 
 
 async def register(connection: Connection, cluster: str, scheduler: str) -> int:
