@@ -44,11 +44,14 @@ SELECT a.cluster, a.id,
               FROM documents WHERE cluster = a.cluster AND id = a.id) d) AS document
 FROM allocations a,
 LATERAL (SELECT CASE WHEN a.previous_by_slot THEN (
-    SELECT p.id FROM allocations p
-    WHERE p.cluster = a.cluster AND p.job_instance_id = a.job_instance_id AND p.slot = a.slot
-        AND p.queued_at <= a.queued_at
-        AND (p.queued_at, coalesce(p.finished_at, 'infinity'), p.id)
-            < (a.queued_at, coalesce(a.finished_at, 'infinity'), a.id)
+    SELECT p.id FROM (
+        -- Lets the index find the neighbours, so that a long-lived slot is not sorted whole.
+        SELECT id, queued_at, finished_at FROM allocations
+        WHERE cluster = a.cluster AND job_instance_id = a.job_instance_id AND slot = a.slot AND queued_at <= a.queued_at
+        ORDER BY queued_at DESC FETCH FIRST 8 ROWS WITH TIES
+    ) p
+    WHERE (p.queued_at, coalesce(p.finished_at, 'infinity'), p.id)
+        < (a.queued_at, coalesce(a.finished_at, 'infinity'), a.id)
     ORDER BY p.queued_at DESC, p.finished_at DESC, p.id DESC LIMIT 1
 ) ELSE a.previous_id END AS previous_id) link;
 
