@@ -115,6 +115,19 @@ async def test_a_server_that_cannot_list_the_past_gets_a_gap_and_not_endless_ret
     assert server.asked[2][1]["resourceVersionMatch"] == "Exact"
 
 
+@pytest.mark.parametrize("came_and_went", [False, True])
+async def test_an_interrupted_proof_that_nothing_changed_goes_on_from_its_last_step(server, came_and_went):
+    server.version = 70
+    interrupted = [listed(70), *map(listed, range(8, 59)), web.json_response({"code": 503}, status=503)]
+    rest = [listed(58), listed(59, [pod("brief", 59)])] if came_and_went else map(listed, range(58, 70))
+    server.lists = [listed(8), *interrupted, listed(70), *rest, listed(70)]
+    server.watches = [streamed(line("ERROR", {"code": 410, "message": "too old resource version: 8 (70)"}))] * 2
+    async with recording(server.kubeconfig, timing=PATIENT) as feed:
+        await until(lambda: len(server.cursors()) == 3)
+    assert server.cursors() == ["8", "58", "70"]
+    assert len(feed.gap_reasons()) == came_and_went
+
+
 async def test_a_change_that_was_held_up_proves_only_the_time_that_it_carries(server):
     made = []
 

@@ -23,7 +23,7 @@ class Timing:
     plugin: float = 30
     # The least time between two runs of a plugin: ten failing streams must not become ten runs.
     plugin_rest: float = 5
-    # The time that may go into proving that nothing was missed. Beyond it, a list serves better.
+    # The time for one step of the proof that nothing was missed. On a slower server, a list serves better.
     bridge: float = 20
     # That proof costs one small request for each write to the cluster that it spans.
     bridge_revisions: int = 2000

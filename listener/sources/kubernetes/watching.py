@@ -111,10 +111,11 @@ class Watcher:
         try:
             return await self._watch(path)
         except ExpiredError as expired:
-            if await bridging.unchanged(self._api, path, position_of(self._trail.cursor), expired.oldest):
+            async for version in bridging.steps(self._api, path, position_of(self._trail.cursor), expired.oldest):
                 await self._continuity.verify(self._stream, path)
-                await self._advance([], str(expired.oldest), None)
-                return True
+                await self._advance([], str(version), None)
+                if version == expired.oldest:
+                    return True
             self._trail.lose(EXPIRED)
             return False
 
