@@ -80,7 +80,7 @@ def _faults(chance: random.Random, *, alone: bool) -> list[Fault]:
         for _ in range(chance.randint(1, 5))
     ]
     if roll < (0.2 if alone else 0.35):
-        target = chance.choice((LISTENER, NOMAD, KUBERNETES) if alone else (LISTENER,))
+        target = chance.choice((LISTENER, NOMAD, KUBERNETES) if alone else (LISTENER, LISTENER, NOMAD))
         outruns = (NOMAD, KUBERNETES) if target == LISTENER and alone else (NOMAD if target == LISTENER else target,)
         action = Action.KILL if target == LISTENER else Action.CUT
         faults.insert(0, Fault(action, target, seconds=5, outruns=outruns))
