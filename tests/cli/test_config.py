@@ -30,7 +30,9 @@ def chosen(settings, **flags):
 def keys_of(shape):
     for field in msgspec.inspect.type_info(shape).fields:
         inner = [
-            t for t in getattr(field.type, "types", [getattr(field.type, "item_type", field.type)]) if hasattr(t, "fields")
+            t
+            for t in getattr(field.type, "types", [getattr(field.type, "item_type", field.type)])
+            if hasattr(t, "fields")
         ]
         yield from keys_of(inner[0].cls) if inner else [field.name]
 
