@@ -83,6 +83,11 @@ async def find(views: Snapshot, wanted: Wanted, *, anything: bool = False) -> Ta
     return found[0]
 
 
+async def is_node(views: Snapshot, wanted: Wanted) -> bool:
+    sql = "SELECT EXISTS (SELECT FROM nodes WHERE node = $1 AND ($2::text IS NULL OR cluster = $2))"
+    return bool(await views.value(sql, wanted.name, wanted.cluster))
+
+
 def _is_storable(text: str) -> bool:
     return not any(char == "\0" or "\ud800" <= char <= "\udfff" for char in text)
 

@@ -77,10 +77,15 @@ async def logs(wanted: Wanted, limit: int | None, style: str, file: str | None) 
 
 
 def _print_tails(table: Table) -> None:
-    for tail in table.dicts():
+    every = list(table.dicts())
+    wrote = {tail["run_id"] for tail in every if tail["text"].strip()}
+    for tail in every:
+        empty = not tail["text"].strip()
+        if empty and tail["run_id"] in wrote:
+            continue
         run = tail["task"] if tail["attempt"] is None else f"{tail['task']} #{tail['attempt'] + 1}"
         code = "" if tail["exit_code"] is None else f", exit {tail['exit_code']}"
-        where = f"{short_id(tail['allocation_id'])} {run}{code}, {tail['stream']}"
+        where = f"{short_id(tail['allocation_id'])} {run}{code}, {tail['stream']}{', empty' if empty else ''}"
         print(escaped(f"==> {where}, captured {utc(tail['captured_at'])} <=="))
         for line in log_lines(tail["text"]):
             print(escaped(line.expandtabs(4)))
@@ -91,7 +96,11 @@ async def _find(views: Snapshot, wanted: Wanted, command: str) -> Target | None:
     try:
         return await targets.find(views, wanted, anything=command == "history")
     except targets.UnknownTargetError as error:
-        hint = f"did you mean {', '.join(error.near)}?" if error.near else "`alloclog ls` lists what is"
+        if command != "history" and await targets.is_node(views, wanted):
+            name = shlex.quote(wanted.name)
+            ways = f"`alloclog ls --node {name}` lists its work, and `alloclog history {name}` its changes"
+            raise AlloclogError(f"'{wanted.name}' is a node; {ways}") from None
+        hint = f"did you mean {', '.join(error.near)}?" if error.near else "`alloclog ls` lists recent work"
         raise AlloclogError(f"{error}; {hint}") from None
     except targets.AmbiguousTargetError as error:
         say(f"alloclog: {error}; choose one:")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from listener.analysis.dialects import dialect_of
 from listener.analysis.history import Entry
 from listener.cli.output import print_rows
 from listener.cli.phrases import describe, short_id
@@ -29,9 +30,15 @@ def print_history(entries: list[Entry], style: str) -> None:
 def _table_rows(entries: list[Entry]) -> Iterator[list[object]]:
     """A row for each difference."""
     for entry in entries:
-        name = f"{entry.kind} {short_id(entry.id)}" if entry.first else None
+        name = _name(entry) if entry.first else None
         for n, change in enumerate(_told(entry, False)):
             yield [None, None, None, change] if n else [entry.observed_at, name, entry.version, change]
+
+
+def _name(entry: Entry) -> str:
+    payload = entry.payload or {}
+    name = dialect_of(None, payload).name(payload)
+    return f"{entry.kind} {short_id(entry.id)}" + (f" ({name})" if name and "/" not in entry.id else "")
 
 
 def _told(entry: Entry, whole: bool) -> list[str]:

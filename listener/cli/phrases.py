@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from listener.analysis.differences import MASK, Difference
+from listener.analysis.postmortem.log_lines import uncoloured
 
 
 def utc(at: datetime | None) -> str:
@@ -36,7 +37,7 @@ def one_line(text: str) -> str:
 
 
 def log_lines(text: str) -> list[str]:
-    return text.replace("\r\n", "\n").rstrip("\n").split("\n") if text.strip() else []
+    return uncoloured(text).replace("\r\n", "\n").rstrip("\n").split("\n") if text.strip() else []
 
 
 def shortened(text: str, most: int) -> str:

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from listener.analysis.dialects import dialect_of
+from listener.analysis.dialects import dialect_of, gloss_of
 from listener.analysis.postmortem.report import Postmortem, Tally
 from listener.analysis.postmortem.subject import is_fault
-from listener.analysis.postmortem.verdict import counted, decisive_run, is_for_replacement
+from listener.analysis.postmortem.verdict import counted, decisive_run, is_for_replacement, latest_word
 from listener.cli.phrases import describe, duration, one_line, short_id, shortened, utc
 
 Fact = tuple[str, str]
 
 NO_LOGS = {
     "imported": "this was imported, and logs are captured only from a live cluster",
-    "not_captured": "capture was off, was refused or came too late, or the tail has expired",
+    "not_captured": "capture was off, was refused or came too late",
     "withheld": "they are withheld from this database role",
     "never_started": "the program never started",
     "no_failed_run": "only those of failed runs are captured",
@@ -60,15 +60,20 @@ def _evidence(report: Postmortem, everything: bool) -> Iterator[Fact]:
     # A message that only repeats the exit code has room for its meaning.
     bare = report.exit_meaning and (report.message or "").lower().startswith(("exit code", "exited with code"))
     if report.message:
-        gloss = report.exit_meaning if bare else dialect.glosses.get(report.message)
+        # The message of a clean exit explains itself.
+        gloss = report.exit_meaning if bare and report.exit_code else gloss_of(report.message)
         yield "Message", fitted(report.message) + (f" ({gloss})" if gloss else "")
+    if word := latest_word(report):
+        yield "Latest", fitted(": ".join(filter(None, (word.name, word.type, word.message))))
+    if report.demands:
+        yield "Asked", fitted("; ".join(report.demands))
     if failure and not is_fault(report.cause):
         yield "Earlier", f"{utc(failure.at)}: {fitted(failure.message or failure.cause)}"
     if failure and failure.cause == "unhealthy":
         probes = [m for m in report.timeline if m.type in dialect.probe_events and m.name == failure.task and m.message]
         yield from (("Probe", fitted(probe.message or "")) for probe in probes[-1:])
-    if report.logs.last_line:
-        yield "Log", fitted(report.logs.last_line)
+    if report.logs.telling_line:
+        yield "Log", fitted(report.logs.telling_line)
     if (winner := report.preempted_by) and winner.job:
         known = winner.priority is not None and winner.victim_priority is not None
         priorities = f", priority {winner.priority} against {winner.victim_priority}" if known else ""

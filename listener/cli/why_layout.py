@@ -116,8 +116,8 @@ def _without_repeats(timeline: list[Moment]) -> Iterator[Moment]:
 
 
 def _gist(message: str | None) -> str:
-    """Messages that differ only in their numbers, or far from their start, tell the same."""
-    return re.sub(r"\d+", "", message or "")[:40]
+    """Messages that differ only in their numbers or generated names, or far from their start, tell the same."""
+    return re.sub(r'-[a-z0-9]{5}"|\d+', "", message or "")[:40]
 
 
 def _around_failure(report: Postmortem, moments: list[Moment], rows: list[list[str]]) -> list[list[str]]:

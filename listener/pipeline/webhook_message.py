@@ -58,7 +58,8 @@ def _sentence(cluster: str, group: Sequence[Verdict]) -> str:
     place = (f" of task {_inert(first.task)}" if first.task else "") + (
         f" on {_inert(first.node)}" if first.node else ""
     )
-    code = f", exit code {first.exit_code}" if first.exit_code else ""
+    told = re.match(rf"(?i)exit(ed with)? code:? {first.exit_code}\b", first.message or "")
+    code = f", exit code {first.exit_code}" if first.exit_code and not told else ""
     evidence = f": {_inert(first.message, _MESSAGE_CHARS)}" if first.message else ""
     return f"{name} had {what}{place} ({first.cause}{code}, blame: {first.blame}){evidence}"
 

@@ -59,6 +59,15 @@ def test_logs_prints_each_tail_with_the_newest_last(command):
     assert [(tail["attempt"], tail["stream"]) for tail in tails] == [(2, "stdout"), (2, "stderr")]
 
 
+@pytest.mark.parametrize("name", ["why", "logs"])
+def test_a_node_is_not_said_to_be_unrecorded(command, name):
+    assert "`alloclog history lab-2`" in command(name, "lab-2", status=1).stderr
+
+
+def test_history_names_objects_whose_ids_say_nothing(command):
+    assert re.search(r"ReplicaSet \w{8} \(deployment-rollout-", command("history", "deployment-rollout").stdout)
+
+
 def test_logs_says_why_there_are_none(command):
     done = command("logs", "dispatch", "--format", "json")
     assert done.stdout == "[]\n"

@@ -2,11 +2,14 @@
 
 import copy
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from markdown_it import MarkdownIt
 
 from listener.analysis import differences
+from listener.analysis.dialects import dialect_of
+from listener.analysis.postmortem.surroundings import once_joined
 from listener.cli import why_markdown, why_text
 from listener.model.entries import LogTail, Progress
 from listener.sources import SCHEDULERS
@@ -153,6 +156,118 @@ async def test_a_job_known_only_from_a_failed_placement_is_explained(history):
     report = await why(history, "big")
     assert (report.allocation_id, report.instance, report.cause) == (None, None, "unschedulable")
     assert "cpu exhausted on 2 nodes" in first_five(report)
+
+
+async def test_a_crash_loop_between_runs_says_that_the_task_is_down(history):
+    state = made.container(made.waiting("CrashLoopBackOff"), made.terminated(1, 5, 1))
+    await history.add("kubernetes", made.pod(1, 20, "Running", state, policy="Always"))
+    report = await why(history, "p")
+    assert (report.state, report.retry) == ("running", "main has not started again")
+    assert report.summary.endswith("; main is down")
+
+
+async def test_a_restart_that_is_only_decided_is_not_counted(history):
+    exited = made.task_event(2, "Terminated", "Exit Code: 1", exit_code=1)
+    events = made.task_event(1, "Started"), exited, made.task_event(2, "Restarting", "Task restarting in 15s")
+    await history.add("nomad", made.allocation(5, 2, "pending", {"main": made.task_state(*events, state="pending")}))
+    assert (await why(history, "a1")).retry == "main waits to restart"
+
+
+async def test_nobody_is_sent_to_read_an_empty_log(history):
+    await history.add("kubernetes", made.pod(1, 5, "Failed", made.container(made.terminated(0, 5, 42))))
+    (run_id,) = await history.one("SELECT id FROM task_runs")
+    await history.store("kubernetes", [LogTail(run_id, "output", "p-uid", "main", micros(6), "")])
+    assert (await why(history, "p")).next_step.endswith("its captured log is empty")
+
+
+async def test_a_clean_exit_of_a_service_is_explained_once(history):
+    state = made.container(made.waiting("CrashLoopBackOff"), made.terminated(1, 5, 0, "Completed"))
+    await history.add("kubernetes", made.pod(1, 20, "Running", state, policy="Always"))
+    assert "\nMessage  exited with code 0, but had to keep running\n" in first_five(await why(history, "p"))
+
+
+async def test_pending_work_without_a_fault_shows_what_the_scheduler_last_said(history):
+    events = made.task_event(1, "Received", "Task received"), made.task_event(2, "Template", "Missing: kv.block(a)")
+    await history.add("nomad", made.allocation(5, 2, "pending", {"main": made.task_state(*events, state="pending")}))
+    assert "\nLatest   main: Template: Missing: kv.block(a)\n" in first_five(await why(history, "a1"))
+
+
+async def test_an_unplaced_job_shows_what_it_asked_for(history):
+    task = {"Name": "main", "Driver": "exec", "Resources": {"CPU": 50, "MemoryMB": 9000}}
+    job = made.job(40, 0, tasks=[task], Constraints=[{"LTarget": "${meta.rack}", "Operand": "=", "RTarget": "r9"}])
+    job_id = job["Events"][0]["Payload"]["Job"]["ID"]
+    evaluation = {"ID": "e1", "Namespace": "default", "JobID": job_id, "CreateIndex": 50, "ModifyIndex": 50}
+    metrics = {"ConstraintFiltered": {"computed class ineligible": 1}}
+    evaluation |= {"ModifyTime": made.nanos(1), "FailedTGAllocs": {"g": metrics}}
+    await history.add("nomad", job, made.frame(50, "Evaluation", evaluation))
+    opening = first_five(await why(history, job_id))
+    assert "\nAsked    main: cpu 50 MHz, memory 9000 MiB, driver exec; ${meta.rack} = r9\n" in opening
+    assert "a constraint or a missing driver" in opening
+    assert "taints" not in opening
+
+
+async def test_an_unplaced_pod_shows_what_it_asked_for(history):
+    pod = made.pod(1, 1, "Pending", conditions=[made.condition("PodScheduled", 1, "False", "Unschedulable", "full")])
+    resources = {"requests": {"cpu": "2"}, "limits": {"cpu": "4", "memory": "1Gi"}}
+    pod["object"]["spec"] = {"containers": [{"name": "main", "resources": resources}], "nodeSelector": {"disk": "ssd"}}
+    await history.add("kubernetes", pod)
+    assert (await why(history, "p")).demands == ["main: cpu 2, memory 1Gi", "node label disk=ssd"]
+
+
+async def test_a_missing_artifact_is_not_put_down_to_the_network(history):
+    message = "failed to download artifact: bad response code: 404"
+    state = made.task_state(made.task_event(1, "Failed Artifact Download", message, fails=True), failed=True)
+    await history.add("nomad", made.allocation(5, 2, "failed", {"main": state}))
+    assert "that it was published" in (await why(history, "a1")).next_step
+
+
+async def test_a_change_to_the_retries_is_shown_but_not_suspected(history):
+    after = cron_run(2, 1)
+    after[0]["object"]["spec"]["backoffLimit"] = 9
+    await history.add("kubernetes", *cron_run(1, 0), *after)
+    report = await why(history, "nightly")
+    assert changed(report) == [("job.backoffLimit", "added")]
+    assert "review the change" not in report.next_step
+
+
+def test_a_policy_that_tasks_inherit_is_one_change():
+    def job(attempts):
+        policy = {"RestartPolicy": {"Attempts": attempts}}
+        return {"TaskGroups": [{"Name": "g", "Tasks": [{"Name": "main", **policy}], **policy}]}
+
+    found = dialect_of("nomad", {}).spec_differences(job(1), job(2), "g")
+    assert [difference.path for difference in found] == ["group.restart_policy.Attempts"]
+
+
+def test_a_node_that_was_still_joining_is_trouble_only_after_the_placement():
+    placed_at = datetime.fromtimestamp(made.START, UTC)
+    first, again = (
+        {"valid_from": placed_at + timedelta(seconds=n), "conditions": {"status": "initializing"}} for n in (-5, 5)
+    )
+    down = first | {"conditions": {"status": "down"}}
+    assert once_joined([first, down, again], placed_at) == [down, again]
+
+
+async def test_events_that_differ_in_a_generated_name_are_folded(history):
+    events = [
+        made.event(n, n, "FailedCreate", f'pods "p-{suffix}" is forbidden: exceeded quota', task=None)
+        for n, suffix in enumerate(("f7rh2", "bskhz", "sz9vj"), 2)
+    ]
+    for n, event in enumerate(events):
+        event["object"]["metadata"] |= {"name": f"e{n}", "uid": f"e{n}-uid"}
+    await history.add("kubernetes", made.pod(1, 1, "Pending"), *events)
+    assert "exceeded quota (x3)" in why_text.render(await why(history, "p"))
+
+
+async def test_logs_as_text_have_no_colour_codes_and_no_needless_headings(history, alloclog):
+    await history.add("kubernetes", made.pod(1, 5, "Failed", made.container(made.terminated(0, 5, 1))))
+    (run_id,) = await history.one("SELECT id FROM task_runs")
+    written = {"stdout": "", "stderr": "\x1b[1;31mERROR\x1b[0m no disk\nbye\n"}
+    await history.store("kubernetes", [LogTail(run_id, s, "p-uid", "main", micros(6), t) for s, t in written.items()])
+    assert alloclog("logs", "p").stdout.splitlines()[1:] == ["ERROR no disk", "bye"]
+    assert {tail["stream"]: tail["text"] for tail in alloclog.json("logs", "p")} == written
+    report = await why(history, "p")
+    assert (report.logs.telling_line, report.logs.last_line) == ("ERROR no disk", "bye")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Post-mortems of what real clusters did."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,14 @@ async def test_exit_137_alone_is_not_called_out_of_memory(recorded):
     assert "memory" not in report.summary
     assert report.exit_meaning.startswith("usually SIGKILL")
     assert "no out-of-memory kill was reported" in report.exit_meaning
+
+
+async def test_a_deadline_is_told_with_its_length(recorded):
+    assert re.match(r"it ran out of time, with a limit of \d+ s", (await why(recorded, "job-deadline")).summary)
+
+
+async def test_markdown_does_not_quote_its_own_ellipsis(recorded):
+    assert ", ...);" in why_markdown.render(await why(recorded, "dispatch"))
 
 
 async def test_a_failure_that_a_retry_overcame_says_so_in_the_verdict(recorded):

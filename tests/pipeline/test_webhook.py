@@ -132,7 +132,8 @@ async def test_a_failure_is_sent_with_its_verdict_and_a_sentence(bench, receiver
     assert (verdict["job"], verdict["cause"], verdict["blame"], verdict["exit_code"]) == (
         *("etl", "exit_code", "workload", 3),
     )
-    assert message["text"].startswith("test/ns/etl had a failure of task main on one (exit_code, exit code 3")
+    sentence = "test/ns/etl had a failure of task main on one (exit_code, blame: workload): exited with code 3"
+    assert message["text"] == sentence
     assert receiver.requests[0][0] == f"/{SECRET}"
 
 

@@ -34,7 +34,7 @@ class Dialect:
     """Next steps by cause, in the scheduler's own terms."""
 
     glosses: ClassVar[Mapping[str, str]] = {}
-    """What a message that misleads really means."""
+    """What words that mislead really mean."""
 
     def recognises(self, document: Json) -> bool:
         return False
@@ -63,6 +63,14 @@ class Dialect:
 
     def memory_limit(self, spec: Json, task: str) -> str | None:
         return None
+
+    def time_limits(self, spec: Json) -> list[int]:
+        """In seconds."""
+        return []
+
+    def demands(self, spec: Json) -> list[str]:
+        """What a node must have or be to take the work."""
+        return []
 
     def has_killing_probe(self, spec: Json, task: str) -> bool:
         """One whose kills look like any other unless its event was recorded."""

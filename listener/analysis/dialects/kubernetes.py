@@ -123,6 +123,23 @@ class Kubernetes(Dialect):
         limit = dig(spec, "tasks", task, "resources", "limits").get("memory")
         return str(limit) if limit else None
 
+    def time_limits(self, spec: Json) -> list[int]:
+        holders = (dig(spec, "settings"), dig(spec, "settings", "job"))
+        return [limit for holder in holders if isinstance(limit := holder.get("activeDeadlineSeconds"), int)]
+
+    def demands(self, spec: Json) -> list[str]:
+        found = []
+        for task in dig(spec, "tasks"):
+            # A limit without a request is the request.
+            resources = dig(spec, "tasks", task, "resources")
+            if amounts := dig(resources, "limits") | dig(resources, "requests"):
+                found.append(f"{task}: {', '.join(f'{name} {amount}' for name, amount in amounts.items())}")
+        found += [f"node label {name}={value}" for name, value in dig(spec, "settings", "nodeSelector").items()]
+        for kind in dig(spec, "settings", "affinity"):
+            if dig(spec, "settings", "affinity", kind).get("requiredDuringSchedulingIgnoredDuringExecution"):
+                found.append(f"a required {kind}")
+        return found
+
     def has_killing_probe(self, spec: Json, task: str) -> bool:
         return any(dig(spec, "tasks", task, probe) for probe in ("livenessProbe", "startupProbe"))
 

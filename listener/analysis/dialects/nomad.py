@@ -14,6 +14,7 @@ _BOOKKEEPING = (
 )
 _REPEATED = ("Resources", "TaskResources", "SharedResources")
 _COUNTER = re.compile(r"(Index|ModifyTime|SubmitTime|StatusUpdatedAt|UpdateTime|Timestamp)$")
+_AMOUNTS = {"CPU": "cpu {} MHz", "Cores": "cores {}", "MemoryMB": "memory {} MiB"}
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
@@ -46,6 +47,7 @@ class Nomad(Dialect):
 
     glosses: ClassVar[Mapping[str, str]] = {
         "alloc not needed due to job update": "Nomad also says this when the job is stopped",
+        "computed class ineligible": "a constraint or a missing driver had already ruled out nodes like it",
     }
 
     def recognises(self, document: Json) -> bool:
@@ -71,7 +73,9 @@ class Nomad(Dialect):
             prefix = f"{found.get('Name')}." if len(groups) > 1 else ""
             settings[f"{prefix}group"] = _as_written(without(found, "Name", "Tasks", "Scaling"))
             for task in objects(found.get("Tasks")):
-                tasks[f"{prefix}{task.get('Name')}"] = _as_written(without(task, "Name", "ScalingPolicies"))
+                # Nomad copies the group's policy into each task that has none of its own.
+                inherited = ("RestartPolicy",) if task.get("RestartPolicy") == found.get("RestartPolicy") else ()
+                tasks[f"{prefix}{task.get('Name')}"] = _as_written(without(task, "Name", "ScalingPolicies", *inherited))
         return {"tasks": tasks, "settings": settings}
 
     def memory_limit(self, spec: Json, task: str) -> str | None:
@@ -79,6 +83,22 @@ class Nomad(Dialect):
         sizes = [size for name in ("MemoryMB", "MemoryMaxMB") if isinstance(size := resources.get(name), int)]
         # A negative memory_max lifts the limit.
         return f"{max(sizes)} MiB" if sizes and min(sizes) >= 0 else None
+
+    def demands(self, spec: Json) -> list[str]:
+        settings, tasks = dig(spec, "settings"), dig(spec, "tasks")
+        found = []
+        for task in tasks:
+            resources = dig(tasks, task, "resources")
+            amounts = [words.format(resources[name]) for name, words in _AMOUNTS.items() if resources.get(name)]
+            amounts += [f"{device.get('Count')} {device.get('Name')}" for device in objects(resources.get("Devices"))]
+            amounts += [f"driver {driver}"] if (driver := dig(tasks, task).get("driver")) else []
+            found += [f"{task}: {', '.join(amounts)}"] if amounts else []
+        groups = [dig(settings, name) for name in settings if name.rpartition(".")[2] == "group"]
+        for holder in (settings, *groups, *tasks.values()):
+            for constraint in objects(holder.get("constraints")):
+                parts = (constraint.get(name) for name in ("LTarget", "Operand", "RTarget"))
+                found.append(" ".join(str(part) for part in parts if part))
+        return list(dict.fromkeys(found))
 
     def priority(self, document: Json) -> int | None:
         return priority if isinstance(priority := document.get("Priority"), int) else None

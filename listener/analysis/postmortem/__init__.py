@@ -56,6 +56,12 @@ async def examine(views: Snapshot, target: Target) -> Postmortem:
     spec = next(filter(None, specs), {})
     task = subject.failure.task if subject.failure else None
     limit = dialect.memory_limit(spec, task) if task else None
+    if subject.failure and subject.failure.cause == "deadline":
+        # A pod and its Job can each have one, and then either may be the one that passed.
+        seconds = {found for each in specs for found in dialect.time_limits(each)}
+        limit = f"{seconds.pop()} s" if len(seconds) == 1 else None
+    if subject.cause in ("unschedulable", "rejected"):
+        report.demands = dialect.demands(spec)
     report.overcome = verdict.is_overcome(report)
     report.summary = verdict.summary(report, limit)
     report.retry = verdict.retry(report, dialect)

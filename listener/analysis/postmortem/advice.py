@@ -3,7 +3,7 @@
 from listener.analysis.dialects import Dialect, Json
 from listener.analysis.postmortem.report import Postmortem
 from listener.analysis.postmortem.subject import is_fault
-from listener.analysis.postmortem.verdict import decisive_run, runs_again
+from listener.analysis.postmortem.verdict import decisive_run, latest_word, runs_again
 
 _BY_CAUSE = {
     "oom_killed": "raise the memory limit of {task}, or find what made it grow",
@@ -15,7 +15,7 @@ _BY_CAUSE = {
     "start_failed": "check the command of {task}, and its mounts",
     "unschedulable": "relax what the message names, or add a node that fits",
     "rejected": "compare its requests with what {node} had free, or let it run on another node",
-    "evicted": "find what used up {node}, and make its requests cover its real use",
+    "evicted": "find what used up {node}, and make the requests of this work cover its real use",
     "preempted": "raise its priority, or add capacity",
     "drained": "check whether the drain of {node} was planned",
     "node_taint": "find why {node} was tainted; tolerate the taint only if the work can run under it",
@@ -36,6 +36,9 @@ _BY_MESSAGE: dict[str, list[tuple[tuple[str, ...], str]]] = {
     ],
     "setup_failed": [
         (("exceeded quota",), "raise the namespace's quota, or request less"),
+        (("response code: 401", "response code: 403"), "check the credentials for the artifact"),
+        (("response code: 404",), "check the artifact's address, and that it was published"),
+        (("checksum",), "compare the artifact with the checksum in the spec"),
         (("artifact",), "check the artifact's address, and that {node} can reach it"),
         (("template",), "mend the template that the message names, or the data that it reads"),
         (("not found",), "create what the message says is missing, or correct its name in the spec"),
@@ -53,7 +56,8 @@ _BY_MESSAGE: dict[str, list[tuple[tuple[str, ...], str]]] = {
         (("insufficient", "exhausted"), "request less of what the message says is short, or add capacity"),
         (("persistentvolumeclaim", "volume"), "provide the volume that it asks for"),
         (("cannot allocate all claims",), "compare its device claims with the devices that are free"),
-        (("ruled out", "didn't match", "taint"), "compare its constraints with the nodes' labels and taints"),
+        (("ruled out",), "compare its constraints and drivers with the nodes' attributes"),
+        (("didn't match", "taint"), "compare its constraints with the nodes' labels and taints"),
     ],
     "rejected": [
         (("topology", "smtalignment"), "request what fits one NUMA zone of {node}, or let it run on another node"),
@@ -69,10 +73,14 @@ _BY_EXIT_CODE = {
     139: "debug the crash of {task}, from a core dump if {node} kept one",
     143: "find what on {node} told {task} to stop",
 }
+# Settings that only say what follows a failure, and so can't have caused it.
+_AFTER_A_FAILURE = (".restart_policy", ".reschedule_policy", "job.backoffLimit")
 
 
 def next_step(report: Postmortem, dialect: Dialect, spec: Json) -> str:
     cause = report.cause if is_fault(report.cause) or report.failure is None else report.failure.cause
+    if cause is None and latest_word(report):
+        return "if it stays so, start from the scheduler's latest word on it, above"
     if cause is None:
         return "if it stays so, ask the scheduler what it waits for" if report.state == "pending" else "nothing to do"
     step = _step(report, dialect, spec, cause)
@@ -102,6 +110,8 @@ def _step(report: Postmortem, dialect: Dialect, spec: Json, cause: str) -> str:
             step = "start from the last lines that {task} wrote, below"
         elif step is None and message and not message.startswith("exit"):
             step = "start from the message that {task} left"
+        elif step is None and run and any(tail.run_id == run.id for tail in report.logs.tails):
+            step = f"look up what makes {{task}} exit {code} in its code; its captured log is empty"
         step = step or f"look up what makes {{task}} exit {code}, in its own logs or code"
     step = step or dialect.advice.get(cause) or _BY_CAUSE.get(cause, _BY_CAUSE["unknown"])
     node = report.allocation.node if report.allocation else None
@@ -113,6 +123,7 @@ def _lead(report: Postmortem) -> str | None:
     changes, record = report.changes, report.record
     if changes and changes.relation != "succeeded_after":
         paths = [found.path for found in changes.differences or [] if found.change != "incomparable"]
+        paths = [path for path in paths if not any(setting in path for setting in _AFTER_A_FAILURE)]
         if paths:
             more = f" and {len(paths) - 2} more" if len(paths) > 2 else ""
             return f"review the change to {', '.join(paths[:2])}{more}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from listener.analysis.postmortem.log_lines import telling_line
 from listener.analysis.postmortem.report import Attempt, Caveat, Gap, Logs, Tail
 from listener.analysis.postmortem.subject import NEVER, Subject
 from listener.analysis.snapshot import Snapshot
@@ -28,8 +29,12 @@ async def logs(views: Snapshot, subject: Subject, attempts: list[Attempt], impor
     if tails:
         run_id = subject.failure.run_id if subject.failure else None
         # Errors go to stderr, which sorts last.
-        lines = [line for tail in tails if tail.run_id == run_id for line in tail.text.split("\n") if line.strip()]
-        return Logs("captured", lines[-1].strip() if lines else None, tails)
+        texts = [tail.text.strip() for tail in tails if tail.run_id == run_id and tail.text.strip()]
+        if not texts:
+            return Logs("captured", None, tails)
+        crashed = subject.failure is not None and subject.failure.cause in ("exit_code", "signal")
+        last_line = texts[-1].rpartition("\n")[2].strip()
+        return Logs("captured", last_line, tails, telling_line(texts[-1], crashed=crashed))
     if subject.failure is None:
         return Logs("no_failed_run", None, [])
     task = subject.failure.task

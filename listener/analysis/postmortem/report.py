@@ -178,6 +178,8 @@ class Logs(Struct):
     last_line: str | None
     """Of the run behind the failure."""
     tails: list[Tail]
+    telling_line: str | None = None
+    """Of the same run, the line that most likely says what went wrong."""
 
 
 class Gap(Struct):
@@ -220,6 +222,8 @@ class Postmortem(Struct, kw_only=True):
     attempts: list[Attempt]
     chain: list[Link]
     waits: list[Failure]
+    demands: list[str] = []
+    """What it asked of a node, if none would have it."""
     preempted_by: Preemptor | None
     changes: Changes | None
     node: Node | None

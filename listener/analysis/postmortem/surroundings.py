@@ -1,10 +1,11 @@
 """What else went on: on the node, in the job's other runs, and in the work that took its place."""
 
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from listener.analysis.dialects import Dialect
+from listener.analysis.dialects.base import dig
 from listener.analysis.postmortem import changes
 from listener.analysis.postmortem.report import Instance, Neighbours, Node, Preemptor, Record, Tally
 from listener.analysis.postmortem.subject import Subject, is_fault
@@ -15,6 +16,16 @@ WINDOW = timedelta(minutes=5)
 _GRACE = timedelta(minutes=1)
 _INSTANCES_COUNTED = 100
 _ALLOCATIONS_COUNTED = 1000
+
+
+def once_joined(spans: list[dict[str, Any]], placed_at: datetime | None) -> list[dict[str, Any]]:
+    """Nomad places nothing on a node that is still joining, so such a span only seems to reach past the placement."""
+
+    def joining(span: dict[str, Any]) -> bool:
+        status = dig(span, "conditions").get("status")
+        return status == "initializing" and placed_at is not None and span["valid_from"] <= placed_at
+
+    return [span for span in spans if not joining(span)]
 
 
 def troubles(state: dict[str, Any]) -> list[str]:
@@ -52,11 +63,11 @@ async def node(views: Snapshot, subject: Subject) -> Node | None:
     (counts,) = await views.rows(sql, *arguments)
     # Work ends some time after it is told to, when a drain or the pressure may be over already.
     sql = """
-        SELECT ready, schedulable, conditions, taints FROM nodes
+        SELECT valid_from, ready, schedulable, conditions, taints FROM nodes
         WHERE cluster = $1 AND node_id = $2 AND valid_from <= $3 AND (valid_to IS NULL OR valid_to >= $4)
         ORDER BY valid_from"""
     since = min(at, max(at - _GRACE, allocation.placed_at or at))
-    states = await views.rows(sql, subject.cluster, allocation.node_id, at, since)
+    states = once_joined(await views.rows(sql, subject.cluster, allocation.node_id, at, since), allocation.placed_at)
     amiss = list(dict.fromkeys(trouble for state in states for trouble in troubles(state))) if states else None
     return Node(allocation.node, amiss, WINDOW.seconds, counts["failed"], counts["succeeded"], neighbours)
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from listener.analysis.dialects import Dialect
 from listener.analysis.postmortem.report import Attempt, Failure, Moment
 from listener.analysis.postmortem.subject import NEVER, Subject
-from listener.analysis.postmortem.surroundings import troubles
+from listener.analysis.postmortem.surroundings import once_joined, troubles
 from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import OF_JOB
 
@@ -131,7 +131,7 @@ async def _node_events(views: Snapshot, subject: Subject) -> list[Moment]:
         SELECT valid_from, valid_to, ready, schedulable, conditions, taints FROM nodes
         WHERE cluster = $1 AND node_id = $2 AND valid_from <= $4 AND (valid_to IS NULL OR valid_to >= $3)
         ORDER BY valid_from"""
-    spans = await views.rows(sql, subject.cluster, allocation.node_id, *window)
+    spans = once_joined(await views.rows(sql, subject.cluster, allocation.node_id, *window), allocation.placed_at)
     before: list[str] = []
     for span in spans:
         if (amiss := troubles(span)) != before:

@@ -2,7 +2,7 @@
 
 from listener.analysis.dialects import Dialect
 from listener.analysis.postmortem.exit_codes import signal_name
-from listener.analysis.postmortem.report import Attempt, Failure, Link, Postmortem
+from listener.analysis.postmortem.report import Attempt, Failure, Link, Moment, Postmortem
 from listener.analysis.postmortem.subject import is_fault
 
 _PHRASES = {
@@ -35,6 +35,26 @@ def decisive_run(report: Postmortem) -> Attempt | None:
     return next((run for run in report.attempts if report.failure and run.id == report.failure.run_id), None)
 
 
+def latest_word(report: Postmortem) -> Moment | None:
+    """For work that has no fault and yet has not started, the scheduler's last remark on it."""
+    if report.state != "pending" or report.cause:
+        return None
+    own = (moment for moment in reversed(report.timeline) if moment.source in ("task", "allocation"))
+    remarks = (
+        m for m in own if m.message and not m.routine and m.type not in ("Queued", "Scheduled", "Started", "Exited")
+    )
+    return next(remarks, None)
+
+
+def _is_down(report: Postmortem) -> bool:
+    """The allocation lives on, but its task ran, failed and is not back."""
+    run = decisive_run(report)
+    alive = report.state in ("pending", "running") and report.blame in ("workload", "setup")
+    if not (alive and run and run.started_at and run.finished_at):
+        return False
+    return not any(other.task == run.task and other.attempt > run.attempt for other in report.attempts)
+
+
 def successors(report: Postmortem) -> list[Link]:
     ids = [link.id for link in report.chain]
     return report.chain[ids.index(report.allocation_id) + 1 :] if report.allocation_id in ids else []
@@ -54,28 +74,28 @@ def is_overcome(report: Postmortem) -> bool:
     return report.failure is not None and bool(succeeded or runs_again(report))
 
 
-def summary(report: Postmortem, memory_limit: str | None) -> str:
+def summary(report: Postmortem, limit: str | None) -> str:
     kinds = {caveat.kind for caveat in report.caveats}
     notes = [f"{report.cause}, blame: {report.blame}"] if report.cause else []
     notes += ["end inferred"] * ("end_inferred" in kinds) + ["the recording has a gap"] * ("gap" in kinds)
     if is_fault(report.cause):
-        words = _fault(report, report.cause or "", memory_limit)
+        words = _fault(report, report.cause or "", limit)
     else:
         words = _PHRASES["requested"] if report.cause else _HEALTHY.get(report.state, _PHRASES["unknown"])
     words += f" ({'; '.join(notes)})" if notes else ""
-    return "; ".join(filter(None, (words, _aside(report, memory_limit))))
+    return "; ".join(filter(None, (words, _aside(report, limit))))
 
 
-def _aside(report: Postmortem, memory_limit: str | None) -> str | None:
+def _aside(report: Postmortem, limit: str | None) -> str | None:
     failure, instance = report.failure, report.instance
     if is_fault(report.cause):
         if not report.overcome:
-            return None
+            return f"{report.task} is down" if _is_down(report) else None
         if successors(report):
             return "a replacement is running" if runs_again(report) else "a retry succeeded"
         return "the job succeeded all the same"
     if failure:
-        return f"earlier, {_fault(report, failure.cause, memory_limit)} ({failure.cause}, blame: {failure.blame})"
+        return f"earlier, {_fault(report, failure.cause, limit)} ({failure.cause}, blame: {failure.blame})"
     if instance and instance.state == "failed":
         return f"its job failed ({instance.cause})"
     if report.target.kind != "job":
@@ -83,18 +103,20 @@ def _aside(report: Postmortem, memory_limit: str | None) -> str | None:
     return "the job has no recorded failure" + (" but a wait for a node" if report.waits else "")
 
 
-def _fault(report: Postmortem, cause: str, memory_limit: str | None) -> str:
+def _fault(report: Postmortem, cause: str, limit: str | None) -> str:
     run, allocation = decisive_run(report), report.allocation
     task = (report.failure.task if report.failure else None) or "it"
     if run and run.role != "main":
         task = f"{run.role} task {task}"
     if cause == "exit_code":
         code = run.exit_code if run else report.exit_code
-        words = f"{task} exited {code}" if code else f"{task} exited, but had to keep running"
+        words = f"{task} exited {code}" if code else f"{task} exited though it must keep running"
     elif cause == "signal":
         words = f"{task} was killed by {signal_name(run.signal) if run and run.signal else 'a signal'}"
     elif cause == "oom_killed":
-        words = f"{task} ran out of memory" + (f", with a limit of {memory_limit}" if memory_limit else "")
+        words = f"{task} ran out of memory" + (f", with a limit of {limit}" if limit else "")
+    elif cause == "deadline" and limit:
+        words = f"it ran out of time, with a limit of {limit}"
     elif cause == "preempted" and (winner := report.preempted_by):
         words = f"it was preempted by {'/'.join(filter(None, (winner.namespace, winner.job))) or winner.id}"
     elif cause == "drained" and report.node and "draining" in (report.node.troubles or []):
@@ -121,7 +143,11 @@ def retry(report: Postmortem, dialect: Dialect) -> str | None:
         if report.waits and report.instance and report.instance.finished_at:
             return "none: the job ended while it still waited"
         return "the scheduler keeps trying" if is_fault(report.cause) and report.state == "pending" else None
-    parts = [f"restarted {counted(allocation.restarts, 'time')}"] if allocation.restarts else []
+    # Nomad counts a restart when it decides on one, before the delay.
+    begun = sum({run.task: run.attempt for run in report.attempts}.values())
+    due = _is_down(report) and allocation.restarts > begun
+    restarts = allocation.restarts - due
+    parts = [f"restarted {counted(restarts, 'time')}"] if restarts else []
     earlier = [link for link in report.chain[: -len(later) - 1] if is_fault(link.cause)]
     if earlier:
         first = report.chain[0]
@@ -134,6 +160,8 @@ def retry(report: Postmortem, dialect: Dialect) -> str | None:
         parts.append(f"{how} {last.id[:8]}{f' on {last.node}' if last.node else ''}, which {outcome(last)}")
     elif is_fault(report.cause) and allocation.finished_at is None:
         held = "it is still held up by this" if report.blame in ("workload", "setup") else "it has not ended yet"
+        if _is_down(report):
+            held = f"{report.task} {'waits to restart' if due else 'has not started again'}"
         parts.append("the scheduler keeps trying" if report.cause == "unschedulable" else held)
     elif is_fault(report.cause):
         parts.append(_not_replaced(report, dialect))
