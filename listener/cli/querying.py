@@ -63,6 +63,8 @@ async def ls(
         rows = [[value[:8] if n == 1 and "/" not in value else value for n, value in enumerate(row)] for row in rows]
     hidden = ("name", "started_at", "finished_at", "end_inferred", "message")
     print_rows(table._replace(rows=rows), style, hide=hidden)
+    if moment and rows and style == "table":
+        say("`state` is as it was then; `cause`, `exit_code` and `restarts` are as they are now.")
     if limit is None and len(table.rows) > len(rows):
         say(f"These are the newest {most}; --limit 0 lists all.")
 

@@ -221,3 +221,34 @@ async def test_a_restore_brings_a_purged_job_and_its_allocation_back(history):
     assert await history.one(query) == ("stopped", "stopped")
     await history.store("nomad", [replace(revision, epoch=1) for revision in stamped("nomad", alive)])
     assert await history.one(query) == ("running", "running")
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+async def test_a_template_that_waits_for_a_missing_value_holds_the_allocation_up(history, arrives):
+    missing = task_event(3, "Template", "Missing: nomad.var.block(nomad/jobs/web@default.global)")
+    await history.add("nomad", allocation(12, 3, "pending", {"main": task_state(missing, state="pending")}))
+    query = "SELECT a.state, a.cause, f.cause, extract(epoch FROM resolved_at - at) FROM allocations a, failures f"
+    assert await history.one(query) == ("pending", "setup_failed", "setup_failed", None)
+    if arrives:
+        started = {"main": task_state(missing, task_event(8, "Started"), state="running")}
+        await history.add("nomad", allocation(13, 8, "running", started))
+        assert await history.one(query) == ("running", None, "setup_failed", 5)
+    else:
+        killed = {"main": task_state(missing, task_event(9, "Killing"))}
+        await history.add("nomad", allocation(13, 9, "complete", killed, **stop("not needed")))
+        assert await history.one(query) == ("failed", "setup_failed", "setup_failed", 6)
+
+
+@pytest.mark.parametrize("index", range(20, 24))
+async def test_a_job_that_is_dead_and_alive_at_one_index_is_alive(history, index):
+    await history.add("nomad", job(index, 9, Status="dead"), job(index, 9, Status="pending"))
+    assert await history.one("SELECT state, finished_at FROM job_instances") == ("pending", None)
+
+
+async def test_a_nodes_change_within_one_second_keeps_its_own_time(history):
+    def state(index, status):
+        node = {"ID": "n1", "ModifyIndex": index, "Status": status, "StatusUpdatedAt": START, "Meta": {}}
+        return frame(index, "Node", node)
+
+    await history.add("nomad", job(10, 60), state(3, "initializing"), state(4, "ready"))
+    assert await history.tuples("SELECT ready, extract(epoch FROM valid_from) FROM nodes") == [(True, START)]

@@ -38,23 +38,36 @@ def task_state(*events, state="dead", failed=False):
 
 def allocation(index, second, status, tasks=None, **fields):
     item = {
-        "ID": "a1", "Name": "web.g[0]", "Namespace": "default", "JobID": "web", "TaskGroup": "g", "NodeID": "n1",
-
-            "NodeName": "one",
-            "CreateIndex": 11,
-            "AllocModifyIndex": 11,
-            "CreateTime": nanos(0),
-            "DesiredStatus": "run"
-        ,
-        "ModifyIndex": index, "ModifyTime": nanos(second), "ClientStatus": status, "TaskStates": tasks,
+        "ID": "a1",
+        "Name": "web.g[0]",
+        "Namespace": "default",
+        "JobID": "web",
+        "TaskGroup": "g",
+        "NodeID": "n1",
+        "NodeName": "one",
+        "CreateIndex": 11,
+        "AllocModifyIndex": 11,
+        "CreateTime": nanos(0),
+        "DesiredStatus": "run",
+        "ModifyIndex": index,
+        "ModifyTime": nanos(second),
+        "ClientStatus": status,
+        "TaskStates": tasks,
     }
     return frame(index, "Allocation", item | fields)
 
 
 def job(index, second, version=0, operation="JobRegistered", tasks=({"Name": "main"},), group_meta=None, **fields):
     item = {
-        "ID": "web", "Namespace": "default", "Type": "batch", "Status": "running", "Version": version,
-        "CreateIndex": 10, "ModifyIndex": index, "JobModifyIndex": index, "SubmitTime": nanos(second),
+        "ID": "web",
+        "Namespace": "default",
+        "Type": "batch",
+        "Status": "running",
+        "Version": version,
+        "CreateIndex": 10,
+        "ModifyIndex": index,
+        "JobModifyIndex": index,
+        "SubmitTime": nanos(second),
         "TaskGroups": [{"Name": "g", "Meta": group_meta, "Tasks": list(tasks)}],
     }
     return frame(index, "Job", item | fields, operation)

@@ -10,7 +10,7 @@ from listener.model.verdicts import Reason, Verdict, first_to_fail
 from listener.model.words import Cause, Role, State
 from listener.sources.nomad import allocation_facts as facts
 from listener.sources.nomad import jobs, nodes
-from listener.sources.nomad.runs import TaskRuns
+from listener.sources.nomad.runs import BLOCKED, FIRST_TRY, TaskRuns
 
 _LOST = ("since its node is down", "disconnected client reconnect")
 
@@ -146,16 +146,31 @@ class _Judge:
         self._tasks = tasks
         self._stop = stop
         self._deletion = deletion
-        self._stuck = first_to_fail(task.runs for task in tasks)
-        self._unhealthy = None
+        self._faults: dict[Cause, Reason] = {}
+        self._overcome: dict[Cause, Micros | None] = {}
+        blocked = self._read_blocked_templates()
+        self._stuck = first_to_fail(task.runs for task in tasks) or blocked
         if self._stuck is None and (missed := allocation.get(facts.UNHEALTHY)):
-            self._unhealthy = self._stuck = Reason(Cause.UNHEALTHY, missed[2], missed[0], task=missed[1])
+            self._stuck = self._faults[Cause.UNHEALTHY] = Reason(Cause.UNHEALTHY, missed[2], missed[0], task=missed[1])
 
     def verdict(self) -> Verdict:
         verdict = self._ended() if self._now.client_status in facts.ENDED else self._not_reported_ended()
-        if self._unhealthy:
-            verdict.faults[Cause.UNHEALTHY] = self._unhealthy
+        verdict.faults, verdict.overcome = self._faults, self._overcome
         return verdict
+
+    def _read_blocked_templates(self) -> Reason | None:
+        """Note the wait as a fault, and return it if it lasts."""
+        waits = [
+            (Reason(Cause.SETUP_FAILED, since.message, since.at, task=task), self._allocation.get(FIRST_TRY, part=task))
+            for task in self._now.tasks
+            if (since := self._allocation.get(BLOCKED, part=task))
+        ]
+        if not waits:
+            return None
+        reason, over = min(waits, key=lambda wait: (wait[1] is not None, wait[0].at))
+        self._faults[Cause.SETUP_FAILED] = reason
+        self._overcome[Cause.SETUP_FAILED] = over and latest(*(at for _, at in waits))
+        return None if over else reason
 
     def _ended(self) -> Verdict:
         now, stop = self._now, self._stop

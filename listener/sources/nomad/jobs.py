@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from listener.model.dossier import Dossier
 from listener.model.entries import Form
-from listener.model.facts import Extraction, Key, Slot, lowest
+from listener.model.facts import Extraction, Key, Slot, highest, lowest
 from listener.model.rows import Document, Instance, JobVersion, Row
 from listener.model.times import SECOND, Micros, from_nanos, plausible
 from listener.model.words import Cause, Role, State
@@ -116,7 +116,9 @@ def extract(out: Extraction) -> None:
         out.note(DELETIONS, removal, out.first_in_epoch, key=key, reach=revision.position)
     active = None if job.Status is None else job.Status != "dead" and not job.Stop
     ended_at = submitted_at if job.Stop else revision.observed_at if active is False else None
-    out.note(STATUSES, Status(seen, active, bool(job.Stop), ended_at), out.last, key=key)
+    # One index can hold a job twice: dead, and then alive again by the evaluation that comes with the change.
+    rank = highest(revision.epoch) + highest(revision.position) + bytes([active is True]) + out.last
+    out.note(STATUSES, Status(seen, active, bool(job.Stop), ended_at), rank, key=key)
     if job.TaskGroups is not None:
         out.note(METAS, job.Meta or {}, out.last, key=key)
         _extract_version(out, job, instance_id)

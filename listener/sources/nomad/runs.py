@@ -40,6 +40,10 @@ class Moment(Struct, array_like=True, omit_defaults=True):
 
 STEPS = Slot("steps", Moment, keep=16)
 """For each task, by attempt and step."""
+FIRST_TRY = Slot("tried", int)
+"""For each task, when it first started or failed to."""
+BLOCKED = Slot("blocked", Moment)
+"""For each task, the first sign that a template waits for something that is not there. Nomad waits for ever."""
 
 _STEPS = {
     "Started": Step.STARTED,
@@ -85,8 +89,12 @@ def extract_task(out: Extraction, task: str, state: TaskState) -> None:
                 message=message,
             )
         )
-        if at is not None and (found := _step_of(event, at, message)):
+        if at is not None and event.Type == "Template" and (message or "").startswith("Missing"):
+            out.note(BLOCKED, Moment(at, f"Template: {message}"), lowest(at), part=task)
+        elif at is not None and (found := _step_of(event, at, message)):
             step, moment = found
+            if step in (Step.STARTED, Step.FAULT, Step.EXITED):
+                out.note(FIRST_TRY, at, lowest(at), part=task)
             out.note(STEPS, moment, b"\1" + lowest(at), key=(attempt, int(step)), part=task)
             if attempt == count(state.Restarts):
                 showed_start |= step is Step.STARTED

@@ -224,7 +224,10 @@ FROM job_versions v;
 CREATE VIEW alloclog.nodes AS
 WITH dated AS (
     SELECT *, count(labels) OVER w AS labelled,
-        CASE WHEN changed_at > coalesce(lag(changed_at) OVER w, '-infinity') THEN changed_at ELSE observed_at END AS at
+        -- The payload's time dates this state if it moved on, or if the conditions changed within its second.
+        CASE WHEN changed_at > coalesce(lag(changed_at) OVER w, '-infinity')
+            OR (changed_at = lag(changed_at) OVER w AND conditions <> lag(conditions) OVER w)
+        THEN changed_at ELSE observed_at END AS at
     FROM node_states WINDOW w AS (PARTITION BY cluster, node_id ORDER BY "order")
 ), filled AS (
     SELECT cluster, node_id, node, "order", gone, ready, schedulable, conditions, taints,
