@@ -44,6 +44,19 @@ _WORD_WITH_QUERY = re.compile(r'(?<![^\s"<>])([^\s"<>?]*+)\?([^\s"<>]++)')
 _UP_TO_SUSPECT = re.compile(
     rb'(?P<before>(?:[^"]++|"[^"\\?@]*+(?:\\.[^"\\?@]*+)*+")*+)(?P<text>"(?:[^"\\]++|\\.)*+")?(?P<key>:)?'
 )
+# Runtimes quote a command that they could not start, and the kubelet a probe's or a hook's. By a word that each has.
+_ECHOES = {
+    marker: re.compile(rf"({opening}[^\s\"]{{1,1024}}+ )(.{{1,8192}}?)(?={closing})", re.DOTALL)
+    for marker, opening, closing in (
+        (" could not be found", r'\bbinary \\*+"', r'\\*" could not be found'),
+        (" not found under path", r"\bfile (?!\S+ not found)", " not found under path"),
+        ("exec: ", r'\bexec: \\*+"', r'\\*": '),
+        (": stat ", r'": stat (?!\S+: no such)', ": no such file"),
+        (" timed out", r'\bcommand \\*+"', r'\\*" timed out'),
+        ("lifecycle hook (", r"lifecycle hook \(\[", r"\]\) for Container"),
+    )
+}
+_ECHO_MARKERS = [marker.encode() for marker in _ECHOES]
 # What a message puts after the URL that it quotes.
 _PUNCTUATION = "\\':,)"
 _MAX_PASSES = 8
@@ -155,6 +168,9 @@ class Masker:
             before = text
             for pattern in self._patterns:
                 text = "".join(self._outside_masks(pattern, text))
+            for marker, echo in _ECHOES.items():
+                if marker in text:
+                    text = echo.sub(lambda match: match[1] + self._mask(match[2]), text)
             if "@" in text:
                 text = _CREDENTIALS.sub(lambda match: self._mask(match[0]), text)
             if "?" in text:
@@ -165,9 +181,9 @@ class Masker:
 
     def finish(self, document: Document) -> bytes:
         """The document as JSON, once `text` has seen every string in it."""
-        if self._patterns:
-            return encode(_map_texts(document, self.text))
         payload = encode(document)
+        if self._patterns or any(marker in payload for marker in _ECHO_MARKERS):
+            return encode(_map_texts(document, self.text))
         if b"?" in payload or _may_hold_credentials(payload):
             return _UP_TO_SUSPECT.sub(self._suspect, payload)
         return payload
