@@ -34,6 +34,8 @@ async def query(connection: Connection, sql: str, *arguments: object, path: str 
     except asyncpg.ReadOnlySQLTransactionError as error:
         raise AlloclogError(f"only queries that read are allowed: {explain(error)}") from None
     except (asyncpg.SyntaxOrAccessError, asyncpg.DataError) as error:
+        if "multiple commands" in str(error):
+            raise AlloclogError("give one query at a time") from None
         hint = getattr(error, "hint", None)
         raise AlloclogError(explain(error) + (f" ({hint.partition(chr(10))[0]})" if hint else "")) from None
 

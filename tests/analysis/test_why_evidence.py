@@ -187,9 +187,9 @@ async def test_a_clean_exit_of_a_service_is_explained_once(history):
 
 
 async def test_pending_work_without_a_fault_shows_what_the_scheduler_last_said(history):
-    events = made.task_event(1, "Received", "Task received"), made.task_event(2, "Template", "Missing: kv.block(a)")
+    events = made.task_event(1, "Received", "Task received"), made.task_event(2, "Pausing", "Task paused")
     await history.add("nomad", made.allocation(5, 2, "pending", {"main": made.task_state(*events, state="pending")}))
-    assert "\nLatest   main: Template: Missing: kv.block(a)\n" in first_five(await why(history, "a1"))
+    assert "\nLatest   main: Pausing: Task paused\n" in first_five(await why(history, "a1"))
 
 
 async def test_an_unplaced_job_shows_what_it_asked_for(history):

@@ -39,7 +39,7 @@ def test_json_has_numbers_times_and_nested_values(alloclog):
     ("query", "cause"),
     [
         ("DELETE FROM rejects", "only queries that read"),
-        ("COMMIT; DELETE FROM rejects", "multiple commands"),
+        ("COMMIT; DELETE FROM rejects", "one query at a time"),
         ("SELECT stat FROM allocations", "allocations.state"),
         ("SELECT 1 / 0", "division by zero"),
         ("SELECT $1", "parameters"),

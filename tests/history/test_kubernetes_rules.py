@@ -13,6 +13,7 @@ from tests.support.payloads import (
     kubernetes,
     node,
     pod,
+    rfc,
     running,
     terminated,
     waiting,
@@ -252,3 +253,23 @@ async def test_a_restore_brings_a_deleted_pod_and_its_job_back(history):
     assert await history.one(query) == ("stopped", "stopped")
     await history.store("kubernetes", [replace(r, epoch=1) for r in stamped("kubernetes", [job(1, 0), alive])])
     assert await history.one(query) == ("running", "running")
+
+
+async def test_a_rollback_is_a_version_of_its_own(history):
+    def rollout(number, name, image):
+        metadata = {"annotations": {"deployment.kubernetes.io/revision": str(number)}}
+        metadata["creationTimestamp"] = rfc(0 if name == "old" else 20)
+        spec = {"replicas": 1, "template": {"spec": {"containers": [{"image": image}]}}}
+        return kubernetes("ReplicaSet", number, name, 10 * number, spec=spec, metadata=metadata)
+
+    await history.add("kubernetes", rollout(1, "old", "b:1"), rollout(2, "new", "b:2"), rollout(3, "old", "b:1"))
+    query = """SELECT version, document #>> '{spec,template,spec,containers,0,image}'
+        FROM job_versions ORDER BY valid_from"""
+    assert await history.tuples(query) == [("1", "b:1"), ("2", "b:2"), ("3", "b:1")]
+
+
+async def test_a_pod_that_resumes_a_suspended_job_is_no_migration(history):
+    suspended = pod(2, 20, "Failed", KILLED, owner=JOB, name="first", deleted=10)
+    resumed = pod(5, 30, "Running", container(running(30)), owner=JOB, metadata={"creationTimestamp": rfc(29)})
+    await history.add("kubernetes", job(1, 0), suspended, resumed)
+    assert await history.one("SELECT previous_reason FROM allocations WHERE name = 'p'") == ("retry",)

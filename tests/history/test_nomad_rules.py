@@ -252,3 +252,25 @@ async def test_a_nodes_change_within_one_second_keeps_its_own_time(history):
 
     await history.add("nomad", job(10, 60), state(3, "initializing"), state(4, "ready"))
     assert await history.tuples("SELECT ready, extract(epoch FROM valid_from) FROM nodes") == [(True, START)]
+
+
+async def test_tries_to_place_that_follow_each_other_are_one_failure(history):
+    def evaluation(name, index, created, modified, status):
+        item = {"ID": name, "JobID": "web", "TriggeredBy": "queued-allocs", "Status": status, "CreateIndex": index}
+        item |= {"CreateTime": nanos(created), "ModifyTime": nanos(modified), "FailedTGAllocs": {"g": {}}}
+        return frame(index, "Evaluation", item)
+
+    tries = [("e1", 11, 1, 5, "complete"), ("e2", 12, 5, 9, "canceled"), ("e3", 13, 8.9, 20, "complete")]
+    later = [("e4", 14, 60, 70, "complete"), ("e5", 15, 70, 70, "blocked")]
+    await history.add("nomad", job(10, 0), *(evaluation(*one) for one in tries + later))
+    query = "SELECT id, extract(epoch FROM resolved_at - at) FROM failures ORDER BY at"
+    assert await history.tuples(query) == [("e1", 19), ("e4", None)]
+
+
+async def test_a_service_that_is_stopped_has_not_failed_by_an_old_canary(history):
+    crashed = task_state(task_event(2, "Started"), task_event(3, "Terminated", exit_code=9), failed=True)
+    canary = allocation(14, 3, "failed", {"main": crashed}, ID="a2", CreateTime=nanos(2))
+    stopped = job(20, 5, version=1, Type="service", Stop=True, Status="dead")
+    survivor = allocation(21, 6, "complete", KILLED, **stop("not needed"))
+    await history.add("nomad", job(10, 0, Type="service"), canary, stopped, survivor)
+    assert await history.one("SELECT state, cause FROM job_instances") == ("stopped", "requested")

@@ -73,7 +73,7 @@ REMOVAL = Slot("removal", tuple[Seen, int, bool])
 """Where and when it went, and whether it was seen to be deleted."""
 GIVING_UP = Slot("giving-up", GivingUp)
 TEMPLATES = Slot("templates", Template, keep=10_000)
-"""By digest. Only a change by hand gives a Job or a ReplicaSet a second one."""
+"""Only a rollback or a change by hand gives a Job or a ReplicaSet a second one."""
 REFUSED_SINCE = Slot("refused", tuple[int, str | None, str | None])
 REFUSED_LAST = Slot("refusal", tuple[int, str | None])
 """From the Events that say a pod could not be created: times, namespace, name and message."""
@@ -188,10 +188,12 @@ def _note_template(out: Extraction, metadata: payloads.Metadata, spec: payloads.
     revision = out.revision
     digest = hashlib.sha256(encode(spec.template)).hexdigest()[:10]
     rollout = count((metadata.annotations or {}).get("deployment.kubernetes.io/revision"))
+    # A rollback takes an old ReplicaSet up again, under a new number.
+    name = f"{digest}.{rollout}" if rollout else digest
     version = rollout or count(metadata.generation) or 1
     template = Template((revision.epoch, revision.position), str(version), revision.observed_at)
-    out.note(TEMPLATES, template, out.first, key=(digest,), reach=0)
-    out.rows.append(Document(f"{revision.id}/{digest}", False, out.first, _without_status(revision.payload)))
+    out.note(TEMPLATES, template, out.first, key=(name,), reach=0)
+    out.rows.append(Document(f"{revision.id}/{name}", False, out.first, _without_status(revision.payload)))
 
 
 def _extract_job(out: Extraction, spec: payloads.OwnerSpec, status: payloads.OwnerStatus) -> None:

@@ -34,7 +34,7 @@ SELECT a.cluster, a.id,
             WHEN p.state = 'lost' THEN 'migration'
             WHEN a.retry THEN 'retry'
             WHEN p.job_version_id <> a.job_version_id THEN 'update'
-            WHEN p.state = 'failed' THEN 'retry'
+            WHEN p.state = 'failed' OR (a.previous_by_slot AND p.cause = 'requested') THEN 'retry'
             ELSE 'migration' END
         FROM allocations p WHERE p.cluster = a.cluster AND p.id = link.previous_id),
         CASE WHEN a.retry THEN 'retry' END) END AS previous_reason,
@@ -60,17 +60,32 @@ SELECT cluster, id, allocation_id, task, attempt, role, image, started_at, finis
     message, state
 FROM runs;
 
--- A placement failure is over when the scheduler says so, when a retry gets an allocation, or with its instance.
+-- A try to place is over when the scheduler says so, when a retry gets an allocation, or with its instance. Nomad may
+-- try anew whenever capacity changes: tries that follow each other without a pause are one failure, named by the first.
 CREATE VIEW placements AS
-SELECT f.cluster, f.id, f.at, f.namespace, f.job, f.job_instance_id, f.task_group, f.cause, f.message,
-    coalesce(
-        f.resolved_at,
-        (SELECT min(a.queued_at) FROM allocations a
-            WHERE a.cluster = f.cluster AND a.job_instance_id = f.job_instance_id AND a.queued_at >= f.retried_at),
-        (SELECT greatest(i.finished_at, f.at) FROM instances i
-            WHERE i.cluster = f.cluster AND i.id = f.job_instance_id AND NOT i.active)
-    ) AS resolved_at
-FROM faults f WHERE f.allocation_id IS NULL;
+SELECT cluster, (array_agg(id ORDER BY at, id))[1] AS id, min(at) AS at, namespace, job, job_instance_id, task_group,
+    cause, (array_agg(message ORDER BY at DESC, id DESC))[1] AS message,
+    (array_agg(resolved_at ORDER BY at DESC, id DESC))[1] AS resolved_at
+FROM (
+    SELECT *, count(*) FILTER (WHERE after_pause) OVER (
+        PARTITION BY cluster, job_instance_id, namespace, job, task_group ORDER BY at, id) AS episode
+    FROM (
+        SELECT *, at > interval '2 seconds' + lag(resolved_at) OVER (
+            PARTITION BY cluster, job_instance_id, namespace, job, task_group ORDER BY at, id) AS after_pause
+        FROM (
+            SELECT f.cluster, f.id, f.at, f.namespace, f.job, f.job_instance_id, f.task_group, f.cause, f.message,
+                coalesce(
+                    f.resolved_at,
+                    (SELECT min(a.queued_at) FROM allocations a WHERE a.cluster = f.cluster
+                        AND a.job_instance_id = f.job_instance_id AND a.queued_at >= f.retried_at),
+                    (SELECT greatest(i.finished_at, f.at) FROM instances i
+                        WHERE i.cluster = f.cluster AND i.id = f.job_instance_id AND NOT i.active)
+                ) AS resolved_at
+            FROM faults f WHERE f.allocation_id IS NULL
+        ) tries
+    ) compared
+) numbered
+GROUP BY cluster, job_instance_id, namespace, job, task_group, cause, episode;
 
 CREATE VIEW alloclog.failures AS
 SELECT f.cluster, f.id, f.kind, f.at, f.resolved_at, f.namespace, f.job, f.job_instance_id, f.allocation_id, f.run_id,
@@ -139,7 +154,7 @@ LEFT JOIN LATERAL (
             row_number() OVER (PARTITION BY coalesce(slot, id) ORDER BY queued_at DESC, finished_at DESC, id) AS newness
         FROM allocations WHERE cluster = i.cluster AND job_instance_id = i.id
     ) held
-    WHERE finished_at IS NOT NULL AND (newness = 1 OR i.verdict = 'failed')
+    WHERE finished_at IS NOT NULL AND (newness = 1 OR i.verdict IS NOT NULL)
     ORDER BY
         CASE WHEN i.verdict IS NULL THEN
             array_position(ARRAY['failed', 'lost', 'unknown', 'stopped', 'succeeded'], state) END,
