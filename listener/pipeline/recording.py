@@ -16,7 +16,7 @@ from listener.pipeline.batches import Stored
 from listener.pipeline.claiming import LEASE_SECONDS, RENEW_SECONDS, claim
 from listener.pipeline.feeding import SpoolFeed
 from listener.pipeline.link import Link
-from listener.pipeline.resuming import furthest
+from listener.pipeline.resuming import furthest, unjoined
 from listener.pipeline.spool import Spool
 from listener.pipeline.spoolfile import SpoolDamagedError, SpoolUnwritableError
 from listener.pipeline.tasks import first, leaf, whereabouts
@@ -133,6 +133,7 @@ class Recorder:
                 raise AlloclogError(explain(error)) from None
             return
         own = self.spool.checkpoint
+        kept = unjoined(own, stored)
         if self.spool.is_empty and stored.identity.epoch <= own.identity.epoch:
             # With nothing spooled, the database knows best where recording stands: it may be another, or restored.
             stored.reset_reason = own.reset_reason if stored.identity == own.identity else None
@@ -140,6 +141,7 @@ class Recorder:
             self.spool.committed.clear()
         else:
             self.spool.checkpoint = furthest(own, stored)
+        self.spool.checkpoint.streams.update(kept)
         if self.spool.was_damaged:
             self.feed.blame(_DAMAGED)
 

@@ -1,6 +1,22 @@
 """Where a listener goes on from, when it knows of two places."""
 
+from listener.model import times
 from listener.model.checkpoint import Checkpoint
+from listener.model.entries import Progress
+
+# An older cursor is unlikely to be in any server's history.
+_RECENT = 120 * times.SECOND
+
+
+def unjoined(own: Checkpoint, stored: Checkpoint) -> dict[str, Progress]:
+    """Own cursors from before the database's latest span. Only they can still prove the stretch between the two."""
+    if own.identity != stored.identity:
+        return {}
+    return {
+        stream: progress
+        for stream, progress in own.streams.items()
+        if (other := stored.streams.get(stream)) and times.now() - _RECENT < progress.until < other.since
+    }
 
 
 def furthest(own: Checkpoint, other: Checkpoint) -> Checkpoint:

@@ -87,10 +87,13 @@ async def add_mask_key(connection: Connection, cluster: str, key_id: str) -> lis
 async def checkpoint(connection: Connection, cluster: str) -> Checkpoint:
     known = await connection.fetchrow("SELECT marks, epoch, lineage FROM clusters WHERE cluster = $1", cluster)
     identity = Identity(*known) if known else Identity()
-    query = f"SELECT stream, cursor, {micros('until')} FROM cursors WHERE cluster = $1 AND epoch = $2"
+    query = f"""
+        SELECT c.stream, cursor, {micros("coalesce(s.from_at, until)")}, {micros("until")} FROM cursors c
+        LEFT JOIN spans s ON (s.cluster, s.stream) = (c.cluster, c.stream) AND until BETWEEN s.from_at AND s.to_at
+        WHERE c.cluster = $1 AND epoch = $2"""
     streams = {
-        stream: Progress(stream, cursor, until, until, epoch=identity.epoch)
-        for stream, cursor, until in await connection.fetch(query, cluster, identity.epoch)
+        stream: Progress(stream, cursor, since, until, epoch=identity.epoch)
+        for stream, cursor, since, until in await connection.fetch(query, cluster, identity.epoch)
     }
     return Checkpoint(identity, streams)
 

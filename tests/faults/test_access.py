@@ -96,7 +96,7 @@ async def test_a_killed_private_server_is_started_again(postgres, nomad, tmp_pat
         first = int(marker.read_text().split()[0])
         os.kill(first, signal.SIGKILL)
         nomad.register(5)
-        await run.says("the database is back")
+        await run.reaches("revisions_total", 10)
         await run.ready()
         assert int(marker.read_text().split()[0]) != first
         private.url = (await command(private, "db", "url")).stdout.strip()

@@ -57,6 +57,34 @@ async def test_two_listeners_cover_each_others_downtime(alloclog, twin, tmp_path
         assert sorted(row["job"] for row in await alloclog.rows(f"SELECT job FROM {view}")) == sorted(jobs)
 
 
+async def test_a_restarted_listener_proves_the_stretch_that_the_other_could_not(alloclog, twin, tmp_path):
+    async def closed():
+        return not await alloclog.rows("SELECT FROM gaps")
+
+    async with (
+        NomadLab(tmp_path / "nomad", client=False, event_buffer_size=10) as lab,
+        Proxy(lab.agents[0].port) as proxy,
+        Run(alloclog, "--nomad", proxy.url) as one,
+        Run(twin, "--nomad", lab.url) as two,
+    ):
+        await begun(alloclog, one)
+        await two.ready()
+        await lab.run("first", count=0)
+        await stored(alloclog, ["first"])
+        await until(closed)
+        await proxy.close()
+        for number in range(15):
+            await lab.run(f"job-{number}", count=0)
+            await stored(alloclog, [f"job-{number}"])
+        await two.stop(signal.SIGKILL)
+        await proxy.open()
+        await gap(alloclog)
+        async with Run(twin, "--nomad", lab.url) as two:
+            await two.ready()
+            await lab.run("later", count=0)
+            await until(closed)
+
+
 async def test_a_wipe_that_two_listeners_see_opens_one_epoch_and_one_gap(alloclog, twin, tmp_path):
     async with (
         NomadLab(tmp_path / "nomad", client=False) as lab,
