@@ -4,11 +4,14 @@ import asyncio
 import json
 import re
 import signal
+import subprocess
 from urllib.parse import urlsplit
 
 from tests.faults.support import Run, begun, command, config, spooled, stalled, stored, unpacked
 from tests.support.recordings import RECORDINGS, records
 from tests.support.waiting import until
+from tools.lab.kubelet import Kubelet
+from tools.lab.kubernetes import KubernetesLab
 from tools.lab.nomad import NomadLab
 from tools.lab.proxy import Proxy
 
@@ -106,3 +109,23 @@ async def test_the_recordings_secrets_reach_neither_the_spool_nor_the_log(allocl
     raw = b"".join(path.read_bytes() for path in alloclog.data_dir.rglob("*") if path.is_file())
     assert b"TaskStates" in unpacked(alloclog)
     assert b"s3cr3t-canary" not in raw + unpacked(alloclog) + run.log.encode()
+
+
+async def test_a_secret_in_the_last_applied_annotation_is_in_no_dump_spool_or_log(alloclog, postgres, tmp_path):
+    container = {"name": "main", "image": "app", "args": ["-ps3cr3t"], "env": [{"name": "A", "value": "s3cr3t"}]}
+    metadata = {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": json.dumps({"x": "s3cr3t"})}}
+    async with (
+        KubernetesLab(tmp_path / "kubernetes") as lab,
+        Kubelet(lab) as kubelet,
+        Run(alloclog, "--kubeconfig", lab.reader_kubeconfig) as run,
+    ):
+        await begun(alloclog, run, "lab")
+        async with stalled(alloclog):
+            await kubelet.create_pod("applied", metadata=metadata, spec={"containers": [container]})
+            await until(lambda: b"last-applied-configuration" in unpacked(alloclog))
+            spool = unpacked(alloclog)
+        await until(lambda: alloclog.rows("SELECT FROM allocations"))
+    dump = await asyncio.to_thread(subprocess.check_output, [postgres.programs / "pg_dump", alloclog.url])
+    export = (await command(alloclog, "export")).stdout
+    assert b"last-applied-configuration" in dump
+    assert b"s3cr3t" not in spool + dump + export.encode() + run.log.encode()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import aiohttp
 import pytest
 from aiohttp import web
 
@@ -141,3 +142,11 @@ async def test_a_change_that_was_held_up_proves_only_the_time_that_it_carries(se
     async with recording(server.kubeconfig, timing=PATIENT) as feed:
         await until(lambda: versions(feed, "late"))
     assert feed.last("pods").until == made[0]
+
+
+async def test_a_healthy_watch_outlasts_aiohttps_limit_on_a_whole_request(server, monkeypatch):
+    monkeypatch.setattr(aiohttp.client, "DEFAULT_TIMEOUT", aiohttp.ClientTimeout(total=0.5))  # Really five minutes.
+    server.watches = [streamed(lambda: asyncio.sleep(2.5), line("ADDED", pod("late", 11)))]
+    async with recording(server.kubeconfig, timing=PATIENT) as feed:
+        await until(lambda: feed.revisions("Pod"))
+    assert ([revision.id for revision in feed.revisions("Pod")], feed.gap_reasons()) == (["late"], [])

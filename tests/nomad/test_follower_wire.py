@@ -1,5 +1,8 @@
 """What only an imitation can show: other versions' errors, a lagging server, heartbeats, damaged lines."""
 
+import asyncio
+
+import aiohttp
 import pytest
 
 from listener.model import times
@@ -161,3 +164,13 @@ async def test_a_login_goes_beside_the_token_and_a_proxys_page_is_not_quoted(fak
         assert await feed.problem("answered") == f"{fake.url} answered 502"
     headers = fake.requests[0].headers
     assert (headers["X-Nomad-Token"], headers["Authorization"]) == ("s3cret", "Basic dXNlcjpwYTpzcw==")
+
+
+async def test_a_healthy_stream_outlasts_aiohttps_limit_on_a_whole_request(fake, monkeypatch):
+    monkeypatch.setattr(aiohttp.client, "DEFAULT_TIMEOUT", aiohttp.ClientTimeout(total=0.5))  # Really five minutes.
+    async with recording(fake.url) as feed:
+        for index in range(2, 12):
+            await asyncio.sleep(0.25)
+            fake.send(frame(f"job-{index}", index))
+        await until(lambda: feed.has_job("job-11"))
+    assert (set(feed.reports), feed.gap_reasons(), len(feed.spans)) == ({None}, [], 1)
