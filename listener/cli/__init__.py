@@ -15,7 +15,7 @@ app = App(
     name="alloclog",
     help="A flight recorder for Nomad and Kubernetes: every allocation's history, kept in PostgreSQL.",
     version=__version__,
-    default_parameter=Parameter(negative=()),
+    default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_value",
 )
 commands.register(app)

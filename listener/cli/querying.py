@@ -17,6 +17,8 @@ _MAX_LAG_SECONDS = 60
 
 
 async def sql(query: str, style: str, file: str | None) -> None:
+    if query.startswith("--") and "\n" not in query:
+        raise UsageError(f"Unknown option: {query}.")
     query = read_input() if query == "-" else query
     if not query.strip():
         raise UsageError("the query is empty")

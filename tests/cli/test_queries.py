@@ -141,3 +141,7 @@ def test_times_are_read_as_people_type_them(two_hours_east, text, moment):
 def test_an_ambiguous_time_is_refused(text):
     with pytest.raises(UsageError, match="is not a time"):
         parse_moment(text)
+
+
+def test_a_misspelt_option_is_not_run_as_a_comment(alloclog):
+    assert "Unknown option: --json" in alloclog("sql", "--json", status=2).stderr
