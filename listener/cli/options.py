@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 ConfigFile = Annotated[str | None, Parameter(name="--config", help="The TOML config. Default: $ALLOCLOG_CONFIG.")]
-Format = Annotated[Literal["table", "json", "csv"], Parameter(name="--format", help="How to print the rows. Default: table.")]
+Format = Annotated[
+    Literal["table", "json", "csv"], Parameter(name="--format", help="How to print the rows. Default: table.")
+]
 Clusters = Annotated[tuple[str, ...], Parameter(name="--cluster", help="Only this cluster. May be repeated.")]
 Dashed = Parameter(allow_leading_hyphen=True)
 """For an argument that may be `-`."""

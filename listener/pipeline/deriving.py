@@ -114,7 +114,10 @@ class _Pass:
 
     async def _settle(self, subjects: list[Dossier]) -> None:
         """Diagnose them, and store them with the rows that differ from what was last stored."""
-        linked = [(dossier, self._rules.links(dossier)) for dossier in subjects]
+        try:
+            linked = [(dossier, self._rules.links(dossier)) for dossier in subjects]
+        except Exception as error:
+            raise _RulesError(_describe(error)) from error
         await self._load(subject for _, links in linked for subject in (links.owner, links.node) if subject)
         changed: list[Row] = []
         retracted: list[str] = []

@@ -1,8 +1,10 @@
 """Checks on single values from a payload, on their way into typed columns."""
 
 import ipaddress
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
+
+from listener.streams.decoding import encode
 
 # Half of bigint's range, which leaves room for sums.
 _LIMIT = 2**62
@@ -16,6 +18,11 @@ def integer(value: object) -> int | None:
 
 def count(value: object) -> int:
     return min(max(integer(value) or 0, 0), 2**40)
+
+
+def texts(labels: Mapping[str, object] | None) -> dict[str, str]:
+    """Labels and meta are text, whatever a hand-written file makes of them."""
+    return {name: value if isinstance(value, str) else encode(value).decode() for name, value in (labels or {}).items()}
 
 
 def addresses(candidates: Iterable[str | None]) -> list[str]:

@@ -20,7 +20,7 @@ VIEWS = (
 
 def stamped(scheduler, documents):
     intake = SCHEDULERS[scheduler].intake(MASKER, live=False)
-    return [entry for document in documents if document for entry in intake.saved(copy.deepcopy(document))]
+    return [entry for document in documents if document for entry in intake.saved(copy.deepcopy(document)) or []]
 
 
 def recording(name):

@@ -15,7 +15,7 @@ from listener.model.words import Cause, State
 from listener.sources.kubernetes import payloads
 from listener.sources.kubernetes.runs import Seen
 from listener.streams.decoding import encode
-from listener.streams.values import count, integer
+from listener.streams.values import count, integer, texts
 
 KINDS = ("Job", "ReplicaSet", "CronJob")
 """The owners that are recorded themselves. Any other is known by its pods alone."""
@@ -81,7 +81,7 @@ REFUSED_LAST = Slot("refusal", tuple[int, str | None])
 
 def note_pod(out: Extraction, pod: payloads.Metadata) -> Name | None:
     """What a pod says of its owner, which stands until the owner is seen itself."""
-    owner, labels = pod.owner, pod.labels or {}
+    owner, labels = pod.owner, texts(pod.labels)
     created_at = from_text(pod.creation_timestamp)
     if owner is None:
         _note_pod_version(out, out.revision.id, pod.name, pod, "1")
@@ -146,7 +146,7 @@ def extract(out: Extraction) -> None:
     if revision.kind == "CronJob":
         _note_cron_version(out, metadata, created_at)
         return
-    description = Description(created_at, _scheduled_for(metadata, top), metadata.labels or {})
+    description = Description(created_at, _scheduled_for(metadata, top), texts(metadata.labels))
     out.note(DESCRIPTION, description, b"\1" + out.last)
     _note_template(out, metadata, spec)
     if revision.kind == "Job":

@@ -12,7 +12,7 @@ from listener.model.times import SECOND, Micros, from_text, latest
 from listener.model.words import Cause, Role
 from listener.sources.kubernetes import owners, payloads, runs
 from listener.sources.kubernetes.runs import Seen
-from listener.streams.values import addresses, count
+from listener.streams.values import addresses, count, texts
 
 _decode = msgspec.json.Decoder(payloads.Pod).decode
 ENDED = ("Succeeded", "Failed")
@@ -116,7 +116,7 @@ def extract(out: Extraction) -> None:
         seen=seen,
         name=metadata.name,
         namespace=metadata.namespace,
-        labels=metadata.labels or {},
+        labels=texts(metadata.labels),
         owner=owners.note_pod(out, metadata),
         slot=_slot(metadata),
         node=spec.node_name or None,

@@ -13,7 +13,7 @@ from listener.model.rows import Document, Instance, JobVersion, Row
 from listener.model.times import SECOND, Micros, from_nanos, plausible
 from listener.model.words import Cause, Role, State
 from listener.sources.nomad import payloads
-from listener.streams.values import count
+from listener.streams.values import count, texts
 
 _decode = msgspec.json.Decoder(payloads.Job).decode
 _CHILD = re.compile(r"(/dispatch-\d+-[0-9a-f]+|/periodic-\d+)+\Z")
@@ -120,7 +120,7 @@ def extract(out: Extraction) -> None:
     rank = highest(revision.epoch) + highest(revision.position) + bytes([active is True]) + out.last
     out.note(STATUSES, Status(seen, active, bool(job.Stop), ended_at), rank, key=key)
     if job.TaskGroups is not None:
-        out.note(METAS, job.Meta or {}, out.last, key=key)
+        out.note(METAS, texts(job.Meta), out.last, key=key)
         _extract_version(out, job, instance_id)
 
 
@@ -128,19 +128,21 @@ def _extract_version(out: Extraction, job: payloads.Job, instance_id: str) -> No
     number, index = count(job.Version), count(job.JobModifyIndex)
     groups = {
         group.Name or "": Group(
-            group.Meta or {}, {task.Name or "": (role_of(task.lifecycle), _image(task)) for task in group.Tasks or []}
+            texts(group.Meta), {task.Name or "": (role_of(task.lifecycle), _image(task)) for task in group.Tasks or []}
         )
         for group in job.TaskGroups or []
     }
-    parameters = job.ParameterizedJob if isinstance(job.ParameterizedJob, dict) else {}
-    dispatched = [str(name) for field in ("MetaRequired", "MetaOptional") for name in parameters.get(field) or []]
+    parameters = (
+        job.ParameterizedJob if isinstance(job.ParameterizedJob, payloads.Parameters) else payloads.Parameters()
+    )
+    dispatched = [*(parameters.MetaRequired or []), *(parameters.MetaOptional or [])]
     version = Version(
         id=f"{instance_id}/v{number}",
         instance_id=instance_id,
         number=number,
         submitted_at=from_nanos(job.SubmitTime),
         observed_at=out.revision.observed_at,
-        meta=job.Meta or {},
+        meta=texts(job.Meta),
         dispatched=dispatched,
         groups=groups,
     )

@@ -106,6 +106,11 @@ class TaskGroup(Struct):
     Tasks: list[Task] | None = None
 
 
+class Parameters(Struct):
+    MetaRequired: list[str] | None = None
+    MetaOptional: list[str] | None = None
+
+
 class Job(Struct):
     ID: str
     Namespace: str | None = None
@@ -118,7 +123,7 @@ class Job(Struct):
     JobModifyIndex: Number = None
     SubmitTime: Number = None
     Periodic: dict[str, Any] | bool | None = None
-    ParameterizedJob: dict[str, Any] | bool | None = None
+    ParameterizedJob: Parameters | bool | None = None
     Meta: dict[str, Any] | None = None
     TaskGroups: list[TaskGroup] | None = None
 
