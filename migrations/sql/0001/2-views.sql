@@ -293,25 +293,30 @@ CREATE VIEW alloclog.rejects AS SELECT cluster, at, error, payload FROM rejects;
 
 CREATE VIEW alloclog.logs AS SELECT cluster, run_id, stream, allocation_id, task, captured_at, text FROM logs;
 
-CREATE VIEW alloclog.coverage AS SELECT cluster, stream, from_at, to_at FROM spans;
+-- Listeners that first start together begin their spans moments apart, and the earlier may never prove the space
+-- between. Recording then counts from the later one's start. A span that follows a break has a reason, so is not this.
+CREATE VIEW proofs AS
+SELECT cluster, stream, from_at, to_at, next_at, next_reason
+FROM (
+    SELECT cluster, stream, from_at, to_at, lead(from_at) OVER w AS next_at, lead(gap_reason) OVER w AS next_reason,
+        first_value(from_at) OVER w AS began_at
+    FROM spans WINDOW w AS (PARTITION BY cluster, stream ORDER BY from_at)
+) s
+WHERE (next_reason IS NULL AND next_at < began_at + interval '5 seconds') IS NOT TRUE;
 
--- Spans that touch are merged as they are stored, so every space between two is a gap. Only listeners that start together
--- leave one that is not yet a gap: the earlier one's proof of a quiet stream comes up to a minute later.
+CREATE VIEW alloclog.coverage AS SELECT cluster, stream, from_at, to_at FROM proofs;
+
+-- Spans that touch are merged as they are stored, so every space between two is a gap.
 CREATE VIEW alloclog.gaps AS
 SELECT s.cluster, s.stream, s.to_at AS from_at, s.next_at AS to_at,
     CASE WHEN s.next_at IS NOT NULL THEN coalesce(s.next_reason, 'nothing proves this stretch complete')
     ELSE coalesce(now.problem, 'no listener is following this stream') END AS reason
-FROM (
-    SELECT cluster, stream, to_at, lead(from_at) OVER w AS next_at, lead(gap_reason) OVER w AS next_reason,
-        first_value(from_at) OVER w AS began_at
-    FROM spans WINDOW w AS (PARTITION BY cluster, stream ORDER BY from_at)
-) s
+FROM proofs s
 CROSS JOIN LATERAL (
     SELECT bool_or(problem IS NULL OR optional) AS followed, min(problem) AS problem
     FROM leases WHERE cluster = s.cluster AND stream = s.stream AND alive_until > now()
 ) now
-WHERE now.followed IS NOT TRUE OR (s.next_at IS NOT NULL AND NOT (
-    s.next_reason IS NULL AND s.next_at < s.began_at + interval '5 seconds' AND s.began_at > now() - interval '2 minutes'));
+WHERE s.next_at IS NOT NULL OR now.followed IS NOT TRUE;
 
 CREATE VIEW alloclog.streams AS
 SELECT c.cluster, s.stream,
