@@ -1,5 +1,6 @@
 """The ways to a database: a pooler, TLS, and the private server."""
 
+import contextlib
 import json
 import os
 import signal
@@ -11,6 +12,7 @@ from listener.model.errors import AlloclogError
 from listener.store.connecting import connect
 from tests.faults.support import Run, begun, closed_gaps, command, stored, through
 from tests.support.command import Alloclog
+from tests.support.waiting import until
 from tools.lab.nomad_agent import _unprivileged
 from tools.lab.postgres import PostgresLab
 from tools.lab.processes import Process, free_port
@@ -96,9 +98,14 @@ async def test_a_killed_private_server_is_started_again(postgres, nomad, tmp_pat
         first = int(marker.read_text().split()[0])
         os.kill(first, signal.SIGKILL)
         nomad.register(5)
-        await run.reaches("revisions_total", 10)
+
+        # A busy backend outlives its postmaster for a moment, and may still store these.
+        def restarted():
+            with contextlib.suppress(FileNotFoundError, IndexError):
+                return int(marker.read_text().split()[0]) != first
+
+        await until(restarted)
         await run.ready()
-        assert int(marker.read_text().split()[0]) != first
         private.url = (await command(private, "db", "url")).stdout.strip()
         await stored(private, nomad.jobs)
         assert await closed_gaps(private) == []
