@@ -57,7 +57,7 @@ async def import_(
     file
         JSON or YAML, plain or compressed with gzip or zstd; - is standard input.
     cluster
-        The name to store under. Default: nomad-import or kubernetes-import, or an export's own names.
+        The name to store under. Default: the scheduler's, as in nomad-import, or an export's own names.
     """
     from listener.cli import transferring
 

@@ -17,6 +17,9 @@ from msgspec import Struct, field
 
 from listener.model.errors import AlloclogError, UsageError
 from listener.model.log_settings import LogSettings
+from listener.model.retention_settings import RetentionSettings
+from listener.model.sizes import parse_size
+from listener.model.web_settings import WebSettings
 from listener.model.webhook_settings import WebhookSettings
 from listener.sources.kubernetes.settings import KubernetesSettings
 from listener.sources.nomad.settings import NomadSettings
@@ -24,7 +27,6 @@ from listener.store.database import Connection, Database
 from listener.streams.masks import Masker, MaskSettings
 
 _MAX_FILE_BYTES = 2**20
-_SIZE = re.compile(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])(i)?)?b?\s*", re.IGNORECASE)
 
 
 class SpoolSettings(Struct, forbid_unknown_fields=True):
@@ -33,13 +35,7 @@ class SpoolSettings(Struct, forbid_unknown_fields=True):
 
     @property
     def limit(self) -> int:
-        match = _SIZE.fullmatch(str(self.max_size))
-        size = (
-            float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index((match[2] or " ").lower()) if match else 0
-        )
-        if size < 1024:
-            raise UsageError('spool.max_size must be a size of at least 1KiB, such as "500MB" or "2GiB"')
-        return int(size)
+        return parse_size("spool.max_size", self.max_size)
 
 
 class Config(Struct, forbid_unknown_fields=True):
@@ -50,6 +46,8 @@ class Config(Struct, forbid_unknown_fields=True):
     mask: MaskSettings = field(default_factory=MaskSettings)
     spool: SpoolSettings = field(default_factory=SpoolSettings)
     logs: LogSettings = field(default_factory=LogSettings)
+    retention: RetentionSettings = field(default_factory=RetentionSettings)
+    web: WebSettings = field(default_factory=WebSettings)
     webhook: WebhookSettings = field(default_factory=WebhookSettings)
     nomad: list[NomadSettings] = []
     kubernetes: list[KubernetesSettings] = []

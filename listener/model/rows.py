@@ -3,7 +3,7 @@
 A row replaces the one with its key, unless it has a `rank` and that one's is higher.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct
 
@@ -13,7 +13,22 @@ from listener.model.words import Cause, Role, State
 Json = dict[str, Any]
 
 
-class Allocation(Struct, kw_only=True):
+class Table(NamedTuple):
+    name: str
+    key: tuple[str, ...]
+    stamped: bool = False
+    """It has a column `stored_at`."""
+    ties_replace: bool = False
+    """A row of equal rank replaces the stored one too."""
+
+
+class Row(Struct, gc=False):
+    table: ClassVar[Table]
+
+
+class Allocation(Row, kw_only=True):
+    table = Table("allocations", ("id",), stamped=True)
+
     id: str
     name: str | None
     namespace: str | None
@@ -50,7 +65,9 @@ class Allocation(Struct, kw_only=True):
     """A few fields in the scheduler's own terms, for filtering without reading the document."""
 
 
-class Run(Struct, kw_only=True):
+class Run(Row, kw_only=True):
+    table = Table("runs", ("allocation_id", "id"))
+
     id: str
     allocation_id: str
     task: str
@@ -69,8 +86,10 @@ class Run(Struct, kw_only=True):
     resolved_at: Micros | None = None
 
 
-class Fault(Struct, kw_only=True):
+class Fault(Row, kw_only=True):
     """A failure that no run shows."""
+
+    table = Table("faults", ("id",))
 
     id: str
     at: Micros | None
@@ -96,8 +115,10 @@ class Failure(NamedTuple):
     allocation_id: str | None
 
 
-class Instance(Struct, kw_only=True):
+class Instance(Row, kw_only=True):
     """What the scheduler says of a job instance. The view adds what its allocations show."""
+
+    table = Table("instances", ("id",))
 
     id: str
     namespace: str | None
@@ -116,7 +137,9 @@ class Instance(Struct, kw_only=True):
     labels: Json
 
 
-class JobVersion(Struct, kw_only=True):
+class JobVersion(Row, kw_only=True):
+    table = Table("job_versions", ("id",), ties_replace=True)
+
     id: str
     rank: bytes = b""
     namespace: str | None
@@ -126,8 +149,10 @@ class JobVersion(Struct, kw_only=True):
     valid_from: Micros | None
 
 
-class Sighting(Struct):
+class Sighting(Row):
     """An allocation's state between its first start and its end. None: whatever it was before it fell silent."""
+
+    table = Table("sightings", ("allocation_id", "at", "step"))
 
     allocation_id: str
     at: Micros
@@ -136,7 +161,9 @@ class Sighting(Struct):
     state: State | None
 
 
-class Event(Struct, kw_only=True):
+class Event(Row, kw_only=True):
+    table = Table("events", ("about", "id"))
+
     about: str
     """The id of an allocation, instance or other object; empty if the event gives only a name."""
     id: str
@@ -154,7 +181,9 @@ class Event(Struct, kw_only=True):
     count: int = 1
 
 
-class NodeState(Struct, kw_only=True):
+class NodeState(Row, kw_only=True):
+    table = Table("node_states", ("node_id", "order"))
+
     node_id: str
     order: bytes
     rank: bytes
@@ -171,8 +200,10 @@ class NodeState(Struct, kw_only=True):
     """None if the payload doesn't show them."""
 
 
-class Document(Struct):
+class Document(Row):
     """The payload that a view shows for an allocation or a job version."""
+
+    table = Table("documents", ("id", "stub"))
 
     id: str
     stub: bool
@@ -180,4 +211,4 @@ class Document(Struct):
     body: str
 
 
-Row = Allocation | Run | Fault | Instance | JobVersion | Sighting | Event | NodeState | Document
+ROWS = (Allocation, Run, Fault, Instance, JobVersion, Sighting, Event, NodeState, Document)

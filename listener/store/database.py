@@ -14,7 +14,7 @@ from listener.store.private import PrivateServer
 from listener.store.private.builds import find_programs
 
 Connection = asyncpg.Connection
-HEAD = "0001"
+HEAD = "0002"
 """The newest migration."""
 
 DATABASE_ERRORS: tuple[type[Exception], ...] = (*CONNECTION_ERRORS, asyncpg.PostgresError)

@@ -2,18 +2,19 @@
 
 import typing
 from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from listener.model import rows
+from listener.model import hardware, resources, rows
 from listener.model.rows import Failure, Row
 from listener.store.database import Connection
 from listener.store.sqltime import stamp
 
-_encode = msgspec.json.Encoder().encode
-_PLAIN = {bool: "boolean", int: "bigint", bytes: "bytea"}
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+_PLAIN = {bool: "boolean", int: "bigint", bytes: "bytea", Decimal: "numeric"}
 
 
 def _json(value: object) -> str | None:
@@ -28,7 +29,7 @@ def _column(name: str, annotation: Any) -> tuple[str, str, Callable[[Any], objec
     """How a field travels: its array's type, the expression that makes the column's value, and what prepares it."""
     shapes = typing.get_args(annotation) if type(None) in typing.get_args(annotation) else (annotation,)
     shape, quoted = typing.get_origin(shapes[0]) or shapes[0], f'"{name}"'
-    if name in ("at", "scheduled_for", "valid_from") or name.endswith("_at"):
+    if name in ("at", "scheduled_for", "valid_from", "valid_to") or name.endswith("_at"):
         return "bigint", stamp(quoted), None
     if name == "addresses":
         return "text", f"{quoted}::inet[]", _array
@@ -38,9 +39,8 @@ def _column(name: str, annotation: Any) -> tuple[str, str, Callable[[Any], objec
 
 
 class _Table:
-    def __init__(
-        self, name: str, shape: type[Row], *key: str, stamped: bool = False, ties_replace: bool = False
-    ) -> None:
+    def __init__(self, shape: type[Row]) -> None:
+        name, key, stamped, ties_replace = shape.table
         fields = {field.name: _column(field.name, field.type) for field in msgspec.structs.fields(shape)}
         self.name = name
         self._key = attrgetter(*key)
@@ -68,17 +68,8 @@ class _Table:
         await connection.execute(self._statement, cluster, *arrays)
 
 
-_TABLES: dict[type[Row], _Table] = {
-    rows.Allocation: _Table("allocations", rows.Allocation, "id", stamped=True),
-    rows.Run: _Table("runs", rows.Run, "allocation_id", "id"),
-    rows.Fault: _Table("faults", rows.Fault, "id"),
-    rows.Instance: _Table("instances", rows.Instance, "id"),
-    rows.JobVersion: _Table("job_versions", rows.JobVersion, "id", ties_replace=True),
-    rows.Sighting: _Table("sightings", rows.Sighting, "allocation_id", "at", "step"),
-    rows.Event: _Table("events", rows.Event, "about", "id"),
-    rows.NodeState: _Table("node_states", rows.NodeState, "node_id", "order"),
-    rows.Document: _Table("documents", rows.Document, "id", "stub"),
-}
+_SHAPES: tuple[type[Row], ...] = (*rows.ROWS, *resources.ROWS, *hardware.ROWS)
+_TABLES = {shape: _Table(shape) for shape in _SHAPES}
 
 
 async def write_rows(connection: Connection, cluster: str, batch: Iterable[Row]) -> None:

@@ -1,0 +1,5 @@
+"""Devices, their taints, and NUMA zones."""
+
+from listener.model.rows import Row
+
+ROWS: tuple[type[Row], ...] = ()

@@ -1,0 +1,1 @@
+"""Read-only pages and a JSON API over the analysis."""

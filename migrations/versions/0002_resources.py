@@ -1,0 +1,10 @@
+"""Resources, devices and NUMA zones; compression dictionaries; retention. It only adds."""
+
+from listener.store.migrating import apply
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    apply(revision, oldest_release="0.1.0")
