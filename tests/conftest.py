@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.support.command import Alloclog
+from tests.support.history import open_history
 from tools.lab.postgres import PostgresLab
 
 
@@ -13,15 +14,26 @@ def postgres(tmp_path_factory):
 
 
 @pytest.fixture
-def database_url(postgres):
-    url = postgres.create_database()
+def empty_database():
+    """A test that uses this gets a `database_url` without the schema."""
+
+
+@pytest.fixture
+def database_url(postgres, request):
+    url = postgres.create_database(migrated="empty_database" not in request.fixturenames)
     yield url
     postgres.drop_database(url)
 
 
 @pytest.fixture
+async def history(database_url):
+    async with open_history(database_url) as opened:
+        yield opened
+
+
+@pytest.fixture
 def alloclog(database_url, tmp_path):
-    """The installed command, on an empty database of its own."""
+    """The installed command, on a database of its own that holds no history."""
     with Alloclog(tmp_path / "data", database_url) as command:
         yield command
 

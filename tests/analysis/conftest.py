@@ -31,7 +31,7 @@ async def _fill(url):
 
 @pytest.fixture(scope="package")
 def recorded_url(postgres):
-    url = postgres.create_database()
+    url = postgres.create_database(migrated=True)
     asyncio.run(_fill(url))
     yield url
     postgres.drop_database(url)
@@ -47,9 +47,3 @@ async def recorded(recorded_url):
 @pytest.fixture
 def command(recorded_url, tmp_path):
     return Alloclog(tmp_path / "data", recorded_url)
-
-
-@pytest.fixture
-async def history(database_url):
-    async with open_history(database_url) as empty:
-        yield empty

@@ -6,12 +6,6 @@ from tests.support.command import Alloclog
 from tests.support.history import open_history, recording
 
 
-@pytest.fixture
-async def history(database_url):
-    async with open_history(database_url) as opened:
-        yield opened
-
-
 @pytest.fixture(scope="package")
 def recorded(postgres, tmp_path_factory):
     """The command, on a database that holds both schedulers' failure recordings under an import's names."""
@@ -21,7 +15,7 @@ def recorded(postgres, tmp_path_factory):
             for scheduler, name in (("nomad", "failures-1.11"), ("kubernetes", "failures-1.34")):
                 await opened.store(scheduler, recording(f"{scheduler}/{name}"), cluster=f"{scheduler}-import")
 
-    url = postgres.create_database()
+    url = postgres.create_database(migrated=True)
     asyncio.run(fill())
     yield Alloclog(tmp_path_factory.mktemp("recorded"), url)
     postgres.drop_database(url)

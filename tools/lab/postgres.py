@@ -1,6 +1,5 @@
 """A real PostgreSQL on loopback, with passwords, that a test may stop, kill and start again."""
 
-import asyncio
 import contextlib
 import os
 import secrets
@@ -9,19 +8,17 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
-from urllib.parse import urlsplit
 
-from listener.store.connecting import connect
 from listener.store.private.accounts import account_for
 from tools.lab.certificates import Authority
+from tools.lab.databases import Databases
 from tools.lab.processes import free_port
 from tools.programs import programs
 
 
-class PostgresLab:
+class PostgresLab(Databases):
     """Its methods block, and may be called from inside an event loop. Data and port survive a stop or a kill.
 
     With `tls`, it also offers TLS, with a certificate for 127.0.0.1 alone from `authority`.
@@ -39,7 +36,8 @@ class PostgresLab:
     ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.programs = programs(f"postgresql-{version}")
-        self.port = port or free_port()
+        self._password = secrets.token_hex(12)
+        super().__init__(f"postgresql://postgres:{self._password}@127.0.0.1:{port or free_port()}/postgres")
         self.data = directory / "data"
         self.log = directory / "postgres.log"
         self.authority = Authority(directory / "certificates") if tls else None
@@ -49,9 +47,12 @@ class PostgresLab:
             "fsync": "on" if fsync else "off",
             "ssl": "on" if tls else "off",
             "jit": "off",
+            # Only a crash of the machine tears pages, and without fsync that loses the data anyway.
+            "full_page_writes": "on" if fsync else "off",
+            # The client's share of a login takes longer than most tests' queries.
+            **({"scram_iterations": "1"} if version >= 16 else {}),
             **(settings or {}),
         }
-        self._password = secrets.token_hex(12)
         self._account = account_for(self.programs, self.data)
         self._server: subprocess.Popen[bytes] | None = None
         self._guard: subprocess.Popen[bytes] | None = None
@@ -67,10 +68,6 @@ class PostgresLab:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    @property
-    def admin_url(self) -> str:
-        return self._url("postgres", self._password)
 
     def start(self) -> None:
         """Return once the server takes connections. Harmless if it runs already."""
@@ -118,39 +115,13 @@ class PostgresLab:
         self._end(signal.SIGQUIT)
         shutil.rmtree(self.data, ignore_errors=True)
 
-    def create_database(self) -> str:
-        """The URL of a fresh database, for an owner who is no superuser."""
-        name, password = f"lab_{secrets.token_hex(6)}", secrets.token_hex(12)
-        self.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{password}'", f"CREATE DATABASE {name} OWNER {name}")
-        return self._url(name, password)
-
-    def drop_database(self, url: str) -> None:
-        name = urlsplit(url).path.removeprefix("/")
-        self.execute(f"DROP DATABASE {name} WITH (FORCE)", f"DROP ROLE {name}")
-
-    def execute(self, *statements: str) -> None:
-        """Run statements as the superuser, each in its own transaction."""
-
-        async def run() -> None:
-            connection = await connect(self.admin_url)
-            try:
-                for statement in statements:
-                    await connection.execute(statement)
-            finally:
-                await connection.close()
-
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, run()).result()
-
-    def _url(self, name: str, password: str) -> str:
-        return f"postgresql://{name}:{password}@127.0.0.1:{self.port}/{name}"
-
     def _initialize(self) -> None:
         self.data.mkdir(mode=0o700, exist_ok=True)
         self._account.give(self.data)
+        rounds = [f"--{name}={value}" for name, value in self.settings.items() if name == "scram_iterations"]
         steps = [
             (["initdb", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync"], ""),
-            (["postgres", "--single", "-F", "postgres"], f"ALTER ROLE postgres PASSWORD '{self._password}'\n"),
+            (["postgres", "--single", "-F", *rounds, "postgres"], f"ALTER ROLE postgres PASSWORD '{self._password}'\n"),
         ]
         for command, script in steps:
             if self._spawn(*command, script=script).wait():
