@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from listener.analysis.dialects import Json, dialect_of
-from listener.analysis.differences import Difference, compare
 from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import OF_JOB, Target
+from listener.model.dialects import Dialects, Json
+from listener.model.differences import Difference, compare
 from listener.model.entries import Form, Revision
 from listener.model.times import plausible, to_datetime
 from listener.store import objects, primary
@@ -51,11 +51,11 @@ async def object_ids(views: Snapshot, target: Target) -> list[str]:
     return list(dict.fromkeys(_BIRTH.sub("", own_id) for own_id in reversed(ids)))
 
 
-async def read(connection: Connection, target: Target, ids: list[str]) -> list[Entry]:
+async def read(connection: Connection, target: Target, ids: list[str], dialects: Dialects) -> list[Entry]:
     entries: list[Entry] = []
     async with transaction(connection, read_only=True, keep=True):
         if target.kind == "node" and target.id == target.name:
-            ids = [*ids, *await _nodes_named(connection, target)]
+            ids = [*ids, *await _nodes_named(connection, target, dialects)]
         histories = []
         for object_id in dict.fromkeys(ids):
             pages = primary.read_revisions(connection, target.cluster, object_id)
@@ -64,15 +64,16 @@ async def read(connection: Connection, target: Target, ids: list[str]) -> list[E
     if target.kind == "node":
         histories.sort(key=lambda revisions: (revisions[0].epoch, revisions[0].position))
     for revisions in histories:
-        entries += _entries(target.cluster, revisions, next((e.payload for e in entries[::-1] if e.payload), {}))
+        predecessor: Json = next((entry.payload for entry in entries[::-1] if entry.payload), {})
+        entries += _entries(target.cluster, revisions, predecessor, dialects)
     return entries
 
 
-async def _nodes_named(connection: Connection, target: Target) -> list[str]:
+async def _nodes_named(connection: Connection, target: Target, dialects: Dialects) -> list[str]:
     """The views know a Kubernetes node by its name, and the revisions by its uid."""
     payloads = await objects.first_payloads(connection, target.cluster, "Node")
     documents = {own_id: _decoded(payload) for own_id, payload in payloads.items()}
-    return [own_id for own_id, node in documents.items() if dialect_of(None, node).name(node) == target.name]
+    return [own_id for own_id, node in documents.items() if dialects.of(None, node).name(node) == target.name]
 
 
 def _decoded(payload: bytes) -> Json:
@@ -80,12 +81,12 @@ def _decoded(payload: bytes) -> Json:
     return document if isinstance(document, dict) else {}
 
 
-def _entries(cluster: str, revisions: list[Revision], predecessor: Json) -> Iterator[Entry]:
+def _entries(cluster: str, revisions: list[Revision], predecessor: Json, dialects: Dialects) -> Iterator[Entry]:
     known: Json = {}
     only_in_stubs: set[str] = set()
     for revision in revisions:
         payload = _decoded(revision.payload)
-        dialect = dialect_of(None, payload)
+        dialect = dialects.of(None, payload)
         now = dialect.readable(payload)
         if revision.form in (Form.STUB, Form.ABSENT):
             # A list shows only some fields, and some that nothing else shows.

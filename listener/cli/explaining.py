@@ -16,6 +16,7 @@ from listener.cli.output import print_rows, to_json
 from listener.cli.phrases import log_lines, short_id, utc
 from listener.cli.text import escaped, say
 from listener.model.errors import AlloclogError, UsageError
+from listener.sources import dialects
 from listener.store.reading import Table
 
 __all__ = ["Wanted", "history", "logs", "why"]
@@ -27,7 +28,7 @@ async def why(wanted: Wanted, everything: bool, style: str, file: str | None) ->
     async with config.existing(file) as connection, snapshot(connection) as views:
         if (target := await _find(views, wanted, "why")) is None:
             return 1
-        report = await postmortem.examine(views, target)
+        report = await postmortem.examine(views, target, dialects())
     if style == "json":
         print(msgspec.json.format(to_json(msgspec.to_builtins(report))))
     elif style == "markdown":
@@ -46,7 +47,7 @@ async def history(wanted: Wanted, style: str, file: str | None) -> int:
             if (target := await _find(views, wanted, "history")) is None:
                 return 1
             ids = await revisions.object_ids(views, target)
-        entries = await revisions.read(connection, target, ids[-revisions.MOST_OBJECTS :])
+        entries = await revisions.read(connection, target, ids[-revisions.MOST_OBJECTS :], dialects())
     history_output.print_history(entries, style)
     if len(ids) > revisions.MOST_OBJECTS:
         say(f"These are the newest {revisions.MOST_OBJECTS} that had this name; an id names an older one.")
@@ -63,7 +64,7 @@ async def logs(wanted: Wanted, limit: int | None, style: str, file: str | None) 
         if (target := await _find(views, wanted, "logs")) is None:
             return 1
         table = await tails.tails(views, target, most + 1 if most else None)
-        status = None if table.rows else (await postmortem.examine(views, target)).logs.status
+        status = None if table.rows else (await postmortem.examine(views, target, dialects())).logs.status
     shown = table._replace(rows=table.rows[-most:])
     if style in ("text", "table"):
         _print_tails(shown)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from listener.analysis.dialects import dialect_of
 from listener.analysis.history import Entry
 from listener.cli.output import print_rows
 from listener.cli.phrases import describe, short_id
+from listener.sources import dialects
 from listener.store.reading import Table
 
 _FORMS = {"deleted": "deleted", "absent": "found gone"}
@@ -37,7 +37,7 @@ def _table_rows(entries: list[Entry]) -> Iterator[list[object]]:
 
 def _name(entry: Entry) -> str:
     payload = entry.payload or {}
-    name = dialect_of(None, payload).name(payload)
+    name = dialects().of(None, payload).name(payload)
     return f"{entry.kind} {short_id(entry.id)}" + (f" ({name})" if name and "/" not in entry.id else "")
 
 

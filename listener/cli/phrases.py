@@ -5,8 +5,8 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from listener.analysis.differences import MASK, Difference
 from listener.analysis.postmortem.log_lines import uncoloured
+from listener.model.differences import MASK, Difference
 
 
 def utc(at: datetime | None) -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from listener.analysis.dialects import dialect_of, gloss_of
 from listener.analysis.postmortem.report import Postmortem, Tally
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import counted, decisive_run, is_for_replacement, latest_word
 from listener.cli.phrases import describe, duration, one_line, short_id, shortened, utc
+from listener.sources import dialects
 
 Fact = tuple[str, str]
 
@@ -56,12 +56,12 @@ def _evidence(report: Postmortem, everything: bool) -> Iterator[Fact]:
         return text if everything else shortened(text, 360)
 
     run, failure = decisive_run(report), report.failure
-    dialect = dialect_of(report.allocation.scheduler if report.allocation else None, {})
+    dialect = dialects().of(report.allocation.scheduler if report.allocation else None, {})
     # A message that only repeats the exit code has room for its meaning.
     bare = report.exit_meaning and (report.message or "").lower().startswith(("exit code", "exited with code"))
     if report.message:
         # The message of a clean exit explains itself.
-        gloss = report.exit_meaning if bare and report.exit_code else gloss_of(report.message)
+        gloss = report.exit_meaning if bare and report.exit_code else dialects().gloss(report.message)
         yield "Message", fitted(report.message) + (f" ({gloss})" if gloss else "")
     if word := latest_word(report):
         yield "Latest", fitted(": ".join(filter(None, (word.name, word.type, word.message))))

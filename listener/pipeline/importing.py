@@ -20,6 +20,11 @@ _MAX_UNCLAIMED = 1000
 _SHOWN_REJECTS = 5
 
 
+def _any_scheduler() -> str:
+    *others, last = (scheduler.title for scheduler in SCHEDULERS.values())
+    return f"{', '.join(others)} or {last}"
+
+
 @dataclass
 class Tally:
     """What one file held."""
@@ -63,7 +68,7 @@ class Import:
         await self._flush()
         if self._unclaimed:
             raise AlloclogError(
-                f"{file.name} holds no Nomad or Kubernetes objects and is no alloclog export "
+                f"{file.name} holds no {_any_scheduler()} objects and is no alloclog export "
                 f"({self.tally.first_rejects[0]})"
             )
         for intake in self._intakes.values():
@@ -80,7 +85,7 @@ class Import:
                     self._home = (self._cluster or f"{name}-import", name)
                     self._add(entries, record.line)
                     return
-            self._reject("not an object of Nomad's or Kubernetes's", record)
+            self._reject(f"not a {_any_scheduler()} object", record)
 
     def _take_exported(self, record: Record) -> None:
         try:

@@ -1,49 +1,62 @@
 """One package for each scheduler, and the list of them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib import import_module
+from typing import Any, cast
 
+from listener.model.choosing import Choice
+from listener.model.dialects import Dialect, Dialects
 from listener.model.errors import AlloclogError
 from listener.model.rules import Rules
-from listener.sources.kubernetes import log_hints as kubernetes_hints
-from listener.sources.kubernetes import rules as kubernetes_rules
-from listener.sources.kubernetes.intake import KubernetesIntake
-from listener.sources.nomad import log_hints as nomad_hints
-from listener.sources.nomad import rules as nomad_rules
-from listener.sources.nomad.intake import NomadIntake
 from listener.streams.feed import Follower
 from listener.streams.intake import Intake
 from listener.streams.log_hints import LogHints
 from listener.streams.masks import Masker
 
 
-class Scheduler(NamedTuple):
+@dataclass(frozen=True)
+class Scheduler:
+    """What a scheduler's package provides. Each part is imported when first used: most commands need few or none."""
+
     name: str
-    rules: Rules
-    intake: type[Intake]
-    follower: Callable[[Any, Masker], Follower]
-    """From the scheduler's own settings."""
-    logs: LogHints
+    """Of its package, of its tables in the config, and in the views."""
+    title: str
+    """In messages, and at the start of its classes' names."""
 
+    @cached_property
+    def choice(self) -> Choice[Any]:
+        return cast(Choice[Any], self._part("settings", f"{self.title}Choice")())
 
-# Followers bring aiohttp, which commands that follow nothing need not wait for.
-def _follow_nomad(settings: Any, masker: Masker) -> Follower:
-    from listener.sources.nomad.follower import NomadFollower
+    @cached_property
+    def follower(self) -> Callable[[Any, Masker], Follower]:
+        """From the scheduler's own settings."""
+        return cast(Callable[[Any, Masker], Follower], self._part("follower", f"{self.title}Follower"))
 
-    return NomadFollower(settings, masker)
+    @cached_property
+    def intake(self) -> type[Intake]:
+        return cast(type[Intake], self._part("intake", f"{self.title}Intake"))
 
+    @cached_property
+    def rules(self) -> Rules:
+        return cast(Rules, self._part("rules", "RULES"))
 
-def _follow_kubernetes(settings: Any, masker: Masker) -> Follower:
-    from listener.sources.kubernetes.follower import KubernetesFollower
+    @cached_property
+    def logs(self) -> LogHints:
+        return cast(LogHints, self._part("log_hints", "LOG_HINTS"))
 
-    return KubernetesFollower(settings, masker)
+    @cached_property
+    def dialect(self) -> Dialect:
+        return cast(Dialect, self._part("dialect", f"{self.title}Dialect")())
+
+    def _part(self, module: str, name: str) -> Any:
+        return getattr(import_module(f"{__name__}.{self.name}.{module}"), name)
 
 
 SCHEDULERS = {
-    "nomad": Scheduler("nomad", nomad_rules.RULES, NomadIntake, _follow_nomad, nomad_hints.LOG_HINTS),
-    "kubernetes": Scheduler(
-        "kubernetes", kubernetes_rules.RULES, KubernetesIntake, _follow_kubernetes, kubernetes_hints.LOG_HINTS
-    ),
+    "nomad": Scheduler("nomad", "Nomad"),
+    "kubernetes": Scheduler("kubernetes", "Kubernetes"),
 }
 
 
@@ -51,3 +64,8 @@ def scheduler_named(name: str) -> Scheduler:
     if name not in SCHEDULERS:
         raise AlloclogError(f"this release of alloclog does not know the scheduler {name!r}")
     return SCHEDULERS[name]
+
+
+@cache
+def dialects() -> Dialects:
+    return Dialects({name: scheduler.dialect for name, scheduler in SCHEDULERS.items()})

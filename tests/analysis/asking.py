@@ -3,6 +3,7 @@
 from listener.analysis import postmortem, targets
 from listener.analysis.snapshot import snapshot
 from listener.cli import why_text
+from listener.sources import dialects
 
 
 async def find(history, name, cluster=None, namespace=None, **options):
@@ -12,7 +13,8 @@ async def find(history, name, cluster=None, namespace=None, **options):
 
 async def why(history, name, cluster=None, namespace=None):
     async with snapshot(history.connection) as views:
-        return await postmortem.examine(views, await targets.find(views, targets.Wanted(name, cluster, namespace)))
+        target = await targets.find(views, targets.Wanted(name, cluster, namespace))
+        return await postmortem.examine(views, target, dialects())
 
 
 async def text(history, name, cluster=None, **options):

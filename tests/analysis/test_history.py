@@ -1,8 +1,9 @@
 import pytest
 
 from listener.analysis import history as revisions
-from listener.analysis.differences import compare
 from listener.analysis.snapshot import snapshot
+from listener.model.differences import compare
+from listener.sources import dialects
 from tests.analysis.asking import find
 from tests.support import payloads as made
 
@@ -11,7 +12,7 @@ async def entries_of(history, *typed):
     target = await find(history, *typed, anything=True)
     async with snapshot(history.connection) as views:
         ids = await revisions.object_ids(views, target)
-    return await revisions.read(history.connection, target, ids)
+    return await revisions.read(history.connection, target, ids, dialects())
 
 
 def changes(entries):

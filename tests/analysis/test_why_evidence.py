@@ -8,7 +8,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 from listener.analysis import differences
-from listener.analysis.dialects import dialect_of
 from listener.analysis.postmortem.surroundings import once_joined
 from listener.cli import why_markdown, why_text
 from listener.model.entries import LogTail, Progress
@@ -235,7 +234,7 @@ def test_a_policy_that_tasks_inherit_is_one_change():
         policy = {"RestartPolicy": {"Attempts": attempts}}
         return {"TaskGroups": [{"Name": "g", "Tasks": [{"Name": "main", **policy}], **policy}]}
 
-    found = dialect_of("nomad", {}).spec_differences(job(1), job(2), "g")
+    found = SCHEDULERS["nomad"].dialect.spec_differences(job(1), job(2), "g")
     assert [difference.path for difference in found] == ["group.restart_policy.Attempts"]
 
 

@@ -12,7 +12,7 @@ from yarl import URL
 from listener.model.errors import UsageError
 from listener.sources.kubernetes import kubeconfig
 from listener.sources.kubernetes.proxies import proxy_for
-from listener.sources.kubernetes.settings import KubernetesSettings, default_name
+from listener.sources.kubernetes.settings import KubernetesChoice, KubernetesSettings
 from tests.kubernetes.follower_support import connected, findings, follower, problem, proven, recording
 from tools.lab.certificates import Authority
 from tools.lab.kubernetes import READER
@@ -44,7 +44,7 @@ def runs(directory):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_kubeconfig_reads_the_same_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "config").write_text(CONFIG, encoding=encoding, newline="\r\n")
-    assert default_name(KubernetesSettings(kubeconfig=str(tmp_path / "config"))) == "2024"
+    assert KubernetesChoice().default_name(KubernetesSettings(kubeconfig=str(tmp_path / "config"))) == "2024"
 
 
 def test_the_first_file_in_kubeconfig_wins_and_the_context_then_stays(tmp_path, monkeypatch):

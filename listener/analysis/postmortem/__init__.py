@@ -1,20 +1,20 @@
 """Why a piece of work failed, from the public views alone, so that the two always agree."""
 
-from listener.analysis.dialects import dialect_of
 from listener.analysis.postmortem import advice, attempts, changes, evidence, surroundings, timeline, verdict
 from listener.analysis.postmortem.report import Attempt, Failure, Postmortem
 from listener.analysis.postmortem.subject import NEVER, Subject, choose, is_fault, placements
 from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import Target
+from listener.model.dialects import Dialects
 
 __all__ = ["Postmortem", "examine"]
 
 
-async def examine(views: Snapshot, target: Target) -> Postmortem:
+async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmortem:
     subject = await choose(views, target)
     allocation, instance = subject.allocation, subject.instance
     documents = await changes.own_documents(views, subject)
-    dialect = dialect_of(allocation.scheduler if allocation else None, documents.version)
+    dialect = dialects.of(allocation.scheduler if allocation else None, documents.version)
     runs = await attempts.attempts(views, subject)
     waits = await _waits(views, subject)
     imported = await evidence.is_imported(views, subject)

@@ -1,9 +1,9 @@
 """The next step that fits the cause and the evidence."""
 
-from listener.analysis.dialects import Dialect, Json
 from listener.analysis.postmortem.report import Postmortem
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import decisive_run, latest_word, runs_again
+from listener.model.dialects import Dialect, Json
 
 _BY_CAUSE = {
     "oom_killed": "raise the memory limit of {task}, or find what made it grow",

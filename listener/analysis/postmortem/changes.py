@@ -2,12 +2,12 @@
 
 from typing import Literal, NamedTuple
 
-from listener.analysis.dialects import Dialect, Json
-from listener.analysis.differences import Difference, compare
 from listener.analysis.postmortem.report import Allocation, Changes
 from listener.analysis.postmortem.subject import Subject
 from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import OF_JOB
+from listener.model.dialects import Dialect, Json
+from listener.model.differences import Difference, compare
 
 _SEARCHED = 10_000
 _EARLIER = "queued_at <= $5 ORDER BY queued_at DESC"

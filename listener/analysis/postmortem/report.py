@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from listener.analysis.differences import Difference
 from listener.analysis.targets import Target
+from listener.model.differences import Difference
 
 
 class Allocation(Struct):

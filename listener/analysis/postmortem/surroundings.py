@@ -4,13 +4,12 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
-from listener.analysis.dialects import Dialect
-from listener.analysis.dialects.base import dig
 from listener.analysis.postmortem import changes
 from listener.analysis.postmortem.report import Instance, Neighbours, Node, Preemptor, Record, Tally
 from listener.analysis.postmortem.subject import Subject, is_fault
 from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import OF_JOB
+from listener.model.dialects import Dialect, dig
 
 WINDOW = timedelta(minutes=5)
 _GRACE = timedelta(minutes=1)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from listener.analysis.dialects import Dialect
 from listener.analysis.postmortem.report import Attempt, Failure, Moment
 from listener.analysis.postmortem.subject import NEVER, Subject
 from listener.analysis.postmortem.surroundings import once_joined, troubles
 from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import OF_JOB
+from listener.model.dialects import Dialect
 
 _BEFORE = timedelta(minutes=15)
 _AFTER = timedelta(minutes=1)

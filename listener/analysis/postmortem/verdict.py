@@ -1,9 +1,9 @@
 """The verdict and what became of the work, each in a sentence."""
 
-from listener.analysis.dialects import Dialect
 from listener.analysis.postmortem.exit_codes import signal_name
 from listener.analysis.postmortem.report import Attempt, Failure, Link, Moment, Postmortem
 from listener.analysis.postmortem.subject import is_fault
+from listener.model.dialects import Dialect
 
 _PHRASES = {
     "disk_limit": "it went over its storage limit",

@@ -1,9 +1,12 @@
 """How to reach one Nomad cluster."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
+
+from listener.model.choosing import Choice
 
 _VARIABLES = {
     "NOMAD_ADDR": "address",
@@ -66,3 +69,24 @@ def with_environment(settings: NomadSettings, environ: Mapping[str, str]) -> Nom
     if (skip_verify := _BOOLEANS.get(environ.get("NOMAD_SKIP_VERIFY", ""))) is not None:
         changes["skip_verify"] = skip_verify
     return replace(settings, **changes)
+
+
+class NomadChoice(Choice[NomadSettings]):
+    flags = ("--nomad",)
+    usage = "--nomad URL"
+
+    def configured(self, tables: list[NomadSettings], environ: Mapping[str, str]) -> list[NomadSettings]:
+        # NOMAD_* describe one cluster: with several in the file, its token must not go to the others.
+        return [with_environment(s, environ) if len(tables) == 1 or not s.address else s for s in tables]
+
+    def flagged(
+        self, flags: Mapping[str, Any], tables: list[NomadSettings], environ: Mapping[str, str]
+    ) -> list[NomadSettings]:
+        known = tables[0] if len(tables) == 1 else with_environment(NomadSettings(), environ)
+        return [] if flags["nomad"] is None else [replace(known, address=flags["nomad"])]
+
+    def ambient(self, environ: Mapping[str, str]) -> NomadSettings | None:
+        return with_environment(NomadSettings(), environ) if environ.get("NOMAD_ADDR") else None
+
+    def default_name(self, settings: NomadSettings) -> str:
+        return "nomad"

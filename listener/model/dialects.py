@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from listener.analysis.differences import Difference, compare
+from listener.model.differences import Difference, compare
 
 Json = dict[str, Any]
 
@@ -78,3 +78,20 @@ class Dialect:
 
     def priority(self, document: Json) -> int | None:
         return None
+
+
+class Dialects:
+    """Every scheduler's, by its name. The analysis is handed these, since it knows no scheduler itself."""
+
+    def __init__(self, by_scheduler: Mapping[str, Dialect]) -> None:
+        self._by_scheduler = by_scheduler
+
+    def of(self, scheduler: str | None, document: Json) -> Dialect:
+        """Only an allocation names its scheduler. Of anything else, its document has to tell."""
+        recognised = (dialect for dialect in self._by_scheduler.values() if dialect.recognises(document))
+        return self._by_scheduler.get(scheduler or "") or next(recognised, Dialect())
+
+    def gloss(self, message: str) -> str | None:
+        """Any scheduler's, since work without an allocation names none."""
+        glosses = (pair for dialect in self._by_scheduler.values() for pair in dialect.glosses.items())
+        return next((gloss for words, gloss in glosses if words in message), None)

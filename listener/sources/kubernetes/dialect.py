@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from listener.analysis.dialects.base import Dialect, Json, dig, objects, without
-from listener.analysis.differences import Difference
+from listener.model.dialects import Dialect, Json, dig, objects, without
+from listener.model.differences import Difference
 
 _CONTAINERS = ("initContainers", "containers")
 # Labels and annotations that controllers, kubectl and network plugins stamp on each pod or template.
@@ -49,7 +49,7 @@ def _condition(condition: Json) -> str:
     return f"{condition.get('status')} ({why})" if why else str(condition.get("status"))
 
 
-class Kubernetes(Dialect):
+class KubernetesDialect(Dialect):
     routine_events = frozenset(
         {"Pulling", "Pulled", "Created", "Started", "SuccessfulCreate", "SawCompletedJob", "SuccessfulAttachVolume"}
         | {"AddedInterface", "RegisteredNode", "NodeAllocatableEnforced", "InvalidDiskCapacity"}

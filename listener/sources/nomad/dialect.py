@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import ClassVar
 
-from listener.analysis.dialects.base import Dialect, Json, dig, objects, without
-from listener.analysis.differences import Difference
+from listener.model.dialects import Dialect, Json, dig, objects, without
+from listener.model.differences import Difference
 
 _BOOKKEEPING = (
     *("ID", "Name", "ParentID", "Status", "StatusDescription", "Stable", "Stop", "Version", "VersionTag", "UI"),
@@ -33,7 +33,7 @@ def _with_events_told(holder: Json) -> Json:
     return holder | {"Events": events}
 
 
-class Nomad(Dialect):
+class NomadDialect(Dialect):
     routine_events = frozenset(
         {"Received", "Task Setup", "Driver", "Downloading Artifacts", "Terminated", "Killed", "Restarting", "Started"}
     )
