@@ -4,13 +4,22 @@ import pytest
 
 from tests.support.command import Alloclog
 from tests.support.history import open_history
+from tools.lab.citus import databases_at
 from tools.lab.postgres import PostgresLab
+
+SERVER = os.environ.get("ALLOCLOG_TEST_DATABASE_URL")
+"""A superuser's URL of a server to use in place of the lab's. Tests make databases of their own there."""
 
 
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
-    with PostgresLab(tmp_path_factory.mktemp("postgres")) as lab:
-        yield lab
+    if SERVER:
+        databases = databases_at(SERVER)
+        yield databases
+        databases.drop_databases()
+    else:
+        with PostgresLab(tmp_path_factory.mktemp("postgres")) as lab:
+            yield lab
 
 
 @pytest.fixture

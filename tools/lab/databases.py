@@ -21,7 +21,8 @@ class Databases:
 
     def __init__(self, admin_url: str) -> None:
         self.admin_url = admin_url
-        self.port = urlsplit(admin_url).port or 5432
+        self._parts = urlsplit(admin_url)
+        self.port = self._parts.port or 5432
         self._created: set[str] = set()
         self._template: str | None = None
 
@@ -86,7 +87,7 @@ class Databases:
         self.execute(*statements)
 
     def _url(self, database: str, login: str | None = None) -> str:
-        parts = urlsplit(self.admin_url)
+        parts = self._parts
         place = f"{login}@{parts.netloc.rpartition('@')[2]}" if login else parts.netloc
         return parts._replace(netloc=place, path=f"/{database}").geturl()
 

@@ -1,0 +1,17 @@
+"""`db distribute`."""
+
+from listener.cli import config
+from listener.cli.text import escaped, say
+from listener.model.errors import UsageError
+from listener.store import distributing
+
+
+async def distribute(file: str | None) -> None:
+    settings = config.load(file)
+    if not settings.database_url:
+        raise UsageError("the private database has no Citus; set ALLOCLOG_DATABASE_URL to a Citus coordinator")
+    async with settings.database(writes=True) as database, database.session() as connection:
+        spread = await distributing.distribute(connection)
+    say(f"distributed {spread.new_tables} tables" if spread.new_tables else "all tables are distributed already")
+    for cluster, worker in spread.workers.items():
+        print(escaped(f"{cluster}: on {worker}"))
