@@ -77,8 +77,18 @@ class Offer(Row, kw_only=True):
 
     node_id: str
     order: bytes
+    rank: bytes = b""
+    observed_at: Micros | None = None
     mhz_per_core: Decimal | None = None
+    """Turns the MHz of what is placed from `observed_at` on into cores."""
     resources: list[Resource]
+
+
+def plain(amount: Amount) -> Amount:
+    """One spelling for each value, and no integer too large for MessagePack."""
+    if amount != int(amount):
+        return Decimal(format(amount, "f").rstrip("0"))
+    return int(amount) if abs(amount) < 2**63 else Decimal(int(amount))
 
 
 ROWS: tuple[type[Row], ...] = (Holdings, Offer)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from listener.model.resources import Ranges, Reservation, Resource
+from listener.model.resources import Ranges, Reservation, Resource, plain
 
 STATIC, DYNAMIC = "static", "dynamic"
 _LARGEST = 2**63 - 1
@@ -27,7 +27,7 @@ def checked(resource: Resource) -> Resource:
         _check_stack(resource.reservations)
         _check_disk(resource)
         if resource.ranges is not None:
-            return replace(resource, amount=_size(resource.ranges))
+            return replace(resource, amount=plain(_size(resource.ranges)))
         if resource.items is not None:
             _require(len(set(resource.items)) == len(resource.items), "its set holds an item twice")
             return replace(resource, amount=len(resource.items))

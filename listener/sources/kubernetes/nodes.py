@@ -5,9 +5,10 @@ import msgspec
 from listener.model.dossier import Dossier
 from listener.model.entries import Form
 from listener.model.facts import Extraction, Slot
+from listener.model.resources import Offer
 from listener.model.rows import NodeState
 from listener.model.times import Micros, from_text, latest
-from listener.sources.kubernetes import payloads
+from listener.sources.kubernetes import payloads, requests
 
 _decode = msgspec.json.Decoder(payloads.Node).decode
 
@@ -48,6 +49,8 @@ def extract(out: Extraction) -> None:
         *(from_text(condition.last_transition_time) for condition in conditions.values()),
         *(from_text(taint.get("timeAdded")) for taint in state.taints),
     )
+    if node.status and (resources := requests.offered(node.status)):
+        out.rows.append(Offer(node_id=name, order=out.order, resources=resources))
     if ready and (at := from_text(ready.last_transition_time)):
         out.note(CONTACT, ready.status != "Unknown", out.last, key=(at,), about=subject_of(name), reach=at)
 

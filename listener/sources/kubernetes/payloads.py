@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 Number = int | float | str | None
+# Resources are left as JSON: most revisions repeat some that have been read before.
+_ABSENT = Raw()
 
 
 class Payload(Struct, rename="camel"):
@@ -54,6 +56,8 @@ class Container(Payload):
     name: str | None = None
     image: str | None = None
     restart_policy: str | None = None
+    resources: Raw = _ABSENT
+    ports: Raw = _ABSENT
 
 
 class Stage(Payload):
@@ -79,6 +83,8 @@ class ContainerStatus(Payload):
     restart_count: Number = None
     state: ContainerState | None = None
     last_state: ContainerState | None = None
+    allocated_resources: Raw = _ABSENT
+    resources: Raw = _ABSENT
     container_id: str | None = field(default=None, name="containerID")
 
 
@@ -88,6 +94,8 @@ class PodSpec(Payload):
     init_containers: list[Container] | None = None
     containers: list[Container] | None = None
     ephemeral_containers: list[Container] | None = None
+    resources: Raw = _ABSENT
+    overhead: Raw = _ABSENT
 
 
 class PodIP(Payload):
@@ -105,6 +113,11 @@ class PodStatus(Payload):
     init_container_statuses: list[ContainerStatus] | None = None
     container_statuses: list[ContainerStatus] | None = None
     ephemeral_container_statuses: list[ContainerStatus] | None = None
+    resize: Any = None
+    """What the condition PodResizePending has said since 1.33."""
+    allocated_resources: Raw = _ABSENT
+    resources: Raw = _ABSENT
+    extended_resource_claim_status: Raw = _ABSENT
 
 
 class Pod(Payload):
@@ -171,10 +184,16 @@ class NodeSpec(Payload):
     taints: list[dict[str, Any]] | None = None
 
 
+class NodeStatus(Payload):
+    conditions: list[Condition] | None = None
+    capacity: Any = None
+    allocatable: Any = None
+
+
 class Node(Payload):
     metadata: Metadata
     spec: NodeSpec | None = None
-    status: OwnerStatus | None = None
+    status: NodeStatus | None = None
 
 
 class Named(Payload):

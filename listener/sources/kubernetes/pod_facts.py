@@ -7,10 +7,11 @@ from msgspec import Struct
 
 from listener.model.entries import Form
 from listener.model.facts import Extraction, Slot, highest, lowest
+from listener.model.holding import note_held
 from listener.model.rows import Document
 from listener.model.times import SECOND, Micros, from_text, latest
 from listener.model.words import Cause, Role
-from listener.sources.kubernetes import owners, payloads, runs
+from listener.sources.kubernetes import owners, payloads, requests, runs
 from listener.sources.kubernetes.runs import Seen
 from listener.streams.values import addresses, count, texts
 
@@ -134,6 +135,9 @@ def extract(out: Extraction) -> None:
     if found := addresses([status.pod_ip, *(address.ip for address in status.pod_ips or [])]):
         out.note(ADDRESSES, found, out.last)
     _extract_placement(out, now, conditions.get("PodScheduled"))
+    if now.node:
+        held = requests.held(spec, status, conditions.get("PodResizePending"))
+        note_held(out, held, revision.observed_at, count(metadata.generation))
     if status.phase in ENDED:
         out.note(END, Milestone(seen, own_time, revision.observed_at), out.first)
     else:

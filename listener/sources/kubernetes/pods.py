@@ -1,6 +1,7 @@
 """A pod's state and cause."""
 
 from listener.model.dossier import Dossier
+from listener.model.holding import holdings
 from listener.model.rows import Allocation, Instance, Row, Sighting
 from listener.model.rules import FOREVER, Links
 from listener.model.times import SECOND, Micros, latest
@@ -66,7 +67,7 @@ def diagnose(pod: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
         preempted_by=pod.get(facts.PREEMPTED_BY),
         labels=now.labels,
     )
-    rows: list[Row] = [row, *faults, *(run for task in runs for run in task), *_silences(row, node)]
+    rows: list[Row] = [row, *faults, *(run for task in runs for run in task), *_silences(row, node), *holdings(pod)]
     if name is None:
         rows.append(
             Instance(

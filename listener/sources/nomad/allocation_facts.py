@@ -1,5 +1,6 @@
 """What one revision of a Nomad allocation says."""
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -7,13 +8,15 @@ from msgspec import Struct
 
 from listener.model.entries import Form
 from listener.model.facts import Extraction, Slot, lowest
+from listener.model.holding import Packed, note_held, pack
 from listener.model.rows import Document, Sighting
 from listener.model.times import Micros, from_nanos, from_text, latest
 from listener.model.words import Role, State
-from listener.sources.nomad import jobs, payloads, runs
+from listener.sources.nomad import allotments, jobs, payloads, runs
 from listener.streams.values import addresses, count, integer
 
 _decode = msgspec.json.Decoder(payloads.Allocation).decode
+_decode_allocated = msgspec.json.Decoder(payloads.Allocated | None).decode
 ENDED = ("complete", "failed", "lost")
 ALIVE = {"running": State.RUNNING, "unknown": State.UNKNOWN}
 
@@ -103,7 +106,7 @@ def extract(out: Extraction) -> None:
         out.note(ALLOC_INDEX, count(allocation.AllocModifyIndex), out.last)
     if allocation.PreviousAllocation:
         out.note(PREVIOUS, allocation.PreviousAllocation, out.last)
-    _extract_resources(out, allocation)
+    _extract_resources(out, allocation, now)
     _extract_tasks(out, now, tasks)
     out.rows.append(_document(out))
 
@@ -142,17 +145,31 @@ def _latest(out: Extraction, allocation: payloads.Allocation, tasks: dict[str, p
     )
 
 
-def _extract_resources(out: Extraction, allocation: payloads.Allocation) -> None:
-    allocated = allocation.AllocatedResources or payloads.Allocated()
-    endpoints = [allocation.NetworkStatus] if allocation.NetworkStatus else []
-    for holder in (allocated.Shared, *(allocated.Tasks or {}).values()):
-        if holder:
-            endpoints += (holder.Networks or []) + (holder.Ports or [])
-    if found := addresses(text for e in endpoints for text in (e.IP, e.HostIP, e.Address, e.AddressIPv6)):
+def _extract_resources(out: Extraction, allocation: payloads.Allocation, now: Latest) -> None:
+    hosts, roles, held = _read_allocated(bytes(allocation.AllocatedResources))
+    if found := addresses((*hosts, *_hosts(allocation.NetworkStatus)) if allocation.NetworkStatus else hosts):
         out.note(ADDRESSES, found, bytes([min(len(found), 255)]) + out.last)
-    lifecycles = (allocated.TaskLifecycles or {}).items()
-    if roles := {task: jobs.role_of(lifecycle) for task, lifecycle in lifecycles if lifecycle}:
+    if roles:
         out.note(ROLES, roles, out.last)
+    if held:
+        note_held(out, held, now.modified_at, count(allocation.AllocModifyIndex))
+
+
+@lru_cache(maxsize=4096)
+def _read_allocated(raw: bytes) -> tuple[list[str | None], dict[str, Role], Packed | None]:
+    allocated = _decode_allocated(raw) if raw else None
+    if allocated is None:
+        return [], {}, None
+    holders = filter(None, (allocated.Shared, *(allocated.Tasks or {}).values()))
+    hosts = [host for each in holders for e in (each.Networks or []) + (each.Ports or []) for host in _hosts(e)]
+    lifecycles = (allocated.TaskLifecycles or {}).items()
+    roles = {task: jobs.role_of(lifecycle) for task, lifecycle in lifecycles if lifecycle}
+    resources = allotments.held(allocated)
+    return hosts, roles, pack(resources) if resources else None
+
+
+def _hosts(endpoint: payloads.Endpoint) -> tuple[str | None, ...]:
+    return endpoint.IP, endpoint.HostIP, endpoint.Address, endpoint.AddressIPv6
 
 
 def _extract_tasks(out: Extraction, now: Latest, tasks: dict[str, payloads.TaskState]) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from listener.model.dossier import ArchivedError, Dossier
+from listener.model.holding import holdings
 from listener.model.rows import Allocation, Row
 from listener.model.rules import FOREVER, Links
 from listener.model.times import Micros, latest
@@ -89,7 +90,7 @@ def diagnose(allocation: Dossier, job: Dossier, node: Dossier) -> list[Row]:
             "modify_time": now.modified_at,
         },
     )
-    return [row, *faults, *(run for task in runs for run in task)]
+    return [row, *faults, *(run for task in runs for run in task), *holdings(allocation)]
 
 
 def _version(allocation: Dossier, now: facts.Latest, job: Dossier, birth: jobs.Birth) -> jobs.Version | None:

@@ -6,9 +6,10 @@ from msgspec import Struct
 from listener.model.dossier import Dossier
 from listener.model.entries import Form
 from listener.model.facts import Extraction, Slot
+from listener.model.resources import Offer
 from listener.model.rows import NodeState
 from listener.model.times import SECOND, Micros, from_text, latest, plausible
-from listener.sources.nomad import payloads
+from listener.sources.nomad import allotments, payloads
 from listener.streams.values import count
 
 _decode = msgspec.json.Decoder(payloads.Node).decode
@@ -48,6 +49,18 @@ def extract(out: Extraction) -> None:
     if revision.form is Form.FULL:
         place = {"datacenter": node.Datacenter, "node_class": node.NodeClass, "node_pool": node.NodePool}
         state.labels = (node.Meta or {}) | {name: value for name, value in place.items() if value}
+    if node.NodeResources:
+        resources, speed = allotments.offered(node)
+        out.rows.append(
+            Offer(
+                node_id=revision.id,
+                order=out.order,
+                rank=out.last,
+                observed_at=revision.observed_at,
+                mhz_per_core=speed,
+                resources=resources,
+            )
+        )
     if (drain := node.LastDrain) and (started_at := from_text(drain.StartedAt)):
         ended_at = None if drain.Status == "draining" else from_text(drain.UpdatedAt)
         out.note(DRAINS, Drain(ended_at, drain.Status == "complete"), out.last, key=(started_at,), reach=started_at)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Raw, Struct, UnsetType
 
 Number = int | float | str | None
 
@@ -39,16 +39,25 @@ class Endpoint(Struct):
     HostIP: str | None = None
     Address: str | None = None
     AddressIPv6: str | None = None
+    Value: Any = None
+    ReservedPorts: Any = None
+    DynamicPorts: Any = None
 
 
-class Networked(Struct):
+class Allotment(Struct):
+    """A task's resources, or those that its group shares. A bad amount is flagged, so any value is let through."""
+
     Networks: list[Endpoint] | None = None
     Ports: list[Endpoint] | None = None
+    Cpu: Any = None
+    Memory: Any = None
+    DiskMB: Any = None
+    Devices: Any = None
 
 
 class Allocated(Struct):
-    Shared: Networked | None = None
-    Tasks: dict[str, Networked | None] | None = None
+    Shared: Allotment | None = None
+    Tasks: dict[str, Allotment | None] | None = None
     TaskLifecycles: dict[str, Lifecycle | None] | None = None
 
 
@@ -89,7 +98,8 @@ class Allocation(Struct):
     PreviousAllocation: str | None = None
     PreemptedByAllocation: str | None = None
     RescheduleTracker: Tracker | None = None
-    AllocatedResources: Allocated | None = None
+    AllocatedResources: Raw = Raw()
+    """An `Allocated`, left as JSON: most revisions repeat one that has been read before."""
     NetworkStatus: Endpoint | None = None
     TaskStates: dict[str, TaskState | None] | None = None
 
@@ -166,4 +176,7 @@ class Node(Struct, rename={"draining": "Drain"}):
     draining: bool | None = None
     DrainStrategy: dict[str, Any] | None = None
     LastDrain: Drain | None = None
+    Attributes: Any = None
+    NodeResources: Any = None
+    ReservedResources: Any = None
     Meta: dict[str, Any] | None = None
