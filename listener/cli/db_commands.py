@@ -56,9 +56,70 @@ async def redact(*, dry_run: bool = False, config: ConfigFile = None) -> None:
     await upkeep.redact(dry_run, config)
 
 
+async def prune(
+    *,
+    older_than: str | None = None,
+    max_size: str | None = None,
+    cluster: Clusters = (),
+    dry_run: bool = False,
+    config: ConfigFile = None,
+) -> None:
+    """Remove old history now, as `run` does by itself. Live work is never touched.
+
+    Parameters
+    ----------
+    older_than
+        Remove ended work that was last stored longer ago, such as 90d. Default: retention.history, or 400d.
+    max_size
+        Then remove the oldest ended work of all clusters, until the rest fits. Default: retention.max_size.
+    dry_run
+        Only say what would go. Listeners spool meanwhile.
+    """
+    from listener.cli import upkeep
+
+    await upkeep.prune(older_than, max_size, cluster, dry_run, config)
+
+
+async def retire(cluster: str, /, *, dry_run: bool = False, config: ConfigFile = None) -> None:
+    """Close the history of a cluster that is gone for good: its live work, its nodes and its open gaps.
+
+    Parameters
+    ----------
+    cluster
+        Its name, as `status` shows it.
+    dry_run
+        Only say what is open.
+    """
+    from listener.cli import upkeep
+
+    await upkeep.retire(cluster, dry_run, config)
+
+
+async def forget(cluster: str, /, *, dry_run: bool = False, config: ConfigFile = None) -> None:
+    """Delete all that is stored of a cluster, and its spool in the data directory.
+
+    Parameters
+    ----------
+    cluster
+        Its name, as `status` shows it.
+    dry_run
+        Only say what would go.
+    """
+    from listener.cli import upkeep
+
+    await upkeep.forget(cluster, dry_run, config)
+
+
+async def distribute(*, config: ConfigFile = None) -> None:
+    """Spread the tables over the workers of a Citus cluster, each cluster's history on one. Safe to repeat."""
+    from listener.cli import distributing
+
+    await distributing.distribute(config)
+
+
 def register(app: App) -> None:
     db = App(name="db", help="Look after the database.")
-    chores: list[Callable[..., object]] = [url, upgrade, rebuild, grant, redact]
+    chores: list[Callable[..., object]] = [url, upgrade, rebuild, prune, grant, redact, retire, forget, distribute]
     for order, chore in enumerate(chores):
         db.command(chore, sort_key=order)
     app.command(db)

@@ -1,6 +1,6 @@
 """`sql`, `ls` and `status`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from listener.analysis import listing
 from listener.cli import config
@@ -11,6 +11,7 @@ from listener.cli.text import read_input, say
 from listener.model.errors import UsageError
 from listener.model.words import Cause, State
 from listener.store import reading
+from listener.store.retention import sizes
 
 _TABLE_ROWS = 100
 _MAX_LAG_SECONDS = 60
@@ -71,10 +72,29 @@ async def ls(
         say(f"These are the newest {most}; --limit 0 lists all.")
 
 
+def _print_status(table: reading.Table, rooms: Mapping[str, tuple[int, int]], style: str) -> None:
+    """Size and growth are the cluster's, so a table shows them once for each."""
+    if style == "table":
+        shown = {cluster: [_readable(amount) for amount in room] for cluster, room in rooms.items()}
+        at = table.columns.index("problem")
+        rows = [(*row[:at], *shown.pop(row[0], (None, None)), *row[at:]) for row in table.rows]
+        table = reading.Table([*table.columns[:at], "size", "growth_a_day", *table.columns[at:]], rows)
+    else:
+        rows = [(*row, *rooms.get(row[0], (None, None))) for row in table.rows]
+        table = reading.Table([*table.columns, "size_bytes", "growth_bytes_a_day"], rows)
+    print_rows(table, style, hide=("scheduler", "listeners", "spool_bytes", "optional"))
+
+
+def _readable(size: int) -> str:
+    power = min((len(str(size)) - 1) // 3, 4)
+    return f"{size / 1000**power:.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
 async def status(check: bool, style: str, file: str | None) -> int:
     async with config.existing(file) as connection:
         table = await reading.query(connection, "SELECT * FROM streams ORDER BY cluster, stream")
-    print_rows(table, style, hide=("scheduler", "listeners", "spool_bytes", "optional"))
+        rooms = await sizes.by_cluster(connection)
+    _print_status(table, rooms, style)
     if not check:
         return 0
     followed = [row for row in table.dicts() if row["stream"] and not row["optional"]]

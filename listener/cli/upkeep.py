@@ -1,19 +1,28 @@
 """`db` and its commands."""
 
+import contextlib
 import getpass
 import sys
+import time
+from collections import Counter
 from collections.abc import Sequence
 
 from listener.cli import config
 from listener.cli.text import escaped, read_input, say
-from listener.model.errors import UsageError
-from listener.pipeline import rebuilding
+from listener.model.errors import UsageError, require_known
+from listener.model.retention_settings import parse_age
+from listener.model.sizes import parse_size
+from listener.pipeline import rebuilding, retiring
+from listener.pipeline.backfilling import backfill
 from listener.pipeline.redacting import Redaction
+from listener.pipeline.retention.pruning import Pruning, describe, over_limit
+from listener.pipeline.spoolfile import directory_for
 from listener.sources import scheduler_named
 from listener.store import clusters, grants
-from listener.store.database import HEAD, transaction
+from listener.store.database import HEAD, Connection, transaction
 
 _LINGER_SECONDS = 60
+_PROGRESS_SECONDS = 5
 # Anything shorter is sure to occur by chance, in ids and states too.
 _SHORTEST_SECRET = 6
 
@@ -25,8 +34,22 @@ async def url(file: str | None) -> None:
 
 
 async def upgrade(file: str | None) -> None:
-    async with config.load(file).database(writes=True) as database, database.session():
+    async with config.load(file).database(writes=True) as database, database.session() as connection:
+        await catch_up(connection)
         say(f"{database.name} is up to date (migration {HEAD})")
+
+
+async def catch_up(connection: Connection) -> None:
+    """Apply this release's rules to all that an earlier one stored."""
+    done: Counter[str] = Counter()
+    due = time.monotonic() + _PROGRESS_SECONDS
+    async for cluster, count in backfill(connection):
+        done[cluster] += count
+        if time.monotonic() >= due:
+            due = time.monotonic() + _PROGRESS_SECONDS
+            say(f"{cluster}: {done[cluster]:,} revisions of an earlier release so far")
+    for cluster, count in done.items():
+        say(f"{cluster}: {count:,} revisions of an earlier release are up to date")
 
 
 async def rebuild(wanted: Sequence[str], file: str | None) -> None:
@@ -36,6 +59,53 @@ async def rebuild(wanted: Sequence[str], file: str | None) -> None:
         for cluster, scheduler in chosen.items():
             count = await rebuilding.rebuild(connection, cluster, scheduler_named(scheduler))
             say(f"{cluster}: rebuilt from {count:,} revisions")
+
+
+async def prune(
+    older_than: str | None, max_size: str | None, wanted: Sequence[str], dry_run: bool, file: str | None
+) -> None:
+    settings = config.load(file).retention
+    if wanted and max_size is not None:
+        raise UsageError("--max-size is for all clusters together; leave out --cluster")
+    age = settings.history_age if older_than is None else parse_age("--older-than", older_than)
+    limit = settings.size_limit if max_size is None else parse_size("--max-size", max_size)
+    cutoff, size = None, 0
+    async with config.existing(file) as connection:
+        pruning = Pruning(connection)
+        async with pruning.rehearsal() if dry_run else contextlib.nullcontext():
+            now, known = await pruning.survey()
+            require_known(wanted, known)
+            chosen = {cluster: known[cluster] for cluster in sorted(wanted or known)}
+            if settings.log_age:
+                await pruning.logs(chosen, now - settings.log_age)
+            if age:
+                await pruning.history(chosen, now - age)
+            if limit and not wanted:
+                cutoff, size = await pruning.fit(limit)
+    for cluster in chosen:
+        dropped = describe(pruning.dropped[cluster]) or "nothing"
+        print(escaped(f"{cluster}: {'would remove' if dry_run else 'removed'} {dropped}"))
+    if cutoff:
+        print(f"the size limit reaches ended work that was last stored by {cutoff:%Y-%m-%d %H:%M:%S}Z")
+    if limit and size > limit:
+        say(over_limit(size))
+
+
+async def retire(cluster: str, dry_run: bool, file: str | None) -> None:
+    async with config.existing(file) as connection:
+        found = await retiring.retire(connection, cluster, config.load(file).directory, dry_run=dry_run)
+    closed = ", ".join(f"{count:,} {name}{'s' * (count != 1)}" for name, count in found.items() if count)
+    print(escaped(f"{cluster}: {'would close' if dry_run else 'closed'} {closed or 'nothing'}"))
+
+
+async def forget(cluster: str, dry_run: bool, file: str | None) -> None:
+    directory = config.load(file).directory
+    spool = directory_for(directory, cluster)
+    spooled = f", and the spool in {spool}" if spool.exists() else ""
+    async with config.existing(file) as connection:
+        counts = await retiring.forget(connection, cluster, directory, dry_run=dry_run)
+    print(escaped(f"{cluster}: {'would delete' if dry_run else 'deleted'} {describe(counts) or 'its name'}{spooled}"))
+    say("A spool in another data directory stays, and a listener that starts there stores what it holds.")
 
 
 async def grant(role: str, logs: bool, file: str | None) -> None:

@@ -10,6 +10,7 @@ import zstandard
 from listener.model.entries import LogTail, Reject
 from listener.pipeline.spoolfile import SpoolFile, directory_for
 from listener.store.connecting import connect
+from listener.store.database import HEAD
 from tests.support import payloads
 from tests.support.command import Alloclog
 from tests.support.history import open_history, stamped
@@ -29,21 +30,23 @@ async def execute(url, statement):
         await connection.close()
 
 
+@pytest.mark.usefixtures("empty_database")
 async def test_processes_that_start_at_once_migrate_once(alloclog):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: alloclog("db", "upgrade"), range(4)))
-    assert await alloclog.rows("TABLE alloclog_data.migrations") == [{"name": "0001", "oldest_release": "0.1.0"}]
+    applied = await alloclog.rows("SELECT name FROM alloclog_data.migrations ORDER BY name")
+    assert [row["name"] for row in applied] == [f"{number:04}" for number in range(1, int(HEAD) + 1)]
 
 
 async def test_a_newer_schema_is_refused_only_if_it_says_so(alloclog):
     alloclog("db", "upgrade")
     await execute(
         alloclog.url,
-        """INSERT INTO alloclog_data.migrations VALUES ('0002', '0.1.0');
-        UPDATE alloclog_data.alembic_version SET version_num = '0002'""",
+        """INSERT INTO alloclog_data.migrations VALUES ('9998', '0.1.0');
+        UPDATE alloclog_data.alembic_version SET version_num = '9998'""",
     )
     alloclog("import", path_of("kubernetes/kubelet-1.34-outage"))
-    await execute(alloclog.url, "INSERT INTO alloclog_data.migrations VALUES ('0003', '0.10.0')")
+    await execute(alloclog.url, "INSERT INTO alloclog_data.migrations VALUES ('9999', '0.10.0')")
     for command in (["db", "upgrade"], ["ls"]):
         assert "needs alloclog 0.10.0 or later, and this is 0.1.0" in alloclog(*command, status=1).stderr
 
@@ -65,6 +68,7 @@ def test_a_command_that_only_reads_creates_no_private_database(tmp_path, command
     assert not (tmp_path / "data").exists()
 
 
+@pytest.mark.usefixtures("empty_database")
 async def test_a_command_that_only_reads_creates_no_schema(alloclog):
     assert "holds no history yet" in alloclog("ls", status=1).stderr
     assert await alloclog.rows("SELECT 1") is None

@@ -1,0 +1,31 @@
+"""Applies this release's rules to what an earlier one stored, so that new views show old history too."""
+
+from collections.abc import AsyncIterator
+
+from listener.pipeline.deriving import derive
+from listener.sources import SCHEDULERS
+from listener.store import backlog, clusters, primary
+from listener.store.database import Connection, transaction
+from listener.store.retention import keys
+
+_STEP = 500
+
+
+async def backfill(connection: Connection) -> AsyncIterator[tuple[str, int]]:
+    """Yields a cluster and a number of revisions after each step. It can stop anywhere, and several may run at once."""
+    async with transaction(connection, read_only=True):
+        known = await clusters.select(connection)
+        behind = [name for name in known if known[name] in SCHEDULERS and await backlog.exists(connection, name)]
+    for cluster in behind:
+        while count := await _step(connection, cluster, known[cluster]):
+            yield cluster, count
+
+
+async def _step(connection: Connection, cluster: str, scheduler: str) -> int:
+    async with transaction(connection):
+        await clusters.lock(connection, cluster, scheduler)
+        revisions = await keys.read(connection, cluster, await backlog.take(connection, cluster, _STEP))
+        async with backlog.unannounced(connection, cluster, {revision.id for revision in revisions}):
+            result = await derive(connection, cluster, SCHEDULERS[scheduler].rules, revisions)
+        await primary.add_rejects(connection, cluster, result.rejects)
+    return len(revisions)

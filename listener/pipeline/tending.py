@@ -1,0 +1,126 @@
+"""A listener's background work on the database: retention, and bringing an earlier release's history up to date."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+
+import structlog
+
+from listener.model.retention_settings import RetentionSettings
+from listener.pipeline.backfilling import backfill
+from listener.pipeline.link import Link
+from listener.pipeline.recording import Recorder
+from listener.pipeline.retention.pruning import Pruning, describe, over_limit
+from listener.store import retiring
+from listener.store.database import DATABASE_ERRORS, Connection, Database, explain, transaction
+
+_FIRST_SECONDS = 5
+_ROUND_SECONDS = 30
+_CHECK_SECONDS = 600
+# A frozen connection raises nothing. No step takes nearly as long.
+_STEP_TIMEOUT = 600
+
+
+def attach(recorders: Sequence[Recorder], database: Database, settings: RetentionSettings) -> None:
+    """Each recorder offers to do the work, and one does, so that it outlasts a cluster that is given up."""
+    tender = Tender({recorder.cluster.name for recorder in recorders}, database, settings)
+    for recorder in recorders:
+        recorder.helpers.append(tender.run)
+
+
+def policy(settings: RetentionSettings) -> str:
+    history, logs = (
+        f"for {age}" if kept else "forever"
+        for age, kept in ((settings.history, settings.history_age), (settings.logs, settings.log_age))
+    )
+    size = f", or less to stay under {settings.max_size}" if settings.max_size else ""
+    return f"ended work is kept {history}{size}; logs are kept {logs}"
+
+
+class Tender:
+    def __init__(self, own: Collection[str], database: Database, settings: RetentionSettings) -> None:
+        self._own = own
+        self._settings = settings
+        self._link = Link(database)
+        self._log = structlog.get_logger()
+        self._turn = asyncio.Lock()
+        self._due: dict[str, float] = {}
+        self._said: set[str] = set()
+        self._deadline = asyncio.timeout(None)
+        self._resumed = 0.0
+
+    async def run(self) -> None:
+        async with self._turn:
+            self._say_once("policy", f"retention: {policy(self._settings)}")
+            try:
+                await asyncio.sleep(_FIRST_SECONDS)
+                while True:
+                    try:
+                        await self._link.attempt(self.tend, None)
+                    except DATABASE_ERRORS as error:
+                        self._say_once("trouble", f"retention has to wait: {explain(error)}")
+                    else:
+                        self._said.discard("trouble")
+                    await asyncio.sleep(_ROUND_SECONDS)
+            finally:
+                self._link.close()
+
+    async def tend(self, connection: Connection) -> None:
+        """One round: whatever is due."""
+        self._resumed = time.monotonic()
+        async with asyncio.timeout(_STEP_TIMEOUT) as self._deadline:
+            replayed: Counter[str] = Counter()
+            async for cluster, count in backfill(connection):
+                self._say_once("backfill", "applying this release's rules to what an earlier one stored")
+                replayed[cluster] += count
+                await self._pause()
+            if replayed:
+                self._say_once("backfilled", f"{replayed.total():,} revisions of an earlier release are up to date")
+            if self._is_due("check"):
+                await self._prune(connection)
+                self._due["check"] = time.monotonic() + _CHECK_SECONDS
+
+    async def _prune(self, connection: Connection) -> None:
+        settings, pruning = self._settings, Pruning(connection, self._pause)
+        now, known = await pruning.survey()
+        async with transaction(connection, read_only=True):
+            # Another listener's cluster is for that listener's settings to decide.
+            foreign = await retiring.ever_followed(connection) - set(self._own)
+        chosen = {cluster: scheduler for cluster, scheduler in known.items() if cluster not in foreign}
+        if settings.log_age:
+            await pruning.logs(chosen, now - settings.log_age)
+        if (age := settings.history_age) and self._is_due("history"):
+            await pruning.history(chosen, now - age)
+            # Each pass meets again all that is old and still needed.
+            self._due["history"] = time.monotonic() + min(age / 24, timedelta(hours=6)).total_seconds()
+        for cluster, counts in pruning.dropped.items():
+            if dropped := describe(counts):
+                self._log.info(f"retention removed {dropped}", cluster=cluster)
+        if settings.size_limit:
+            await self._fit(Pruning(connection, self._pause), settings.size_limit)
+
+    async def _fit(self, pruning: Pruning, limit: int) -> None:
+        cutoff, size = await pruning.fit(limit)
+        for cluster, counts in pruning.dropped.items():
+            if dropped := describe(counts):
+                reason = f"to stay under retention.max_size, removed {dropped}"
+                self._log.warning(f"{reason}, last stored by {cutoff:%Y-%m-%d %H:%M:%S}Z", cluster=cluster)
+        if size > limit:
+            self._log.warning(over_limit(size))
+
+    async def _pause(self) -> None:
+        """As long as the step took, so that a listener that is behind has the lock and the core most of the time."""
+        self._deadline.reschedule(None)
+        await asyncio.sleep(min(time.monotonic() - self._resumed, 5))
+        self._resumed = time.monotonic()
+        self._deadline.reschedule(asyncio.get_running_loop().time() + _STEP_TIMEOUT)
+
+    def _is_due(self, chore: str) -> bool:
+        return time.monotonic() >= self._due.get(chore, 0)
+
+    def _say_once(self, topic: str, text: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            self._log.info(text)

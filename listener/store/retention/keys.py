@@ -1,0 +1,80 @@
+"""Revisions and derived rows, reached by their keys."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from listener.model.entries import Form, Revision
+from listener.model.rows import Row
+from listener.store.compression import unpack
+from listener.store.database import Connection
+from listener.store.sqltime import micros, stamp
+
+KEY = "id, kind, epoch, position, form, digest"
+CHOSEN = f"""cluster = $1 AND ({KEY}) IN (
+    SELECT * FROM unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[]))"""
+
+_TIME = re.compile(r"(.*_)?at|valid_from")
+_ARRAYS = {bool: "boolean", int: "bigint", bytes: "bytea"}
+
+
+class RevisionKey(NamedTuple):
+    id: str
+    kind: str
+    epoch: int
+    position: int
+    form: int
+    digest: bytes
+
+    @property
+    def subject(self) -> str:
+        return f"{self.kind}/{self.id}"
+
+
+def key_of(revision: Revision) -> RevisionKey:
+    return RevisionKey(revision.id, revision.kind, revision.epoch, revision.position, revision.form, revision.digest)
+
+
+async def read(connection: Connection, cluster: str, keys: Collection[RevisionKey]) -> list[Revision]:
+    if not keys:
+        return []
+    query = f"SELECT {KEY}, lineage, live, {micros('observed_at')}, payload FROM revisions WHERE {CHOSEN}"
+    return [
+        Revision(kind, own_id, position, Form(form), digest, observed_at, unpack(payload), epoch, lineage, live)
+        for own_id, kind, epoch, position, form, digest, lineage, live, observed_at, payload in await connection.fetch(
+            query, cluster, *zip(*keys, strict=True)
+        )
+    ]
+
+
+def identity(row: Row) -> tuple[object, ...]:
+    """Equal for a row and the stored one only while no row of another rank has replaced it."""
+    return (row.table.name, *(getattr(row, name) for name in _identifying(row)))
+
+
+def _identifying(row: Row) -> tuple[str, ...]:
+    return (*row.table.key, "rank") if hasattr(row, "rank") else row.table.key
+
+
+def matching(rows: Iterable[Row]) -> Iterator[tuple[str, str, str, list[Row], list[list[Any]]]]:
+    """For each table: its name, the wanted rows as a relation `w`, its join to the table `t`, the rows, the arrays."""
+    by_table: dict[str, list[Row]] = {}
+    for row in rows:
+        by_table.setdefault(row.table.name, []).append(row)
+    for table, found in by_table.items():
+        names = _identifying(found[0])
+        arrays = [[getattr(row, name) for row in found] for name in names]
+        types = ", ".join(f"${n}::{_ARRAYS.get(type(array[0]), 'text')}[]" for n, array in enumerate(arrays, 2))
+        wanted = f"unnest({types}) WITH ORDINALITY AS w ({', '.join(f'c{n}' for n in range(len(names)))}, n)"
+        values = [stamp(f"w.c{n}") if _TIME.fullmatch(name) else f"w.c{n}" for n, name in enumerate(names)]
+        pairs = (f't."{name}" = {value}' for name, value in zip(names, values, strict=True))
+        yield table, wanted, f"t.cluster = $1 AND {' AND '.join(pairs)}", found, arrays
+
+
+async def stored(connection: Connection, cluster: str, rows: Iterable[Row]) -> set[tuple[object, ...]]:
+    """The identities of those that stand in their tables."""
+    standing: set[tuple[object, ...]] = set()
+    for table, wanted, join, found, arrays in matching(rows):
+        places = await connection.fetch(f"SELECT n FROM {wanted} JOIN {table} t ON {join}", cluster, *arrays)
+        standing.update(identity(found[n - 1]) for (n,) in places)
+    return standing

@@ -1,0 +1,21 @@
+"""How each table's rows come to an end. A test fails for a table that is not named here."""
+
+OF_ALLOCATION = {
+    "allocations": "id",
+    "documents": "id",
+    "runs": "allocation_id",
+    "faults": "allocation_id",
+    "sightings": "allocation_id",
+    "events": "about",
+    "logs": "allocation_id",
+    "holdings": "allocation_id",
+}
+"""By the column that names the allocation with which a row goes."""
+
+OF_OBJECT = ("revisions", "dossiers", "archived_facts", "instances", "job_versions", "node_states", "offers")
+"""A row goes with the revision or the dossier that it was made from."""
+
+BY_AGE = ("spans", "rejects", "tombstones")
+
+OF_CLUSTER = ("clusters", "cursors", "leases", "webhooks", "outbox", "webhook_folds", "dictionaries")
+"""Bounded by their own writers. Only `db forget` removes them."""

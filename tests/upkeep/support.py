@@ -1,0 +1,52 @@
+"""Prunes a test's history, and holds what is left against what was there."""
+
+import json
+
+from listener.pipeline import exporting
+from listener.pipeline.rebuilding import rebuild
+from listener.pipeline.retention.pruning import Pruning
+from listener.sources import SCHEDULERS
+from tests.support.history import assert_same
+
+# They tell of listeners and of the time of storing, not of the history.
+_UNSTEADY = ("causes", "changes", "last_changes", "streams")
+
+
+async def everything(history, cluster="test"):
+    """Every row of every public view, those of later migrations too."""
+    views = {}
+    for (view,) in await history.tuples("SELECT viewname FROM pg_views WHERE schemaname = 'alloclog' ORDER BY 1"):
+        if view not in _UNSTEADY:
+            rows = await history.tuples(
+                f"SELECT (to_jsonb(v) - 'cluster')::text FROM {view} v WHERE cluster = '{cluster}'"
+            )
+            views[view] = sorted(text for (text,) in rows)
+    return views
+
+
+async def now(history):
+    return (await history.one("SELECT clock_timestamp()"))[0]
+
+
+async def prune(history, scheduler, cutoff=None, page=500):
+    pruning = Pruning(history.connection, page=page)
+    await pruning.history({"test": scheduler}, cutoff or await now(history))
+    return pruning.dropped["test"]
+
+
+async def copy_by_export(history, scheduler, cluster):
+    chunks = [chunk async for chunk in exporting.export(history.connection, ["test"])]
+    entries = [exporting.read_line(json.loads(line))[2] for line in b"".join(chunks).splitlines()]
+    await history.store(scheduler, entries, cluster=cluster)
+
+
+async def assert_true_to_its_revisions(history, scheduler, copy="copy"):
+    kept = await everything(history)
+    await copy_by_export(history, scheduler, copy)
+    assert_same(await everything(history, copy), kept)
+    await rebuild(history.connection, "test", SCHEDULERS[scheduler])
+    assert_same(await everything(history), kept)
+
+
+async def column(history, sql):
+    return [value for (value,) in await history.tuples(sql)]
