@@ -1,28 +1,25 @@
-"""Routes each Kubernetes kind to its rules. Devices and topologies are kept as revisions only."""
-
-import msgspec
+"""Routes each Kubernetes kind to its rules."""
 
 from listener.model.dossier import Dossier
-from listener.model.entries import Form
 from listener.model.facts import Extraction
 from listener.model.rows import Row
 from listener.model.rules import Links, Rules
-from listener.sources.kubernetes import events, nodes, owners, payloads, pod_facts, pods
+from listener.sources.kubernetes import claims, events, nodes, owners, pod_facts, pods, slices, topologies
 
-_EXTRACT = {"Pod": pod_facts.extract, "Event": events.extract, "Node": nodes.extract} | dict.fromkeys(
-    owners.KINDS, owners.extract
-)
-_decode_named = msgspec.json.Decoder(payloads.Named).decode
+_EXTRACT = {
+    "Pod": pod_facts.extract,
+    "Event": events.extract,
+    "Node": nodes.extract,
+    "ResourceClaim": claims.extract,
+    "ResourceSlice": slices.extract_slice,
+    "DeviceTaintRule": slices.extract_rule,
+    "NodeResourceTopology": topologies.extract,
+} | dict.fromkeys(owners.KINDS, owners.extract)
 
 
 def _extract(out: Extraction) -> None:
     if extract := _EXTRACT.get(out.revision.kind):
         extract(out)
-    elif out.revision.form is Form.ABSENT:
-        out.expect(None, None)
-    else:
-        metadata = _decode_named(out.revision.payload).metadata
-        out.expect(metadata.namespace, metadata.name)
 
 
 def _links(subject: Dossier) -> Links:

@@ -4,10 +4,16 @@ from listener.model.dossier import Dossier
 from listener.model.facts import Extraction
 from listener.model.rows import Row
 from listener.model.rules import Links, Rules
-from listener.sources.nomad import allocation_facts, allocations, jobs, nodes, placements
+from listener.sources.nomad import allocation_facts, allocations, devices, jobs, nodes, placements
+
+
+def _extract_allocation(out: Extraction) -> None:
+    allocation_facts.extract(out)
+    devices.extract(out)
+
 
 _EXTRACT = {
-    "Allocation": allocation_facts.extract,
+    "Allocation": _extract_allocation,
     "Job": jobs.extract,
     "Evaluation": placements.extract,
     "Node": nodes.extract,
