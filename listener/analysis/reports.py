@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from listener.analysis import usage
 from listener.model.errors import AlloclogError, UsageError
 from listener.store.database import Connection
 from listener.store.reading import Table, query
@@ -17,11 +18,13 @@ class Report:
     name: str
     shows: str
     function: str
-    order: str
+    order: str = ""
     condition: str = "true"
     by_job: bool = True
 
 
+USAGE = Report("usage", "Core-, memory- and GPU-hours held, wasted, and against capacity", "usage")
+CAPACITY = Report("capacity", "How much of each cluster was held, idle or down", "capacity", by_job=False)
 REPORTS = (
     Report("failures-by-cause", "Failures for each cause", "failures_by_cause", "failures DESC", by_job=False),
     Report("failures-by-job", "Failures for each job", "failures_by_job", "failures DESC"),
@@ -49,6 +52,8 @@ REPORTS = (
         "scheduled_for DESC",
         "job_instance_id IS NULL",
     ),
+    USAGE,
+    CAPACITY,
 )
 
 
@@ -105,8 +110,15 @@ async def run(
     clusters: Sequence[str] = (),
     namespaces: Sequence[str] = (),
     jobs: Sequence[str] = (),
+    by: Sequence[str] = (),
 ) -> Table:
-    arguments: list[object] = [during.since, during.until, list(namespaces) or None]
+    since, until = during.since, during.until
+    if report is USAGE:
+        by = by or usage.DEFAULT_GROUPS
+        return await usage.report(connection, since, until, by=by, clusters=clusters, namespaces=namespaces, jobs=jobs)
+    if report is CAPACITY:
+        return await usage.capacity(connection, since, until, clusters=clusters)
+    arguments: list[object] = [since, until, list(namespaces) or None]
     conditions = [report.condition]
     for column, values in (("cluster", clusters), ("job", jobs)):
         if values:

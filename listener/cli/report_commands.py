@@ -24,10 +24,11 @@ async def report(
     cluster: Clusters = (),
     namespace: tuple[str, ...] = (),
     job: tuple[str, ...] = (),
+    by: tuple[str, ...] = (),
     style: Format = "table",
     config: ConfigFile = None,
 ) -> None:
-    """Show a ready report: failures, flaky jobs, suspect nodes, waiting times, missed runs.
+    """Show a ready report: failures, flaky jobs, suspect nodes, waiting times, missed runs, usage, capacity.
 
     Parameters
     ----------
@@ -41,10 +42,12 @@ async def report(
         Only this namespace. May be repeated.
     job
         Only this job, in a report that has a row for each. May be repeated.
+    by
+        For usage: cluster, namespace, job, role, node, state or label:KEY. May be repeated. Default: namespace.
     """
     from listener.cli import reporting
 
-    await reporting.report(name, since, until, cluster, namespace, job, style, config)
+    await reporting.report(name, since, until, cluster, namespace, job, by, style, config)
 
 
 def register(app: App) -> None:

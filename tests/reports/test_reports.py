@@ -138,11 +138,13 @@ async def test_every_report_runs_with_its_filters(recorded):
             table = await reports.run(history.connection, report, period, clusters=["nomad-import"])
             assert table.columns[0] == "cluster"
             assert {row[0] for row in table.rows} <= {"nomad-import"}
-            assert not (await reports.run(history.connection, report, period, namespaces=["none"])).rows
+            if report is not reports.CAPACITY:
+                assert not (await reports.run(history.connection, report, period, namespaces=["none"])).rows
 
 
 def test_the_command_lists_the_reports_and_refuses_what_makes_no_sense(recorded):
     assert [row["name"] for row in recorded.json("report")] == [report.name for report in REPORTS]
+    assert "namespace" in recorded("report", "capacity", "--namespace", "default", status=2).stderr
     assert "flaky-jobs" in recorded("report", "flaky", status=2).stderr
     assert "nomad-import" in recorded("report", "flaky-jobs", "--cluster", "typo", status=1).stderr
     assert "--since" in recorded("report", "flaky-jobs", "--since", "1h", "--until", "2h", status=2).stderr

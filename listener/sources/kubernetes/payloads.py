@@ -194,9 +194,3 @@ class Node(Payload):
     metadata: Metadata
     spec: NodeSpec | None = None
     status: NodeStatus | None = None
-
-
-class Named(Payload):
-    """Any object."""
-
-    metadata: Metadata
