@@ -3,6 +3,8 @@
 Slices, taint rules and topologies give rows for each revision, keyed by its order. The views make spans of them.
 """
 
+from msgspec import field
+
 from listener.model.rows import Json, Row, Table
 from listener.model.times import Micros
 
@@ -35,9 +37,11 @@ class Grant(Row, kw_only=True):
     request: str | None = None
     device_class: str | None = None
     admin_access: bool = False
-    tolerations: list[Json] = []
-    requested_tolerations: list[Json] = []
-    configs: list[Json] = []
+    shareable: bool = False
+    """It is a share of the device's capacity, so other claims may hold the device at the same time."""
+    tolerations: list[Json] = field(default_factory=list)
+    requested_tolerations: list[Json] = field(default_factory=list)
+    configs: list[Json] = field(default_factory=list)
 
 
 class Reservation(Row, kw_only=True):

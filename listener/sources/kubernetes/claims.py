@@ -60,6 +60,7 @@ def extract(out: Extraction) -> None:
             request=device.request,
             device_class=wanted.device_class_name,
             admin_access=bool(device.admin_access),
+            shareable=bool(device.share_id),
             tolerations=_tolerations(device.tolerations),
             requested_tolerations=_tolerations(wanted.tolerations),
             configs=_configs(given.config or [], device),

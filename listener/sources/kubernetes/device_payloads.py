@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import field
+
 from listener.sources.kubernetes.payloads import Metadata, Number, Payload
 
 
@@ -32,6 +34,7 @@ class Result(Payload):
     pool: str | None = None
     device: str | None = None
     admin_access: bool | None = None
+    share_id: str | None = field(default=None, name="shareID")
     tolerations: list[Toleration] | None = None
 
 

@@ -3,6 +3,7 @@
 CREATE TABLE device_grants (
     observed_at timestamptz NOT NULL,
     admin_access boolean NOT NULL,
+    shareable boolean NOT NULL,
     cluster text COLLATE "C" NOT NULL,
     allocation_id text COLLATE "C" NOT NULL,
     id bytea NOT NULL,
@@ -25,7 +26,7 @@ CREATE TABLE device_grants (
     configs jsonb NOT NULL,
     PRIMARY KEY (allocation_id, cluster, id)
 );
-CREATE INDEX device_grants_by_device ON device_grants (pool, device);
+CREATE INDEX device_grants_by_device ON device_grants (pool, device, observed_at, allocation_id);
 CREATE INDEX device_grants_by_node ON device_grants (node) WHERE node IS NOT NULL;
 
 CREATE TABLE device_reservations (
