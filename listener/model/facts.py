@@ -5,12 +5,15 @@ gives the same result.
 """
 
 import struct
-from typing import Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from listener.model.entries import Form, Revision
 from listener.model.rows import Row
+
+if TYPE_CHECKING:
+    from listener.model.dossier import Dossier
 
 T = TypeVar("T")
 Key = tuple[int | str, ...]
@@ -68,8 +71,10 @@ def lowest(number: int) -> bytes:
 class Extraction:
     """Collects the facts and rows of one revision."""
 
-    def __init__(self, revision: Revision) -> None:
+    def __init__(self, revision: Revision, known: "Dossier | None" = None) -> None:
         self.revision = revision
+        self.known = known
+        """The object's dossier so far, if at hand. It may only save work: what it shows was noted need not be again."""
         self.subject = f"{revision.kind}/{revision.id}"
         self.facts: list[Fact] = []
         self.rows: list[Row] = []

@@ -10,7 +10,7 @@ from listener.model.entries import Entry, Form, Identity, Listing, LogTail, Prog
 from listener.model.rows import Failure
 from listener.pipeline.deriving import derive
 from listener.sources import Scheduler
-from listener.store import clusters, dossiers, outbox, primary
+from listener.store import clusters, dossiers, outbox, primary, tombstones
 from listener.store.database import Connection, transaction
 from listener.streams.intake import digest_of
 
@@ -43,6 +43,8 @@ async def store_batch(
     """An export's revisions are marked live, as they once were; `imported` keeps their failures from the webhook."""
     async with transaction(connection):
         stored = Stored(await clusters.lock(connection, cluster, scheduler.name))
+        if not imported:
+            entries = await tombstones.admit(connection, cluster, entries)
 
         async def add(revisions: Iterable[Revision]) -> None:
             news = await primary.add_revisions(connection, cluster, revisions)

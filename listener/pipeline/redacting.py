@@ -11,7 +11,7 @@ from listener.pipeline.batches import BATCH_BYTES, BATCH_ENTRIES, store_batch
 from listener.pipeline.rebuilding import derive_again
 from listener.pipeline.spoolfile import SpoolDamagedError, SpoolFile, SpoolUnwritableError, directory_for
 from listener.sources import Scheduler, scheduler_named
-from listener.store import clusters, erasing, primary
+from listener.store import clusters, dictionaries, erasing, primary
 from listener.store.database import Connection, transaction
 from listener.store.reading import query
 from listener.streams.decoding import decode, encode
@@ -26,6 +26,7 @@ class Redaction:
         # As it is, inside JSON, and inside JSON that a JSON string holds.
         once = encode(secret)[1:-1].decode()
         self._spellings = list(dict.fromkeys([encode(once)[1:-1].decode(), once, secret]))
+        self._needles = [spelling.encode() for spelling in self._spellings]
         self._data_dir = data_dir
         self._dry_run = dry_run
         self.caveats: list[str] = []
@@ -83,6 +84,11 @@ class Redaction:
             )
             mask = None if self._dry_run else self._mask
             counts.update(await erasing.replace_in_texts(connection, cluster, self._secret, mask))
+            # A dictionary can outlive the payload that it took the string from.
+            contents = await dictionaries.contents(connection, cluster)
+            counts["dictionaries"] = sum(any(needle in content for needle in self._needles) for content in contents)
+            if contents and (counts["revisions"] or counts["dictionaries"]) and not self._dry_run:
+                await primary.repack(connection, cluster)
             if counts["revisions"] and not self._dry_run:
                 await derive_again(connection, cluster, scheduler)
         return +counts
@@ -90,9 +96,8 @@ class Redaction:
     async def _redact_revisions(self, cluster: str) -> int:
         """A revision keeps its digest, so a replay of it is still known, and doesn't bring the string back."""
         count = 0
-        needles = [spelling.encode() for spelling in self._spellings]
         async for page in primary.read_revisions(self._connection, cluster):
-            suspects = (revision for revision in page if any(needle in revision.payload for needle in needles))
+            suspects = (revision for revision in page if any(needle in revision.payload for needle in self._needles))
             changes = [(old, new) for old in suspects if (new := self._revision(old)) != old]
             count += len(changes)
             if changes and not self._dry_run:

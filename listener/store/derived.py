@@ -1,7 +1,7 @@
 """Writes derived rows, a table at a time."""
 
 import typing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from operator import attrgetter
 from typing import Any
@@ -14,46 +14,41 @@ from listener.store.database import Connection
 from listener.store.sqltime import stamp
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
-_PLAIN = {bool: "boolean", int: "bigint", bytes: "bytea", Decimal: "numeric"}
+_TYPES = {bool: "boolean", int: "bigint", Decimal: "numeric", dict: "jsonb", list: "jsonb"}
+# Inside JSON, a document would have to be escaped here and parsed there.
+_DOCUMENTS = "unnest($2::text[], $3::boolean[], $4::bytea[], $5::text[]) AS batch (id, stub, rank, body)"
 
 
-def _json(value: object) -> str | None:
-    return None if value is None else _encode(value).decode()
-
-
-def _array(addresses: list[str]) -> str:
-    return "{" + ",".join(addresses) + "}"
-
-
-def _column(name: str, annotation: Any) -> tuple[str, str, Callable[[Any], object] | None]:
-    """How a field travels: its array's type, the expression that makes the column's value, and what prepares it."""
+def _column(name: str, annotation: Any) -> tuple[str, str]:
+    """How a field travels: its type in the batch, and the expression that makes the column's value of it."""
     shapes = typing.get_args(annotation) if type(None) in typing.get_args(annotation) else (annotation,)
     shape, quoted = typing.get_origin(shapes[0]) or shapes[0], f'"{name}"'
     if name in ("at", "scheduled_for", "valid_from", "valid_to") or name.endswith("_at"):
-        return "bigint", stamp(quoted), None
+        return "bigint", stamp(quoted)
     if name == "addresses":
-        return "text", f"{quoted}::inet[]", _array
-    if shape in (dict, list):
-        return "text", f"{quoted}::jsonb", _json
-    return _PLAIN.get(shape, "text"), quoted, None
+        return "inet[]", quoted
+    if shape is bytes:
+        return "text", f"decode({quoted}, 'base64')"
+    return _TYPES.get(shape, "text"), quoted
 
 
 class _Table:
+    """Rows travel as one JSON array, which takes Python a tenth of the time of an array for each column."""
+
     def __init__(self, shape: type[Row]) -> None:
         name, key, stamped, ties_replace = shape.table
         fields = {field.name: _column(field.name, field.type) for field in msgspec.structs.fields(shape)}
         self.name = name
         self._key = attrgetter(*key)
         self._ranked = "rank" in fields
-        self._prepare = [prepare for _, _, prepare in fields.values()]
-        columns = ", ".join(f'"{field}"' for field in fields)
-        arrays = ", ".join(f"${n}::{array}[]" for n, (array, _, _) in enumerate(fields.values(), 2))
+        self._as_arrays = shape is rows.Document
+        types = ", ".join(f'"{field}" {sent_as}' for field, (sent_as, _) in fields.items())
+        values = ", ".join(expression for _, expression in fields.values())
+        batch = f"* FROM {_DOCUMENTS}" if self._as_arrays else f"{values} FROM jsonb_to_recordset($2) batch ({types})"
         changes = [f'"{field}" = excluded."{field}"' for field in fields if field not in key]
         condition = f" WHERE excluded.rank {'>=' if ties_replace else '>'} t.rank" if self._ranked else ""
         self._statement = f"""
-            INSERT INTO {name} AS t (cluster, {columns})
-            SELECT $1, {", ".join(expression for _, expression, _ in fields.values())}
-            FROM unnest({arrays}) AS batch ({columns})
+            INSERT INTO {name} AS t (cluster, {", ".join(f'"{field}"' for field in fields)}) SELECT $1, {batch}
             ON CONFLICT (cluster, {", ".join(f'"{field}"' for field in key)})
             DO UPDATE SET {", ".join(changes + ["stored_at = excluded.stored_at"] * stamped)}{condition}"""
 
@@ -63,9 +58,11 @@ class _Table:
             held = distinct.setdefault(key := self._key(row), row)
             if held is not row and (not self._ranked or row.rank > held.rank):
                 distinct[key] = row
-        columns = zip(*map(msgspec.structs.astuple, distinct.values()), strict=True)
-        arrays = [list(map(prepare, c)) if prepare else c for prepare, c in zip(self._prepare, columns, strict=True)]
-        await connection.execute(self._statement, cluster, *arrays)
+        if self._as_arrays:
+            arguments: Iterable[object] = zip(*map(msgspec.structs.astuple, distinct.values()), strict=True)
+        else:
+            arguments = [_encode(list(distinct.values())).decode()]
+        await connection.execute(self._statement, cluster, *arguments)
 
 
 _SHAPES: tuple[type[Row], ...] = (*rows.ROWS, *resources.ROWS, *hardware.ROWS)

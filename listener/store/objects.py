@@ -1,6 +1,6 @@
 """Finds stored objects by what only their payloads tell."""
 
-from listener.store.compression import unpack
+from listener.store import dictionaries
 from listener.store.database import Connection
 
 
@@ -13,4 +13,6 @@ async def first_payloads(connection: Connection, cluster: str, kind: str) -> dic
             WHERE id = substr(d.subject, length($2) + 2) AND cluster = d.cluster AND kind = $2
             ORDER BY epoch, position, form LIMIT 1) r
         WHERE d.cluster = $1 AND d.subject > $2 || '/' AND d.subject < $2 || '0'"""
-    return {row["id"]: unpack(row["payload"]) for row in await connection.fetch(query, cluster, kind)}
+    rows = await connection.fetch(query, cluster, kind)
+    payloads = await dictionaries.unpack(connection, cluster, [row["payload"] for row in rows])
+    return {row["id"]: payload for row, payload in zip(rows, payloads, strict=True)}

@@ -3,14 +3,20 @@
 import hashlib
 from collections.abc import AsyncIterator, Iterable, Sequence
 
+from asyncpg import Record
 from msgspec.structs import replace
 
 from listener.model.entries import Form, LogTail, Reject, Revision
-from listener.store.compression import pack, unpack
+from listener.store import dictionaries
+from listener.store.compression import pack
 from listener.store.database import Connection
 from listener.store.sqltime import micros, stamp
 
 _KEY = "id, kind, epoch, position, form, digest"
+COLUMNS = f"{_KEY}, lineage, live, {micros('observed_at')}, payload"
+"""What `revisions_from` reads."""
+RULES = 2
+"""Goes up with a release whose rules derive more from the same revisions, which makes it apply them to older ones."""
 _PAGE = 2000
 
 
@@ -29,8 +35,8 @@ async def add_revisions(connection: Connection, cluster: str, revisions: Iterabl
     if not distinct:
         return []
     statement = f"""
-        INSERT INTO revisions AS t (cluster, {_KEY}, lineage, live, observed_at, payload)
-        SELECT $1, {_KEY}, lineage, live, {stamp("observed_at")}, payload
+        INSERT INTO revisions AS t (cluster, {_KEY}, lineage, live, observed_at, payload, rules)
+        SELECT $1, {_KEY}, lineage, live, {stamp("observed_at")}, payload, {RULES}
         FROM unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[], $8::int[],
             $9::boolean[], $10::bigint[], $11::bytea[]) AS batch ({_KEY}, lineage, live, observed_at, payload)
         ON CONFLICT (cluster, {_KEY}) DO UPDATE SET
@@ -38,8 +44,9 @@ async def add_revisions(connection: Connection, cluster: str, revisions: Iterabl
             payload = CASE WHEN excluded.observed_at < t.observed_at THEN excluded.payload ELSE t.payload END
         WHERE excluded.observed_at < t.observed_at OR excluded.live > t.live
         RETURNING {_KEY}, {micros("observed_at")}"""
-    values = [(*key, r.lineage, r.live, r.observed_at, pack(r.payload)) for key, r in distinct.items()]
-    stored = await connection.fetch(statement, cluster, *zip(*values, strict=True))
+    payloads = await dictionaries.pack(connection, cluster, [revision.payload for revision in distinct.values()])
+    values = [(*key, r.lineage, r.live, r.observed_at) for key, r in distinct.items()]
+    stored = await connection.fetch(statement, cluster, *zip(*values, strict=True), payloads)
     return [revision for row in stored if (revision := distinct[row[:6]]).observed_at == row[6]]
 
 
@@ -48,17 +55,38 @@ async def read_revisions(
 ) -> AsyncIterator[list[Revision]]:
     """A page at a time, with each object's revisions together and in order."""
     query = f"""
-        SELECT {_KEY}, lineage, live, {micros("observed_at")}, payload FROM revisions
+        SELECT {COLUMNS} FROM revisions
         WHERE cluster = $1 AND (id, cluster, kind, epoch, position, form, digest) > ($2, $1, $3, $4, $5, $6, $7)
             {"AND id = $2" if object_id else ""}
         ORDER BY id, cluster, kind, epoch, position, form, digest LIMIT {_PAGE}"""
     after: tuple[object, ...] = (object_id or "", "", 0, 0, 0, b"")
     while page := await connection.fetch(query, cluster, *after):
-        yield [
-            Revision(kind, own_id, position, Form(form), digest, observed_at, unpack(payload), epoch, lineage, live)
-            for own_id, kind, epoch, position, form, digest, lineage, live, observed_at, payload in page
-        ]
+        yield await revisions_from(connection, cluster, page)
         after = page[-1][:6]
+
+
+async def revisions_from(connection: Connection, cluster: str, rows: Sequence[Record]) -> list[Revision]:
+    payloads = await dictionaries.unpack(connection, cluster, [row[-1] for row in rows])
+    return [
+        Revision(kind, own_id, position, Form(form), digest, observed_at, payload, epoch, lineage, live)
+        for (own_id, kind, epoch, position, form, digest, lineage, live, observed_at, _), payload in zip(
+            rows, payloads, strict=True
+        )
+    ]
+
+
+async def repack(connection: Connection, cluster: str) -> None:
+    """Replace the cluster's dictionaries, which hold pieces of payloads as they once were."""
+    statement = f"""
+        UPDATE revisions r SET payload = new.payload
+        FROM unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[], $8::bytea[])
+            AS new ({_KEY}, payload)
+        WHERE r.cluster = $1 AND {" AND ".join(f"r.{name} = new.{name}" for name in _KEY.split(", "))}"""
+    packer = None
+    async for page in read_revisions(connection, cluster):
+        packer = packer or await dictionaries.replace_all(connection, cluster, [r.payload for r in page])
+        await connection.execute(statement, cluster, *zip(*((*_key(r), packer(r.payload)) for r in page), strict=True))
+    await dictionaries.drop_old(connection, cluster, packer or pack)
 
 
 def digest_of_reject(reject: Reject) -> bytes:

@@ -14,15 +14,19 @@ from listener.store.private.layout import POLL_SECONDS, Layout
 
 NAME = "alloclog"  # Of the role and of the database.
 
+TUNING = {
+    "shared_buffers": "256MB",
+    "work_mem": "16MB",
+    "max_wal_size": "2GB",
+    "checkpoint_timeout": "15min",
+    "random_page_cost": "1.1",
+    "jit": "off",
+}
+_TUNED = "\n".join(f"{name} = {value}" for name, value in TUNING.items())
 # These go into postgresql.conf, where the owner can change them.
-_SETTINGS = """
+_SETTINGS = f"""
 # Set by alloclog
-shared_buffers = 256MB
-work_mem = 16MB
-max_wal_size = 2GB
-checkpoint_timeout = 15min
-random_page_cost = 1.1
-jit = off
+{_TUNED}
 timezone = 'UTC'
 log_checkpoints = off
 # Statements and the details of errors quote recorded data, which must not outlive its retention here.
