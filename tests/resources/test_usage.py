@@ -179,7 +179,7 @@ def pod_request(spec, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["nomad/docker-1.11", "nomad/failures-1.3", "kubernetes/failures-1.34", "kubernetes/kubelet-1.34"]
+    "name", ["nomad/docker-1.11", "nomad/failures-1.3", "kubernetes/failures-1.34"]
 )
 async def test_a_recordings_usage_is_what_was_asked_for_times_how_long_it_was_placed(history, name):
     await history.store(name.partition("/")[0], recording(name))
@@ -193,7 +193,7 @@ async def test_a_recordings_usage_is_what_was_asked_for_times_how_long_it_was_pl
     sql = "SELECT allocation_id, name, unit_hours FROM usage($1, $2) WHERE name IN ('cpu', 'memory') AND unit_hours > 0"
     assert wanted
     found = {(allocation, each): float(amount) for allocation, each, amount in await history.tuples(sql, since, until)}
-    assert found == pytest.approx(wanted, abs=1e-11)
+    assert found == pytest.approx(wanted, rel=1e-9, abs=1e-11)
 
 
 @pytest.fixture

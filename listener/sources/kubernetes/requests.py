@@ -127,8 +127,8 @@ def _held(
         sides = []
         for side in (0, 1):
             options = [[task[stage][side].get(name, 0) for task in tasks] for stage in stages]
-            shares = max(options, key=lambda option: _peak(roles, option))
-            total, added = _peak(roles, shares), overhead.get(name, 0)
+            shares = max(options, key=lambda option: peak(roles, option))
+            total, added = peak(roles, shares), overhead.get(name, 0)
             if name in whole[0][side] and (name in ("cpu", "memory") or name.startswith("hugepages-")):
                 # The pod's status, unlike its spec, includes the overhead.
                 reported = [whole[stage][side].get(name, 0) - added for stage in (1, 2)]
@@ -144,14 +144,14 @@ def _held(
     return pack([*resources, *_host_ports(given), *reader.invalid.values()])
 
 
-def _peak(roles: Sequence[Role], amounts: Sequence[Amount]) -> Amount:
+def peak(roles: Sequence[Role], amounts: Sequence[Amount]) -> Amount:
     """Init containers run one at a time, beside the sidecars declared before them."""
-    peak: Amount = 0
+    most: Amount = 0
     running: Amount = 0
     for role, amount in zip(roles, amounts, strict=True):
-        peak = max(peak, running + amount)
+        most = max(most, running + amount)
         running += 0 if role is Role.INIT else amount
-    return peak
+    return most
 
 
 def _host_ports(given: Sequence[_Given]) -> Iterator[Resource]:

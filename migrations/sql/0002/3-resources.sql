@@ -29,6 +29,7 @@ COMMENT ON FUNCTION shares IS 'Cuts one holder''s span wherever the number of ho
 
 CREATE INDEX device_grants_in_turn ON device_grants (pool, device, observed_at, allocation_id, id);
 CREATE INDEX device_grants_by_claim ON device_grants (claim_id, device) WHERE claim_id IS NOT NULL;
+CREATE INDEX device_grants_shareable ON device_grants (pool, device) WHERE shareable;
 
 CREATE VIEW device_holders AS
 SELECT g.cluster, g.allocation_id, g.id, g.claim_id, g.driver, g.pool, g.device, g.observed_at
@@ -50,6 +51,9 @@ SELECT d.cluster, d.allocation_id, jsonb_build_object(
         FROM (
             SELECT cluster, allocation_id, id FROM device_grants
             WHERE cluster = d.cluster AND driver = d.driver AND pool = d.pool AND device = d.device AND claim_id = d.claim_id
+            UNION
+            SELECT cluster, allocation_id, id FROM device_grants
+            WHERE cluster = d.cluster AND driver = d.driver AND pool = d.pool AND device = d.device AND shareable
             UNION
             (SELECT cluster, allocation_id, id FROM device_grants
             WHERE cluster = d.cluster AND driver = d.driver AND pool = d.pool AND device = d.device
