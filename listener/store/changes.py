@@ -42,11 +42,13 @@ async def after(
     Each has its own transitions, as `states` and `times`.
     """
     arguments: list[object] = [cluster, mark and mark.stored_at, mark and mark.allocation_id, limit]
+    # Hanging all on the cluster's own row lets Citus send the query to the one worker.
     sql = f"""
         SELECT c.stored_at, c.allocation_id, a.*
-        FROM (
+        FROM last_changes home
+        CROSS JOIN LATERAL (
             SELECT stored_at, allocation_id FROM changes
-            WHERE cluster = $1 AND stored_at >= coalesce($2::timestamptz, '-infinity')
+            WHERE cluster = home.cluster AND stored_at >= coalesce($2::timestamptz, '-infinity')
                 AND ($2 IS NULL OR stored_at > $2 OR allocation_id > $3)
             ORDER BY stored_at, allocation_id LIMIT $4
         ) c
@@ -55,8 +57,9 @@ async def after(
             FROM allocations own, LATERAL (
                 SELECT array_agg(to_state ORDER BY step) AS states, array_agg(at ORDER BY step) AS times
                 FROM transitions WHERE cluster = own.cluster AND allocation_id = own.id AND task IS NULL) t
-            WHERE cluster = $1 AND id = c.allocation_id AND {conditions(arguments)} OFFSET 0
+            WHERE cluster = home.cluster AND id = c.allocation_id AND {conditions(arguments)} OFFSET 0
         ) a ON true
+        WHERE home.cluster = $1
         ORDER BY c.stored_at, c.allocation_id"""
     rows = (await query(connection, sql, *arguments)).dicts()
     reached = Mark(rows[-1]["stored_at"], rows[-1]["allocation_id"] if len(rows) == limit else None) if rows else None

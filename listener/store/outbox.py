@@ -13,14 +13,6 @@ LIMIT = 50_000
 _LAPSE = "interval '7 days'"
 _SECONDS = "* interval '1 second'"
 
-# By id alone, a run could be found only by reading them all.
-_FAILURE = """
-    SELECT * FROM alloclog.failures
-    WHERE cluster = $1 AND id = o.failure_id AND allocation_id = o.allocation_id AND kind <> 'placement'
-    UNION ALL
-    SELECT * FROM alloclog.failures
-    WHERE cluster = $1 AND id = o.failure_id AND o.allocation_id IS NULL AND kind = 'placement'
-    LIMIT 1"""
 # A row that is locked is being dropped by a batch. Waiting for it could deadlock with that batch.
 _UNLOCKED = "SELECT failure_id FROM outbox WHERE cluster = $1 AND failure_id = ANY($2) FOR UPDATE SKIP LOCKED"
 
@@ -43,6 +35,18 @@ class Verdict(NamedTuple):
     blame: str
     exit_code: int | None
     message: str | None
+
+
+# Gives each row `o` its verdict `f`. By id alone, a run could be found only by reading them all. For Citus to send a
+# query to the one worker, all in it hangs on the cluster's own row, `home`.
+_VERDICT = f"""
+    LEFT JOIN LATERAL (
+        SELECT * FROM alloclog.failures WHERE cluster = home.cluster AND id = o.failure_id
+            AND allocation_id = o.allocation_id AND kind <> 'placement' LIMIT 1) placed ON true
+    LEFT JOIN LATERAL (
+        SELECT * FROM alloclog.failures WHERE cluster = home.cluster AND id = o.failure_id
+            AND o.allocation_id IS NULL AND kind = 'placement' LIMIT 1) unplaced ON true
+    CROSS JOIN LATERAL (SELECT {", ".join(f"coalesce(placed.{c}, unplaced.{c}) AS {c}" for c in Verdict._fields)}) f"""
 
 
 class Due(NamedTuple):
@@ -84,9 +88,9 @@ async def add(connection: Connection, cluster: str, failures: Sequence[Failure])
         return
     statement = f"""
         INSERT INTO outbox (cluster, failure_id, allocation_id)
-        SELECT $1, o.failure_id, o.allocation_id
-        FROM unnest($2::text[], $3::text[]) AS o (failure_id, allocation_id), LATERAL ({_FAILURE}) f
-        WHERE coalesce(f.at, now() - interval '1 minute') >= $4
+        SELECT home.cluster, o.failure_id, o.allocation_id
+        FROM clusters home CROSS JOIN unnest($2::text[], $3::text[]) AS o (failure_id, allocation_id) {_VERDICT}
+        WHERE home.cluster = $1 AND f.id IS NOT NULL AND coalesce(f.at, now() - interval '1 minute') >= $4
         ON CONFLICT DO NOTHING"""
     await connection.execute(statement, cluster, [f.id for f in failures], [f.allocation_id for f in failures], since)
     statement = """
@@ -114,23 +118,27 @@ async def take_turn(connection: Connection, cluster: str, settle: float, credit:
 
 async def due(connection: Connection, cluster: str, settle: float, limit: int) -> list[Due]:
     """Oldest first."""
+    topic = "encode(sha256(convert_to(ROW(f.namespace, f.job, f.cause)::text, 'UTF8')), 'hex')"
     query = f"""
-        SELECT o.failure_id, t.topic, o.held_until IS NOT NULL,
-            EXISTS (SELECT FROM webhook_folds WHERE cluster = $1 AND topic = t.topic AND until > now()),
+        SELECT o.failure_id, {topic}, o.held_until IS NOT NULL,
+            EXISTS (SELECT FROM webhook_folds WHERE cluster = home.cluster AND topic = {topic} AND until > now()),
             CASE WHEN f.kind <> 'run' AND f.resolved_at - f.at <= $2 {_SECONDS} THEN f.cause IS DISTINCT FROM
                 CASE f.kind
-                    WHEN 'allocation' THEN (SELECT cause FROM allocations WHERE cluster = $1 AND id = f.allocation_id)
-                    ELSE (SELECT cause FROM alloclog.job_instances WHERE cluster = $1 AND id = f.job_instance_id) END
+                    WHEN 'allocation' THEN (
+                        SELECT cause FROM allocations WHERE cluster = home.cluster AND id = f.allocation_id)
+                    ELSE (
+                        SELECT cause FROM alloclog.job_instances
+                        WHERE cluster = home.cluster AND id = f.job_instance_id)
+                END
             ELSE f.id IS NULL END,
             {", ".join(f"f.{column}" for column in Verdict._fields)}
-        FROM (
-            SELECT * FROM outbox WHERE cluster = $1 AND failure_id <> '' AND queued_at <= now() - $2 {_SECONDS}
-                AND (held_until IS NULL OR held_until <= now())
-            ORDER BY queued_at, failure_id LIMIT $3
-        ) o
-        LEFT JOIN LATERAL ({_FAILURE}) f ON true
+        FROM clusters home
         CROSS JOIN LATERAL (
-            SELECT encode(sha256(convert_to(ROW(f.namespace, f.job, f.cause)::text, 'UTF8')), 'hex') AS topic) t
+            SELECT * FROM outbox WHERE cluster = home.cluster AND failure_id <> ''
+                AND queued_at <= now() - $2 {_SECONDS} AND (held_until IS NULL OR held_until <= now())
+            ORDER BY queued_at, failure_id LIMIT $3
+        ) o {_VERDICT}
+        WHERE home.cluster = $1
         ORDER BY o.queued_at, f.at, o.failure_id"""
     return [
         Due(failure_id, None if void else Verdict(*verdict), topic, held, folding)
@@ -170,9 +178,10 @@ async def fold(connection: Connection, cluster: str, failures: Sequence[Due], se
 
 
 async def end_turn(connection: Connection, cluster: str, *, pause: float, spent: float = 0, refusals: int = 0) -> None:
+    # In an UPDATE, Citus allows no sum with a column that could depend on the session's time zone.
     statement = f"""
         UPDATE webhooks SET paused_until = now() + $2 {_SECONDS},
-            spent_until = greatest(spent_until, now()) + $3 {_SECONDS}, refusals = $4
+            spent_until = timezone('UTC', timezone('UTC', greatest(spent_until, now())) + $3 {_SECONDS}), refusals = $4
         WHERE cluster = $1"""
     await connection.execute(statement, cluster, pause, spent, refusals)
 
