@@ -1,0 +1,63 @@
+# For `rule_files` in Prometheus. The first two expect the scrape job to be called alloclog.
+groups:
+  - name: alloclog
+    rules:
+      - alert: AlloclogAbsent
+        expr: absent(up{job="alloclog"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No listener answers, so history may be being lost.
+
+      - alert: AlloclogListenerDown
+        expr: up{job="alloclog"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The listener {{ $labels.instance }} does not answer.
+
+      - alert: AlloclogStreamDown
+        expr: max by (cluster, stream) (alloclog_stream_connected{optional="false"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No listener follows {{ $labels.stream }} of {{ $labels.cluster }}.
+          description: "`alloclog status` gives the reason, and `alloclog check` what to fix."
+
+      - alert: AlloclogSpoolFull
+        expr: alloclog_spool_full == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has stopped reading {{ $labels.cluster }}, because it can spool no more."
+          description: Bring the database back, free the disk, or raise spool.max_size.
+
+      - alert: AlloclogDatabaseDown
+        expr: alloclog_database_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} can't store {{ $labels.cluster }}."
+          description: Nothing is lost until the spool is full.
+
+      - alert: AlloclogLagging
+        expr: alloclog_lag_seconds > 60 and alloclog_database_up == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The history of {{ $labels.cluster }} is {{ $value | humanizeDuration }} behind.
+
+      # A listener that lost its place is no loss if a replica kept its own.
+      - alert: AlloclogGap
+        expr: min by (cluster, stream) (increase(alloclog_gaps_total[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.stream }} of {{ $labels.cluster }} may have a hole in its history."
+          description: The view `gaps` says when and why.
+
+      - alert: AlloclogRejects
+        expr: max by (cluster) (increase(alloclog_rejects_total[1h])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.cluster }} sent records that alloclog could not understand."
+          description: The view `rejects` holds them.
