@@ -4,9 +4,8 @@ import contextlib
 from collections.abc import AsyncIterator, Collection
 
 from listener.store.database import Connection
+from listener.store.primary import RULES
 from listener.store.retention.keys import CHOSEN, KEY, RevisionKey
-
-RULES = 2
 
 
 async def take(connection: Connection, cluster: str, limit: int) -> list[RevisionKey]:

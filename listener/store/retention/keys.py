@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from listener.model.entries import Form, Revision
+from listener.model.entries import Revision
 from listener.model.rows import Row
-from listener.store.compression import unpack
+from listener.store import primary
 from listener.store.database import Connection
-from listener.store.sqltime import micros, stamp
+from listener.store.sqltime import stamp
 
 KEY = "id, kind, epoch, position, form, digest"
 CHOSEN = f"""cluster = $1 AND ({KEY}) IN (
@@ -38,13 +38,9 @@ def key_of(revision: Revision) -> RevisionKey:
 async def read(connection: Connection, cluster: str, keys: Collection[RevisionKey]) -> list[Revision]:
     if not keys:
         return []
-    query = f"SELECT {KEY}, lineage, live, {micros('observed_at')}, payload FROM revisions WHERE {CHOSEN}"
-    return [
-        Revision(kind, own_id, position, Form(form), digest, observed_at, unpack(payload), epoch, lineage, live)
-        for own_id, kind, epoch, position, form, digest, lineage, live, observed_at, payload in await connection.fetch(
-            query, cluster, *zip(*keys, strict=True)
-        )
-    ]
+    query = f"SELECT {primary.COLUMNS} FROM revisions WHERE {CHOSEN}"
+    rows = await connection.fetch(query, cluster, *zip(*keys, strict=True))
+    return await primary.revisions_from(connection, cluster, rows)
 
 
 def identity(row: Row) -> tuple[object, ...]:

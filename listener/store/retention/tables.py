@@ -9,10 +9,24 @@ OF_ALLOCATION = {
     "events": "about",
     "logs": "allocation_id",
     "holdings": "allocation_id",
+    "device_grants": "allocation_id",
+    "device_reservations": "allocation_id",
 }
 """By the column that names the allocation with which a row goes."""
 
-OF_OBJECT = ("revisions", "dossiers", "archived_facts", "instances", "job_versions", "node_states", "offers")
+OF_OBJECT = (
+    "revisions",
+    "dossiers",
+    "archived_facts",
+    "instances",
+    "job_versions",
+    "node_states",
+    "offers",
+    "device_publications",
+    "device_offers",
+    "device_marks",
+    "topologies",
+)
 """A row goes with the revision or the dossier that it was made from."""
 
 BY_AGE = ("spans", "rejects", "tombstones")

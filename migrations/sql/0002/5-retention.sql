@@ -1,4 +1,3 @@
-ALTER TABLE revisions ADD COLUMN IF NOT EXISTS rules smallint NOT NULL DEFAULT 1;
 -- A batch's revisions share one stored_at, which the index holds once.
 CREATE INDEX revisions_by_age ON revisions (stored_at, cluster);
 -- What an earlier release stored, until this one's rules have been applied to it.

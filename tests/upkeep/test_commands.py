@@ -1,0 +1,124 @@
+"""`db prune`, `db retire` and `db forget`, and the sizes in `status`."""
+
+import contextlib
+
+import pytest
+
+from listener.model.checkpoint import Lease, StreamState
+from listener.model.entries import Progress
+from listener.model.errors import AlloclogError, UsageError
+from listener.model.retention_settings import RetentionSettings
+from listener.model.times import SECOND
+from listener.pipeline import retiring
+from listener.pipeline.spoolfile import SpoolFile, directory_for
+from listener.store import clusters
+from listener.store.database import transaction
+from listener.store.retention import sizes
+from tests.support import payloads as p
+from tests.support.history import assert_same, recording, stamped
+from tests.upkeep.support import assert_true_to_its_revisions, column, everything
+
+BEGAN = p.START * SECOND
+
+
+def running(name="p", version=2):
+    return p.pod(version, 1, "Running", p.container(p.running(1)), name=name)
+
+
+async def follow(history, seconds, cluster="test"):
+    entries = stamped("kubernetes", [p.node(1, 0, "True"), running()])
+    await history.store("kubernetes", [*entries, Progress("pods", "2", BEGAN, BEGAN + 60 * SECOND)], cluster=cluster)
+    async with transaction(history.connection):
+        await clusters.renew(
+            history.connection, cluster, Lease("one", {"pods": StreamState(None, False)}, (0, 0, None)), seconds
+        )
+
+
+def spool_in(data_dir):
+    directory = directory_for(data_dir, "test")
+    directory.mkdir(parents=True)
+    spool = SpoolFile.claim(directory / "1.sqlite")
+    spool.append(stamped("kubernetes", [running("spooled", 3)]), 1, None)
+    return contextlib.closing(spool)
+
+
+async def test_a_dry_run_says_what_prune_then_does(history, alloclog):
+    await history.store("kubernetes", recording("kubernetes/kubelet-1.34"))
+    await history.connection.execute("UPDATE alloclog_data.revisions SET stored_at = now() - interval '31 days'")
+    before = await everything(history)
+    [status] = alloclog.json("status")
+    assert (status["size_bytes"] > 100_000, status["growth_bytes_a_day"]) == (True, 0)
+    assert alloclog("db", "prune").stdout == "test: removed nothing\n"
+    dry = alloclog("db", "prune", "--older-than", "30d", "--dry-run").stdout
+    assert_same(await everything(history), before)
+    assert alloclog("db", "prune", "--older-than", "30d").stdout == dry.replace("would remove", "removed")
+    assert (
+        f"remove {len(before['allocations']) - len(await history.rows('SELECT id FROM allocations'))} allocations"
+        in dry
+    )
+
+
+@pytest.mark.parametrize("age", [400, "400", "0d", "6m", "-1d", "1y", "", "99999999w"])
+def test_an_age_that_could_be_misread_is_refused(age):
+    with pytest.raises(UsageError, match=r"retention\.history must be an age"):
+        RetentionSettings(history=age)
+
+
+async def test_a_retired_cluster_has_nothing_open(history, alloclog):
+    await follow(history, 0)
+    await follow(history, 600, "other")
+    with spool_in(alloclog.data_dir):
+        pass
+    before = await everything(history)
+    assert alloclog("db", "retire", "test", "--dry-run").stdout == "test: would close 1 allocation, 1 node, 1 stream\n"
+    assert_same(await everything(history), before)
+    assert "test: no listener is running" in alloclog("status", "--check", status=1).stderr
+
+    assert alloclog("db", "retire", "test").stdout == "test: closed 2 allocations, 1 node, 1 stream\n"
+    alloclog("status", "--check")
+    retired = await everything(history)
+    assert (retired["gaps"], retired["coverage"]) == ([], before["coverage"])
+    ends = "SELECT finished_at FROM allocations WHERE cluster = 'test' UNION SELECT valid_to FROM nodes WHERE cluster = 'test'"
+    assert [end.timestamp() for end in await column(history, ends)] == [p.START + 60]
+    await assert_true_to_its_revisions(history, "kubernetes")
+    assert not +await retiring.retire(history.connection, "test", alloclog.data_dir, dry_run=False)
+    assert_same(await everything(history), retired)
+
+
+async def test_a_retired_cluster_can_be_followed_again(history, tmp_path):
+    await follow(history, 0)
+    await retiring.retire(history.connection, "test", tmp_path, dry_run=False)
+    async with transaction(history.connection):
+        epoch = (await clusters.checkpoint(history.connection, "test")).identity.epoch
+    [listed] = stamped("kubernetes", [running()])
+    listed.epoch = epoch
+    await history.store("kubernetes", [listed, Progress("pods", "9", BEGAN + 90 * SECOND, BEGAN + 99 * SECOND)])
+    assert await column(history, "SELECT state FROM allocations") == ["running"]
+    assert [at.timestamp() - p.START for at in await column(history, "SELECT from_at FROM gaps ORDER BY 1")] == [60, 99]
+
+
+async def test_forget_leaves_nothing_of_a_cluster_and_all_of_the_others(history, alloclog):
+    for cluster in ("test", "other"):
+        await follow(history, 0, cluster)
+    await history.connection.execute("INSERT INTO alloclog_data.webhooks VALUES ('test', now(), now())")
+    with spool_in(alloclog.data_dir):
+        pass
+    other = await everything(history, "other")
+    dry = alloclog("db", "forget", "test", "--dry-run").stdout
+    assert "would delete 1 allocation, 1 job instance, 2 revisions, 1 coverage span, and the spool in" in dry
+    assert alloclog("db", "forget", "test").stdout == dry.replace("would delete", "deleted")
+    for table in await sizes.tables(history.connection):
+        assert await history.rows(f"SELECT cluster FROM alloclog_data.{table} WHERE cluster = 'test'") == []
+    assert not directory_for(alloclog.data_dir, "test").exists()
+    assert_same(await everything(history, "other"), other)
+    assert "no cluster named 'test'; recorded: other" in alloclog("db", "forget", "test", status=1).stderr
+
+
+@pytest.mark.parametrize("chore", [retiring.retire, retiring.forget])
+@pytest.mark.parametrize("sign", ["lease", "spool"])
+async def test_a_followed_cluster_is_refused(history, alloclog, chore, sign):
+    await follow(history, 600 if sign == "lease" else 0)
+    with spool_in(alloclog.data_dir) if sign == "spool" else contextlib.nullcontext():
+        with pytest.raises(AlloclogError, match="test is being followed by"):
+            await chore(history.connection, "test", alloclog.data_dir, dry_run=False)
+    assert await alloclog.rows("SELECT state FROM allocations") == [{"state": "running"}]

@@ -1,0 +1,219 @@
+"""What retention must keep, and what it must not let back in."""
+
+import asyncio
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from listener.model.entries import Listing, LogTail, Progress, Reject
+from listener.model.retention_settings import RetentionSettings
+from listener.model.times import SECOND
+from listener.pipeline.retention.pruning import Pruning
+from listener.pipeline.tending import Tender
+from listener.store.database import Database, transaction
+from listener.store.retention import sizes
+from tests.support import payloads as p
+from tests.support.history import assert_same, open_history, recording, stamped
+from tests.upkeep.support import assert_true_to_its_revisions, column, everything, now, prune
+
+IDS = "SELECT id FROM allocations WHERE cluster = 'test' ORDER BY id"
+OUTCOMES = "SELECT id, state, cause, submitted_at, finished_at, labels FROM job_instances WHERE cluster = 'test'"
+
+
+def ended(index, own, code=0, slot=0, created=None, **fields):
+    events = p.task_event(index, "Started"), p.task_event(index + 1, "Terminated", exit_code=code)
+    tasks = {"main": p.task_state(*events, failed=bool(code))}
+    place = {"Name": f"web.g[{slot}]", "CreateIndex": created or index, "CreateTime": p.nanos(index)}
+    return p.allocation(index, index + 1, "failed" if code else "complete", tasks, ID=own, **place, **fields)
+
+
+def done_pod(version, name="p", second=0, **more):
+    metadata = {"creationTimestamp": p.rfc(second), "labels": {"name": name}}
+    status = p.container(p.terminated(second + 1, second + 2, 0))
+    return p.pod(version, second + 2, "Succeeded", status, name=name, metadata=metadata, **more)
+
+
+def live(scheduler, *documents):
+    return [replace(revision, live=True) for revision in stamped(scheduler, documents)]
+
+
+async def age(history, interval):
+    await history.connection.execute(
+        f"UPDATE alloclog_data.revisions SET stored_at = stored_at - interval '{interval}'"
+    )
+
+
+@pytest.mark.parametrize(("scheduler", "life"), [("nomad", p.long_nomad_life), ("kubernetes", p.long_pod_life)])
+async def test_work_that_is_older_than_the_limit_and_still_running_is_kept_whole(history, scheduler, life):
+    await history.store(scheduler, stamped(scheduler, life()), sizes=lambda: 25)
+    before, [own] = await everything(history), await column(history, IDS)
+    revisions = await column(history, f"SELECT version FROM revisions WHERE id = '{own}' OR kind = 'Event' ORDER BY 1")
+    await prune(history, scheduler, page=30)
+    assert_same(await everything(history), {v: rows for v, rows in before.items() if v not in ("revisions", "nodes")})
+    assert (
+        await column(history, f"SELECT version FROM revisions WHERE id = '{own}' OR kind = 'Event' ORDER BY 1")
+        == revisions
+    )
+    await assert_true_to_its_revisions(history, scheduler)
+
+
+async def test_a_late_event_renews_its_allocation(history):
+    await history.add("kubernetes", done_pod(1))
+    cutoff = await now(history)
+    await history.add("kubernetes", p.event(2, 3, "Killing", "Stopping container main"))
+    assert not await prune(history, "kubernetes", cutoff)
+    assert (await prune(history, "kubernetes"))["revisions"] == 2
+    assert not any((await everything(history)).values())
+
+
+async def test_a_partly_pruned_instance_keeps_its_outcome(history):
+    retried = ended(12, "retried", 1), ended(20, "retry", PreviousAllocation="retried")
+    await history.add("nomad", p.job(10, 0), *retried, ended(14, "failed", 1, slot=1), ended(16, "fine", slot=2))
+    cutoff = await now(history)
+    await history.add("nomad", ended(30, "young", slot=3), p.job(40, 0, Status="dead", JobModifyIndex=10))
+    before = await history.rows(OUTCOMES)
+    await prune(history, "nomad", cutoff)
+    assert await column(history, IDS) == ["failed", "young"]
+    assert await history.rows(OUTCOMES) == before
+    assert before[0]["state"] == "failed"
+    await assert_true_to_its_revisions(history, "nomad")
+
+
+async def test_a_replaced_failure_that_stays_does_not_become_the_outcome(history):
+    await history.add("nomad", p.job(10, 0), ended(20, "retry"), ended(22, "other", slot=1))
+    cutoff = await now(history)
+    await history.add("nomad", ended(12, "retried", 1), p.job(40, 0, Status="dead", JobModifyIndex=10))
+    await prune(history, "nomad", cutoff)
+    assert await column(history, "SELECT state FROM job_instances") == ["succeeded"]
+
+
+async def test_an_owner_known_only_by_its_pods_keeps_the_first(history):
+    owner = ("DaemonSet", "agent")
+    pods = [done_pod(n + 1, f"p{n}", 10 * n, owner=owner) for n in range(4)]
+    await history.add(
+        "kubernetes",
+        *pods,
+        p.pod(9, 50, "Running", p.container(p.running(50)), owner=owner, metadata={"creationTimestamp": p.rfc(49)}),
+    )
+    before = await history.rows(OUTCOMES)
+    await prune(history, "kubernetes")
+    assert await column(history, IDS) == ["p-uid", "p0-uid", "p3-uid"]
+    assert await history.rows(OUTCOMES) == before
+    await assert_true_to_its_revisions(history, "kubernetes")
+
+
+async def test_a_name_that_is_used_again_and_again_loses_its_old_lives(history):
+    def life(index):
+        purge = p.job(
+            index + 5, index, operation="JobDeregistered", CreateIndex=index, ModifyIndex=index, Status="dead"
+        )
+        return p.job(index, index, CreateIndex=index), ended(index + 1, f"a{index}"), purge
+
+    for index in range(100, 500, 10):
+        await history.add("nomad", *life(index))
+    await history.add("nomad", p.job(900, 900, CreateIndex=900))
+    before = await everything(history)
+    await prune(history, "nomad", page=40)
+    assert await column(history, "SELECT id FROM job_instances") == ["default/web@900"]
+    assert await column(history, "SELECT version FROM revisions") == ["900"]
+    await history.add("nomad", *(each for index in range(100, 500, 10) for each in life(index)))
+    assert_same(await everything(history), before)
+
+
+async def test_a_node_keeps_its_states_from_the_one_that_kept_work_began_in(history):
+    running = p.pod(10, 35, "Running", p.container(p.running(35)), metadata={"creationTimestamp": p.rfc(35)})
+    states = [p.node(n, 10 * n, "True" if n % 2 else "False") for n in range(1, 6)]
+    await history.add("kubernetes", *states[:3], running, *states[3:])
+    before = await history.rows("SELECT * FROM nodes ORDER BY valid_from")
+    await prune(history, "kubernetes")
+    assert await history.rows("SELECT * FROM nodes ORDER BY valid_from") == before[2:]
+    await assert_true_to_its_revisions(history, "kubernetes")
+
+
+async def test_a_pruned_scheduled_run_does_not_read_as_missed(history):
+    hour, start = 3600, -10 * 365 * 86_400
+    periodic = p.job(5, start - 60, ID="cron", CreateIndex=5, Periodic={"Enabled": True, "Spec": "0 * * * *"})
+
+    def launch(n):
+        fields = {"ID": f"cron/periodic-{p.START + start + n * hour}", "ParentID": "cron", "CreateIndex": 10 + n}
+        return p.job(10 + n, start + n * hour, Status="dead", **fields)
+
+    await history.add("nomad", periodic, launch(0), launch(1))
+    since = (p.START + start - 60) * SECOND
+    await history.store("nomad", [Progress("events", "1", since, since + 4 * hour * SECOND)])
+    cutoff = await now(history)
+    await history.add("nomad", launch(3))
+    missed = "SELECT scheduled_for FROM scheduled_runs(NULL, '%s') WHERE state = 'missed'" % p.rfc(start + 5 * hour)
+    before = await column(history, missed)
+    assert (await prune(history, "nomad", cutoff))["instances"] == 2
+    assert await column(history, missed) == before != []
+    await assert_true_to_its_revisions(history, "nomad")
+
+
+async def test_a_list_does_not_bring_pruned_work_back(history):
+    await history.store("kubernetes", live("kubernetes", p.pod(1, 0, "Pending"), done_pod(2), done_pod(3, "q")))
+    await prune(history, "kubernetes")
+    again = live("kubernetes", done_pod(2), done_pod(7), done_pod(8, change="DELETED"), done_pod(9, "new"))
+    await history.store("kubernetes", [*again, Listing("Pod", 9, 0, ["p-uid", "new-uid"])])
+    assert await column(history, IDS) == ["new-uid"]
+    assert await column(history, "SELECT id FROM alloclog_data.tombstones") == ["p-uid"]
+
+
+async def test_pruned_work_whose_end_was_only_inferred_may_turn_out_to_run(history):
+    def running(version):
+        return p.pod(version, 1, "Running", p.container(p.running(1)))
+
+    await history.store("kubernetes", [*live("kubernetes", running(1)), Listing("Pod", 2, p.START * SECOND, [])])
+    assert (await prune(history, "kubernetes"))["allocations"] == 1
+    await history.store("kubernetes", live("kubernetes", running(3)))
+    assert await column(history, "SELECT state FROM allocations") == ["running"]
+
+
+async def test_two_at_once_leave_what_one_does(history, database_url):
+    entries = recording("kubernetes/kubelet-1.34")
+    for cluster in ("test", "alone"):
+        await history.store("kubernetes", entries, cluster=cluster, sizes=lambda: 50)
+    await Pruning(history.connection, page=40).history({"alone": "kubernetes"}, await now(history))
+    async with open_history(database_url) as other:
+        await asyncio.gather(prune(history, "kubernetes", page=40), prune(other, "kubernetes", page=40))
+    assert_same(await everything(history), await everything(history, "alone"))
+
+
+async def test_a_size_limit_takes_the_oldest_and_stops_though_the_files_do_not_shrink(history):
+    for day in range(20):
+        await history.add("kubernetes", *(done_pod(10 * day + n + 1, f"p{day:02}-{n}") for n in range(5)))
+        await age(history, "1 day")
+    everyone = await column(history, IDS)
+    async with transaction(history.connection):
+        limit = (await sizes.measure(history.connection, 1000))["test"].bytes // 2
+    for expected in (True, False):
+        cutoff, size = await Pruning(history.connection).fit(limit)
+        assert (cutoff is not None, 0.7 * limit < size <= limit) == (expected, True)
+    kept = await column(history, IDS)
+    assert kept == everyone[-len(kept) :]
+
+    await history.add("kubernetes", done_pod(999, "recent"))
+    assert (await Pruning(history.connection).fit(1))[1] > 1
+    assert await column(history, IDS) == ["recent-uid"]
+
+
+async def test_a_listener_applies_its_ages_to_its_own_clusters_and_to_those_that_nobody_follows(history, database_url):
+    today = int((await now(history)).timestamp()) * SECOND
+    day = timedelta(days=1) // timedelta(microseconds=1)
+    running = p.pod(2, 1, "Running", p.container(p.running(1)), name="q")
+    tails = [LogTail(f"q/{days}", "stderr", "q-uid", "main", today - days * day, "text") for days in (13, 15)]
+    rejects = [Reject(today - days * day, f"{days} days", "") for days in (399, 401)]
+    for cluster in ("own", "imported", "theirs"):
+        await history.store(
+            "kubernetes", [*stamped("kubernetes", [done_pod(1), running]), *tails, *rejects], cluster=cluster
+        )
+    await history.connection.execute("""
+        INSERT INTO alloclog_data.leases (cluster, stream, listener, alive_until, optional, spool_records, spool_bytes)
+        SELECT unnest(ARRAY['own', 'theirs']), 'pods', 'x', now(), false, 0, 0""")
+    for days, clusters in ((399, ["imported", "own", "theirs"]), (2, ["theirs"])):
+        await age(history, f"{days} days")
+        await Tender({"own"}, Database(database_url, None, writes=True), RetentionSettings()).tend(history.connection)
+        assert await column(history, "SELECT cluster FROM allocations WHERE name = 'p' ORDER BY 1") == clusters
+    assert await column(history, "SELECT run_id FROM logs WHERE cluster = 'own'") == ["q/13"]
+    assert await column(history, "SELECT error FROM rejects WHERE cluster = 'own'") == ["399 days"]
