@@ -54,13 +54,13 @@ def describe(difference: Difference, *, whole: bool = False) -> str:
         return f"{path} can't be compared (masked with different keys)"
     if difference.masked:
         return f"{path} differs (masked)"
-    before, after = (_value(value, whole) for value in (difference.before, difference.after))
+    before, after = (value_of(value, whole) for value in (difference.before, difference.after))
     if difference.change == "changed":
         return f"{path} {before} -> {after}"
     return f"{path} added: {after}" if difference.change == "added" else f"{path} removed (was {before})"
 
 
-def _value(value: Any, whole: bool) -> str:
+def value_of(value: Any, whole: bool) -> str:
     text = value if isinstance(value, str) else json.dumps(_without_blanks(value), ensure_ascii=False)
     text = MASK.sub("[masked]", text)
     return text if whole else shortened(text, 120)
