@@ -44,7 +44,8 @@ class _Table:
         self._as_arrays = shape is rows.Document
         types = ", ".join(f'"{field}" {sent_as}' for field, (sent_as, _) in fields.items())
         values = ", ".join(expression for _, expression in fields.values())
-        batch = f"* FROM {_DOCUMENTS}" if self._as_arrays else f"{values} FROM jsonb_to_recordset($2) batch ({types})"
+        records = f"jsonb_to_recordset($2::text::jsonb) AS batch ({types})"
+        batch = f"* FROM {_DOCUMENTS}" if self._as_arrays else f"{values} FROM {records}"
         changes = [f'"{field}" = excluded."{field}"' for field in fields if field not in key]
         condition = f" WHERE excluded.rank {'>=' if ties_replace else '>'} t.rank" if self._ranked else ""
         self._statement = f"""

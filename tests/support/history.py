@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 
 from listener.pipeline.batches import store_batch
 from listener.sources import SCHEDULERS
@@ -62,10 +63,15 @@ class History:
         return views
 
 
+def _first_difference(rows):
+    start = max(len(os.path.commonprefix(rows[:2])) - 100, 0)
+    return [f"{row[:60]} ... {row[start : start + 600]}" for row in rows[:2]]
+
+
 def assert_same(found, wanted):
     for view in wanted:
         differing = sorted(set(found[view]) ^ set(wanted[view]))
-        assert not differing, f"{view}: " + "\n".join(row[:900] for row in differing[:4])
+        assert not differing, f"{view}: " + "\n".join(_first_difference(differing))
         assert len(found[view]) == len(wanted[view]), view
 
 
