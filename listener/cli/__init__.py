@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from typing import Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -13,7 +14,7 @@ from listener.model.errors import AlloclogError
 
 app = App(
     name="alloclog",
-    help="A flight recorder for Nomad and Kubernetes: every allocation's history, kept in PostgreSQL.",
+    help="A flight recorder for Nomad, Kubernetes and Mesos: every allocation's history, kept in PostgreSQL.",
     version=__version__,
     default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_value",
@@ -21,6 +22,12 @@ app = App(
 commands.register(app)
 report_commands.register(app)
 db_commands.register(app)
+
+
+@app.command(sort_key=99)
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print a script that completes commands and options, as in `source <(alloclog completion bash)`."""
+    print(app.generate_completion(shell=shell))
 
 
 def main() -> int:

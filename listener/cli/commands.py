@@ -21,7 +21,7 @@ async def run(
     Parameters
     ----------
     listen
-        HOST:PORT on which to serve /healthz, /readyz and /metrics.
+        HOST:PORT on which to serve the web pages, /healthz, /readyz and /metrics.
     log_format
         How to write the log.
     no_logs
@@ -213,7 +213,24 @@ async def status(*, check: bool = False, style: Format = "table", config: Config
     return await querying.status(check, style, config)
 
 
+async def serve(
+    *, listen: str | None = None, log_format: Literal["text", "json"] | None = None, config: ConfigFile = None
+) -> None:
+    """Show the history in a browser, and as a JSON API, until stopped.
+
+    Parameters
+    ----------
+    listen
+        HOST:PORT. Default: 127.0.0.1:8464. Any host but loopback needs $ALLOCLOG_WEB_TOKEN.
+    log_format
+        How to write the log.
+    """
+    from listener.cli import serving
+
+    await serving.serve(config, listen, log_format)
+
+
 def register(app: App) -> None:
-    commands: list[Callable[..., object]] = [run, check, import_, export, why, history, logs, ls, sql, status]
+    commands: list[Callable[..., object]] = [run, check, import_, export, why, history, logs, ls, sql, status, serve]
     for order, command in enumerate(commands):
         app.command(command, name=command.__name__.rstrip("_"), sort_key=order)

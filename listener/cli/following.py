@@ -2,16 +2,18 @@
 
 import asyncio
 import contextlib
-import re
+from typing import Literal
 
+import msgspec
 import structlog
 
 from listener import __version__
 from listener.cli import config, logging, sources
+from listener.cli.addresses import parse_address
 from listener.cli.options import Source
 from listener.cli.output import print_rows
 from listener.model.errors import AlloclogError, UsageError
-from listener.pipeline import webhook
+from listener.pipeline import tending, webhook
 from listener.pipeline.capturing import Capturer
 from listener.pipeline.monitoring import monitoring
 from listener.pipeline.recording import Cluster, Recorder
@@ -19,17 +21,27 @@ from listener.pipeline.service import serve
 from listener.store.reading import Table
 from listener.streams.feed import Finding
 from listener.streams.masks import Masker
+from listener.web.guard import guard_for
+from listener.web.listening import listening
+from listener.web.relay import Relay
 
 
 async def run(
-    flags: Source, file: str | None, listen: str | None, log_format: str | None, *, logs: bool = True
+    flags: Source,
+    file: str | None,
+    listen: str | None,
+    log_format: Literal["text", "json"] | None,
+    *,
+    logs: bool = True,
 ) -> None:
     settings = config.load(file)
     chosen, limit = sources.choose(flags, settings), settings.spool.limit
-    address = _address(listen or settings.listen)
+    settings.log_format = log_format or settings.log_format
+    listen = listen or settings.listen
+    address = parse_address(listen) if listen else None
     masker = settings.masker()
     clusters = sources.clusters(chosen, masker)
-    logging.configure(log_format or settings.log_format, masker)
+    logging.configure(settings.log_format, masker)
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(settings.database(writes=True))
         recorders = [Recorder(cluster, database, settings.directory, limit, masker.key_id) for cluster in clusters]
@@ -38,19 +50,27 @@ async def run(
             recorder.feed.watchers.append(capturer.watch)
             recorder.helpers.append(capturer.run)
         webhook.attach(recorders, database, settings.webhook)
+        tending.attach(recorders, database, settings.retention)
         if address:
-            await stack.enter_async_context(monitoring(recorders, *address))
+            await stack.enter_async_context(_listening(recorders, settings, *address))
         await serve(recorders, f"alloclog {__version__} records into {database.name}")
     structlog.get_logger().info("stopped")
 
 
-def _address(listen: str | None) -> tuple[str, int] | None:
-    if not listen:
-        return None
-    match = re.fullmatch(r"(?:\[?(.*?)\]?:)?([0-9]{1,5})", listen)
-    if not match or not 0 < int(match[2]) < 2**16:
-        raise UsageError(f"cannot listen on {listen!r}: write HOST:PORT, such as 127.0.0.1:9464")
-    return match[1] or "127.0.0.1", int(match[2])
+def _listening(
+    recorders: list[Recorder], settings: config.Config, host: str, port: int
+) -> contextlib.AbstractAsyncContextManager[int]:
+    application, guard = monitoring(recorders), guard_for(host, settings.web)
+    if guard.withheld:
+        structlog.get_logger().info(f"serving only health and metrics: {guard.withheld}")
+    shared = config.Config(
+        database_url=settings.database_url,
+        data_dir=str(settings.directory),
+        log_format=settings.log_format,
+        web=settings.web,
+    )
+    Relay(guard, "listener.cli.serving", msgspec.json.encode((shared, guard))).attach(application)
+    return listening(application, host, port)
 
 
 async def check(flags: Source, file: str | None, style: str, *, logs: bool = True) -> int:

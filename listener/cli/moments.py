@@ -1,7 +1,7 @@
 """Times as people type them."""
 
 import re
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta, tzinfo
 
 from listener.model.errors import UsageError
 
@@ -11,8 +11,8 @@ _PART = re.compile(rf"(\d+(?:\.\d+)?) ?({'|'.join(sorted(_UNITS, key=len, revers
 _DAY = re.compile(r"(today|yesterday)?\s*(?:(\d?\d):(\d\d)(?::(\d\d))?)?\s*(z|utc)?")
 
 
-def parse_moment(text: str, now: datetime | None = None) -> datetime:
-    """A time without a zone is local."""
+def parse_moment(text: str, now: datetime | None = None, *, local: tzinfo | None = None) -> datetime:
+    """A time without a zone is local; by default, to this machine."""
     now = now or datetime.now(UTC)
     words = " ".join(text.lower().split())
     try:
@@ -24,12 +24,13 @@ def parse_moment(text: str, now: datetime | None = None) -> datetime:
         if span and not _PART.sub("", span):
             return now - timedelta(seconds=sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(span)))
         if (day := _DAY.fullmatch(words)) and (day[1] or day[2]):
-            zone = UTC if day[5] else None
+            zone = UTC if day[5] else local
             date = now.astimezone(zone).date() - timedelta(days=day[1] == "yesterday")
             return datetime.combine(date, time(int(day[2] or 0), int(day[3] or 0), int(day[4] or 0)), zone).astimezone(
                 UTC
             )
-        return datetime.fromisoformat(re.sub(r" ?UTC$", "Z", words.upper())).astimezone(UTC)
+        moment = datetime.fromisoformat(re.sub(r" ?UTC$", "Z", words.upper()))
+        return moment.replace(tzinfo=moment.tzinfo or local).astimezone(UTC)
     except (ValueError, OverflowError):
         raise UsageError(
             f"{text!r} is not a time; write it like 2h, yesterday, 03:12, 2026-03-01 or 2026-03-01T03:12:00Z"

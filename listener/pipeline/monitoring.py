@@ -1,7 +1,6 @@
 """/healthz, /readyz and /metrics."""
 
-import contextlib
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
@@ -9,9 +8,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from listener.model import times
-from listener.model.errors import UsageError
 from listener.model.words import Cause
 from listener.pipeline.recording import Recorder
+
+PROBES = ("/healthz", "/readyz", "/metrics")
 
 
 def troubles(recorder: Recorder) -> Iterator[str]:
@@ -77,32 +77,30 @@ class _Metrics(Collector):
         return metrics
 
 
-@contextlib.asynccontextmanager
-async def monitoring(recorders: Sequence[Recorder], host: str, port: int) -> AsyncIterator[None]:
+def monitoring(recorders: Sequence[Recorder]) -> web.Application:
+    async def lines() -> list[str]:
+        return [f"{recorder.cluster.name}: {trouble}" for recorder in recorders for trouble in troubles(recorder)]
+
+    return probes(lines, _Metrics(recorders))
+
+
+def probes(unready: Callable[[], Awaitable[list[str]]], *collectors: Collector) -> web.Application:
     registry = CollectorRegistry()
-    registry.register(_Metrics(recorders))
+    for collector in collectors:
+        registry.register(collector)
     ProcessCollector(registry=registry)
 
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def ready(_: web.Request) -> web.Response:
-        lines = [f"{recorder.cluster.name}: {trouble}\n" for recorder in recorders for trouble in troubles(recorder)]
+        lines = await unready()
         headers = {"X-Content-Type-Options": "nosniff"}
-        return web.Response(status=503 if lines else 200, text="".join(lines) or "ok\n", headers=headers)
+        return web.Response(status=503 if lines else 200, text="\n".join(lines or ["ok"]) + "\n", headers=headers)
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     application = web.Application()
-    application.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", metrics)])
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError as error:
-            raise UsageError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-        yield
-    finally:
-        await runner.cleanup()
+    application.add_routes(map(web.get, PROBES, (alive, ready, metrics)))
+    return application

@@ -1,6 +1,7 @@
 """Read-only queries over the public views."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import asyncpg
@@ -11,6 +12,9 @@ from listener.store.database import Connection, explain, transaction
 
 _decode_json = msgspec.json.Decoder().decode
 
+TIME_LIMIT: ContextVar[float | None] = ContextVar("time_limit", default=None)
+"""In seconds, for each statement of the present task."""
+
 
 class Table(NamedTuple):
     columns: list[str]
@@ -20,12 +24,19 @@ class Table(NamedTuple):
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
 
+async def limit_time(connection: Connection) -> None:
+    """For the rest of the transaction. Only the server can enforce it: it works on for a client that has left."""
+    if seconds := TIME_LIMIT.get():
+        await connection.execute(f"SET LOCAL statement_timeout = {round(seconds * 1000)}")
+
+
 async def query(connection: Connection, sql: str, *arguments: object, path: str = "alloclog, public") -> Table:
     """One statement, with `json` and `jsonb` decoded."""
     for name in ("json", "jsonb"):
         await connection.set_type_codec(name, schema="pg_catalog", encoder=_encode_json, decoder=_decode_json)
     try:
         async with transaction(connection, read_only=True, keep=True, path=path):
+            await limit_time(connection)
             statement = await connection.prepare(sql, name="")
             if len(statement.get_parameters()) != len(arguments):
                 raise AlloclogError("the query has parameters such as $1; write their values in")

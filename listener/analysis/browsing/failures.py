@@ -1,0 +1,56 @@
+"""Failures, a page at a time."""
+
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from listener.analysis.browsing.paging import Arguments, Cursor, newest_first
+from listener.analysis.browsing.periods import Period
+from listener.analysis.listing import Filter
+from listener.analysis.snapshot import Snapshot
+
+_FIRST_STRETCH = timedelta(hours=1)
+_GROWTH = 8
+
+
+class ListedFailure(Struct):
+    """A row of the view `failures`."""
+
+    cluster: str
+    id: str
+    kind: str
+    at: datetime
+    resolved_at: datetime | None
+    namespace: str | None
+    job: str | None
+    job_instance_id: str | None
+    allocation_id: str | None
+    run_id: str | None
+    task: str | None
+    node: str | None
+    cause: str
+    blame: str
+    exit_code: int | None
+    message: str | None
+
+
+class FailurePage(Struct):
+    period: Period
+    items: list[ListedFailure]
+    next: str | None
+
+
+async def page(views: Snapshot, wanted: Filter, period: Period, cursor: Cursor | None, limit: int) -> FailurePage:
+    """The view can't be read in order of time, so ever longer stretches are, until the page is full."""
+    found: list[ListedFailure] = []
+    end, stretch = period.until, _FIRST_STRETCH
+    if cursor and cursor.at and cursor.at < end:
+        end = cursor.at + timedelta.resolution
+    while len(found) <= limit and end > period.since:
+        start = end - min(stretch, end - period.since)
+        arguments = Arguments([start, end, limit + 1 - len(found)])
+        where = f"at >= $1 AND at < $2 AND {wanted.conditions(arguments)} AND {arguments.after(cursor, 'at')}"
+        found += await views.all(ListedFailure, f"failures WHERE {where} {newest_first('at')} LIMIT $3", *arguments)
+        end, stretch = start, stretch * _GROWTH
+    last = found[limit - 1] if len(found) > limit else None
+    return FailurePage(period, found[:limit], Cursor(last.at, last.id, last.cluster).encode() if last else None)

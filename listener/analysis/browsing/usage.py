@@ -1,0 +1,60 @@
+"""The usage report for each group."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from listener.analysis import usage as reports
+from listener.analysis.browsing.periods import Period
+from listener.store.database import Connection
+
+
+class Group(Struct):
+    """A row of `alloclog report usage`. Shares run from 0 to 1."""
+
+    cluster: str
+    namespace: str | None
+    name: str | None
+    """Its value of `by`."""
+    allocations: int
+    core_hours: float | None
+    memory_gib_hours: float | None
+    gpu_hours: float | None
+    cpu_wasted: float | None
+    memory_wasted: float | None
+    gpu_wasted: float | None
+    cpu_of_capacity: float | None
+    memory_of_capacity: float | None
+    gpu_of_capacity: float | None
+    inferred_share: float | None
+    cores_unknown: int
+    """How many allocations held CPU that can't be told in cores, and so is not in `core_hours`."""
+
+
+class Usage(Struct):
+    period: Period
+    by: str
+    items: list[Group]
+
+
+async def usage(connection: Connection, period: Period, by: str, cluster: str | None, namespace: str | None) -> Usage:
+    clusters, namespaces = ([name] if name else [] for name in (cluster, namespace))
+    table = await reports.report(
+        connection, period.since, period.until, by=(by,), clusters=clusters, namespaces=namespaces
+    )
+    named = table.columns.index("allocations") - 1
+    groups = [
+        Group(row["cluster"], row.get("namespace"), values[named], *(row[name] for name in Group.__struct_fields__[3:]))
+        for row, values in zip(table.dicts(), table.rows, strict=True)
+    ]
+    return Usage(period, by, groups)
+
+
+def table_of(found: Usage) -> Iterator[Sequence[object]]:
+    """With the columns of the command's CSV."""
+    keys = reports.groups([found.by])
+    yield [*keys, *Group.__struct_fields__[3:]]
+    for group in found.items:
+        named = {"namespace": group.namespace, "cluster": group.cluster, found.by: group.name}
+        yield [*(named[key] for key in keys), *astuple(group)[3:]]

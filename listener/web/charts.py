@@ -1,0 +1,146 @@
+"""Where things go in a chart. Positions are percentages, so charts stretch and their text doesn't."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import groupby
+from typing import NamedTuple
+
+from listener.analysis.browsing.allocations import ListedAllocation
+from listener.analysis.browsing.job import Job
+from listener.analysis.browsing.lanes import Run
+from listener.analysis.browsing.overview import Bucket
+from listener.analysis.browsing.periods import DAY, Period
+from listener.analysis.postmortem.report import Allocation, Attempt
+from listener.model.words import Cause
+
+_THINNEST = 0.5
+_TICKS = 7
+
+
+class Span(NamedTuple):
+    x: float
+    width: float
+
+
+class Axis:
+    def __init__(self, period: Period) -> None:
+        self.period = period
+
+    def x(self, at: datetime) -> float:
+        share = (at - self.period.since) / (self.period.until - self.period.since)
+        return round(100 * min(max(share, 0), 1), 3)
+
+    def span(self, start: datetime | None, end: datetime | None) -> Span | None:
+        """None outside the period. A moment is still wide enough to see."""
+        start, end = start or self.period.since, end or self.period.until
+        if min(start, end) > self.period.until or max(start, end) < self.period.since:
+            return None
+        x = min(self.x(start), 100 - _THINNEST)
+        return Span(x, round(max(self.x(end) - x, _THINNEST), 3))
+
+    def ticks(self) -> list[tuple[float, str]]:
+        step = self.period.step(_TICKS)
+        return [(self.x(at), _tick(at, step)) for at in self.period.starts(step) if 3 < self.x(at) < 97]
+
+
+def _tick(at: datetime, step: timedelta) -> str:
+    at = at.astimezone(UTC)
+    if step >= 28 * DAY:
+        return f"{at:%Y-%m-%d}"
+    if step < timedelta(minutes=1):
+        return f"{at:%H:%M:%S}"
+    return f"{at:%H:%M}" if at.hour or at.minute else f"{at:%b} {at.day}"
+
+
+class Piece(NamedTuple):
+    key: str
+    value: float
+    y: float
+    height: float
+
+
+class Column(NamedTuple):
+    since: datetime
+    until: datetime
+    x: float
+    width: float
+    pieces: list[Piece]
+
+
+class Stacks(NamedTuple):
+    axis: Axis
+    columns: list[Column]
+    levels: list[tuple[float, float]]
+    """The height and the value of each grid line."""
+
+
+def stacks(buckets: Sequence[Bucket], seconds: int, order: Sequence[str]) -> Stacks:
+    step = timedelta(seconds=seconds)
+    axis = Axis(Period(buckets[0].at, buckets[-1].at + step))
+    highest = max(sum(bucket.causes.values()) for bucket in buckets) or 1
+    rough = max(highest / 4, 1)
+    level = next(size for n in (1, 2, 5, 10) if (size := n * 10 ** math.floor(math.log10(rough))) >= rough)
+    lines = math.ceil(highest / level)
+    width, columns = 100 / len(buckets), []
+    for bucket in buckets:
+        at, values, y, pieces = bucket.at, bucket.causes, 100.0, []
+        for key in filter(values.get, order):
+            y -= (height := 100 * values[key] / (lines * level))
+            pieces.append(Piece(key, values[key], round(y, 3), round(height, 3)))
+        if pieces:
+            columns.append(Column(at, at + step, round(axis.x(at) + width / 10, 3), round(width * 0.8, 3), pieces))
+    return Stacks(axis, columns, [(round(100 - 100 * n / lines, 3), n * level) for n in range(lines + 1)])
+
+
+def shares(values: Iterable[tuple[str, float]], whole: float) -> Iterator[tuple[str, float, Span]]:
+    """Side by side in one bar."""
+    x = 0.0
+    for key, value in values:
+        width = 100 * value / whole if whole else 0
+        yield key, value, Span(round(x, 3), round(width, 3))
+        x += width
+
+
+def paint(state: str, cause: str | None) -> str:
+    """The name of the colour and pattern: the fault's, or else the state's."""
+    return cause if cause and cause not in (Cause.REQUESTED, Cause.SIBLING) else state
+
+
+class Bar(NamedTuple):
+    span: Span
+    paint: str
+    run: Run | Attempt | None
+    track: int = 0
+
+
+def bars(axis: Axis, own: ListedAllocation | Allocation, runs: Sequence[Run | Attempt]) -> Iterator[Bar]:
+    """Each task's runs on a track. An end or a fault that no run shows gets a bar of its own."""
+    yield from run_bars(axis, runs)
+    look = paint(own.state, own.cause)
+    if not runs:
+        span = axis.span(own.started_at or own.queued_at or own.finished_at, own.finished_at)
+    elif own.cause and own.finished_at and look not in {paint(run.state, run.cause) for run in runs}:
+        span = axis.span(own.finished_at, own.finished_at)
+    else:
+        return
+    if span:
+        yield Bar(span, look, None)
+
+
+def run_bars(axis: Axis, runs: Sequence[Run | Attempt]) -> Iterator[Bar]:
+    for track, (_, of_task) in enumerate(groupby(runs, key=lambda run: run.task)):
+        for run in of_task:
+            if (start := run.started_at or run.finished_at) and (span := axis.span(start, run.finished_at)):
+                yield Bar(span, paint(run.state, run.cause), run, track)
+
+
+def version_changes(job: Job, axis: Axis) -> list[tuple[float, str]]:
+    """Each version at its first allocation on the page, unless its own time is known to lie within the chart."""
+    first_use = {each.job_version_id: each.queued_at for each in job.allocations.items}
+    marks: list[tuple[float, str]] = []
+    for version in job.versions[1:]:
+        own = version.valid_from
+        if at := own if own and own >= axis.period.since else first_use[version.id]:
+            marks.append((axis.x(at), version.version))
+    return sorted(marks)

@@ -1,0 +1,102 @@
+"""Answers as HTML."""
+
+import functools
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import jinja2
+import msgspec
+from aiohttp import web
+from markupsafe import Markup
+
+from listener import __version__
+from listener.analysis.browsing.job import COUNTED
+from listener.analysis.postmortem.verdict import counted
+from listener.model.words import Cause, State
+from listener.web import charts, parameters
+from listener.web.links import failure_link, link
+from listener.web.openapi import PREFIX
+from listener.web.questions import Question
+from listener.web.wording import Wording
+
+_LIMITS = {"MOST_ROWS": 300, "MOST_TAILS": 20, "COUNTED": COUNTED}
+_UNITS = {"mhz": "MHz", "count": ""}
+
+
+class Pages:
+    def __init__(self, wording: Wording) -> None:
+        def as_text(value: object) -> object:
+            """Control characters are spelled out, so that a cluster's text can't reorder what is around it."""
+            if isinstance(value, str) and not isinstance(value, Markup):
+                return wording.escaped(value.replace("\n", " "))
+            return "" if value is None else value
+
+        self._templates = templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__),
+            autoescape=True,
+            auto_reload=False,
+            undefined=jinja2.StrictUndefined,
+            finalize=as_text,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        templates.filters |= {**wording.phrases, "clock": _clock, "number": _number, "amount": _amount}
+        templates.filters["counted"] = lambda count, noun: counted(count, noun).replace(str(count), _number(count), 1)
+        templates.globals |= {
+            **_LIMITS,
+            "link": link,
+            "failure_link": failure_link,
+            "charts": charts,
+            "wording": wording,
+        }
+        templates.globals |= {"version": __version__, "CAUSES": list(map(str, Cause)), "STATES": list(map(str, State))}
+
+    def answer(
+        self,
+        request: web.Request,
+        question: Question,
+        asked: parameters.Nothing,
+        answer: msgspec.Struct,
+        clusters: Sequence[str],
+    ) -> web.Response:
+        given = {name: value for name, value in msgspec.structs.asdict(asked).items() if name in request.query}
+        return self.render(
+            request,
+            question.template or "",
+            page=question.name,
+            asked=asked,
+            it=answer,
+            clusters=clusters,
+            given=given,
+            # A changed filter starts again from the first page.
+            here=functools.partial(link, question.name, **given | {"cursor": None}),
+            json=link(f"{PREFIX[1:]}/{question.name}", **given),
+        )
+
+    def render(self, request: web.Request, template: str, *, status: int = 200, **values: Any) -> web.Response:
+        values = {"page": None, "json": None, "root": "../" * (request.rel_url.raw_path.count("/") - 1)} | values
+        text = self._templates.get_template(f"{template}.html").render(status=status, **values)
+        return web.Response(status=status, text=text, content_type="text/html")
+
+
+def _clock(at: datetime | None) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S}" if at else ""
+
+
+def _number(value: float | Decimal | None) -> str:
+    """Three digits that matter, or all of a whole part."""
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if abs(value) >= 100 else format(Decimal(f"{float(value):.3g}"), "f")
+
+
+def _amount(value: float | Decimal | None, unit: str | None) -> str:
+    if value is None:
+        return ""
+    if unit == "bytes":
+        power = min(max(int(value).bit_length() - 1, 0) // 10, 5)
+        return f"{_number(value / 1024**power)} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+    word = "core" if (value, unit) == (1, "cores") else _UNITS.get(unit or "", unit or "")
+    return f"{_number(value)} {word}".strip()

@@ -1,0 +1,120 @@
+"""What a page or the API takes from its URL."""
+
+import re
+from typing import Annotated, TypeVar
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from listener.model.errors import UsageError
+from listener.model.words import Cause, State
+
+_LONGEST = 2000
+_TIMES = "RFC 3339, a date, or a span before now such as 2h or 7d. UTC unless it names a zone."
+
+Cluster = Annotated[str, Meta(description="The name that the cluster is recorded under.")]
+Only = Annotated[str | None, Meta(description="Only those that have this value.")]
+Namespace = Annotated[str | None, Meta(description="Left out only for a job that has none.")]
+Since = Annotated[str | None, Meta(description=f"The period's start: {_TIMES}")]
+Until = Annotated[str | None, Meta(description=f"The period's end: {_TIMES}")]
+Cursor = Annotated[str | None, Meta(description="The `next` of the page before, with the other parameters unchanged.")]
+Limit = Annotated[int, Meta(ge=1, le=1000, description="At most so many items.")]
+Number = Annotated[Annotated[int, Meta(ge=1)] | None, Meta(description="A revision to compare; give both or neither.")]
+
+
+class Nothing(Struct, kw_only=True):
+    pass
+
+
+class During(Nothing, kw_only=True):
+    since: Since = None
+    until: Until = None
+
+
+class Paged(During, kw_only=True):
+    cursor: Cursor = None
+    limit: Limit = 50
+
+
+class Overview(During, kw_only=True):
+    cluster: Only = None
+    namespace: Only = None
+    cause: Cause | None = None
+
+
+class Failures(Paged, kw_only=True):
+    cluster: Only = None
+    namespace: Only = None
+    job: Only = None
+    node: Only = None
+    cause: Cause | None = None
+
+
+class Allocations(Failures, kw_only=True):
+    state: State | None = None
+    label: Annotated[list[str], Meta(description="KEY=VALUE, or KEY for any value. All must match.")] = []
+    thorough: Annotated[bool, Meta(description="Search until the page is full, however long that takes.")] = False
+
+
+class Search(Nothing, kw_only=True):
+    q: Annotated[str, Meta(description="A part of a job's or node's name, or the start of any name or id.")]
+
+
+class Node(Paged, kw_only=True):
+    cluster: Cluster
+    name: str
+    state: State | None = None
+    cause: Cause | None = None
+
+
+class Job(Node, kw_only=True):
+    namespace: Namespace = None
+
+
+class One(Nothing, kw_only=True):
+    cluster: Cluster
+    id: str
+
+
+class Why(Nothing, kw_only=True):
+    cluster: Cluster
+    namespace: Namespace = None
+    job: str
+
+
+class Revisions(One, kw_only=True):
+    before: Number = None
+    after: Number = None
+    cursor: Cursor = None
+    limit: Limit = 50
+
+
+class Usage(During, kw_only=True):
+    cluster: Only = None
+    namespace: Only = None
+    by: Annotated[str, Meta(description="cluster, namespace, job, role, node, state or label:KEY.")] = "namespace"
+
+
+Parameters = TypeVar("Parameters", bound=Nothing)
+
+
+def read(request: web.Request, kind: type[Parameters], *, strict: bool) -> Parameters:
+    """An empty value is none, as a form sends it. Links gather parameters of other sites, so only the API is strict."""
+    given: dict[str, object] = {}
+    for name in request.query:
+        values = [value.strip() if name in ("q", "label") else value for value in request.query.getall(name)]
+        values = [value for value in values if value]
+        if name not in kind.__struct_fields__:
+            if strict:
+                raise UsageError(f"there is no parameter {name!r}; choose from {', '.join(kind.__struct_fields__)}")
+        elif any(len(value) > _LONGEST or re.search("[\0\ud800-\udfff]", value) for value in values):
+            raise UsageError(f"`{name}` must be text of at most {_LONGEST} characters")
+        elif len(values) > 1 and name != "label":
+            raise UsageError(f"`{name}` may be given only once")
+        elif values:
+            given[name] = values if name == "label" else values[0]
+    try:
+        return msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(str(error).replace("$.", "").replace("Object missing required field", "give")) from None

@@ -1,0 +1,134 @@
+"""The routes of the pages and the API."""
+
+import csv
+import functools
+import io
+import mimetypes
+from collections.abc import Callable
+from importlib.resources import files
+
+import msgspec
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from listener.analysis.browsing.paging import NotFoundError
+from listener.analysis.browsing.usage import Usage, table_of
+from listener.model.errors import AlloclogError, UsageError
+from listener.pipeline.monitoring import PROBES, probes
+from listener.pipeline.tasks import whereabouts
+from listener.store.readers import NoHistoryError, Readers, TooSlowError, WithheldError
+from listener.web import openapi, parameters
+from listener.web.guard import HEADERS, Guard, refuse
+from listener.web.links import link
+from listener.web.pages import Pages
+from listener.web.questions import QUESTIONS, Asker, Question, require_cluster
+from listener.web.wording import Wording
+
+_STATUSES = ((UsageError, 400), (WithheldError, 403), (NotFoundError, 404), (TooSlowError, 504), (AlloclogError, 503))
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class Site:
+    def __init__(self, readers: Readers, guard: Guard, wording: Wording) -> None:
+        self._readers, self._guard, self._wording = readers, guard, wording
+        self._pages = Pages(wording)
+
+    def application(self) -> web.Application:
+        application = probes(self._troubles)
+        application.middlewares.append(self._guarded)
+        add = application.router.add_get
+        for question in QUESTIONS:
+            add(f"{openapi.PREFIX}/{question.name}", _bound(self._json, question))
+            if question.template:
+                add("/" if question.name == "overview" else f"/{question.name}", _bound(self._page, question))
+            if question.gives is Usage:
+                add(f"/{question.name}.csv", _bound(self._csv, question))
+        add(f"{openapi.PREFIX}/openapi.json", _fixed(_encode(openapi.description()), "application/json"))
+        for file in files(__package__).joinpath("static").iterdir():
+            add(f"/static/{file.name}", _fixed(file.read_bytes(), mimetypes.types_map["." + file.name.split(".")[-1]]))
+        return application
+
+    @web.middleware
+    async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path in PROBES:
+            return await handler(request)
+        if (refusal := self._guard.refusal(request)) is not None:
+            return refusal
+        try:
+            response = await handler(request)
+        except web.HTTPNotFound:
+            response = self._problem(request, 404, "there is nothing at this address")
+        except web.HTTPMethodNotAllowed:
+            response = self._problem(request, 405, "this server only reads: use GET")
+            response.headers["Allow"] = "GET, HEAD"
+        except AlloclogError as error:
+            status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+            response = self._problem(request, status, str(error))
+        except Exception as error:
+            structlog.get_logger().error(f"a request failed unexpectedly ({whereabouts(error)})")
+            response = self._problem(request, 500, "this failed unexpectedly; the server's log says where")
+        for name, value in HEADERS.items():
+            response.headers.setdefault(name, value)
+        return response
+
+    def _problem(self, request: web.Request, status: int, message: str) -> web.Response:
+        if request.path.startswith("/api/"):
+            return refuse(request, status, message)
+        return self._pages.render(request, "problem", status=status, message=message)
+
+    async def _troubles(self) -> list[str]:
+        try:
+            async with self._readers.lend() as connection:
+                await Asker(connection, self._wording).clusters()
+        except NoHistoryError:
+            return []
+        except AlloclogError:
+            return ["the database is away"]
+        return []
+
+    async def _ask(self, question: Question, asked: parameters.Nothing) -> tuple[msgspec.Struct, list[str]]:
+        async with self._readers.lend() as connection:
+            asker = Asker(connection, self._wording)
+            require_cluster(asked, clusters := await asker.clusters())
+            return await question.answer(asker, asked), clusters
+
+    async def _json(self, question: Question, request: web.Request) -> web.Response:
+        answer, _ = await self._ask(question, parameters.read(request, question.takes, strict=True))
+        return web.Response(body=_encode(answer), content_type="application/json")
+
+    async def _page(self, question: Question, request: web.Request) -> web.Response:
+        if question.takes is parameters.Search and (shortcut := _shortcut(request.query.get("q", "").strip())):
+            return web.Response(status=303, headers={"Location": shortcut})
+        asked = parameters.read(request, question.takes, strict=False)
+        try:
+            answer, clusters = await self._ask(question, asked)
+        except NoHistoryError as error:
+            return self._pages.render(request, "welcome", message=str(error))
+        if not clusters:
+            return self._pages.render(request, "welcome", message=None)
+        return self._pages.answer(request, question, asked, answer, clusters)
+
+    async def _csv(self, question: Question, request: web.Request) -> web.Response:
+        answer, _ = await self._ask(question, parameters.read(request, question.takes, strict=False))
+        assert isinstance(answer, Usage)
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(map(self._wording.csv_cell, row) for row in table_of(answer))
+        headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
+        return web.Response(text=text.getvalue(), content_type="text/csv", headers=headers)
+
+
+def _shortcut(text: str) -> str | None:
+    """A search for a label, or for nothing, is a list of allocations."""
+    return link("allocations", label=text) if "=" in text or not text else None
+
+
+def _bound(show: Callable[..., object], question: Question) -> Handler:
+    return functools.partial(show, question)  # type: ignore[return-value]
+
+
+def _fixed(body: bytes, kind: str) -> Handler:
+    async def handle(_: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=kind, headers={"Cache-Control": "private, max-age=300"})
+
+    return handle

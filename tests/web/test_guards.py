@@ -1,0 +1,123 @@
+"""Who is let in, and what a request may cost."""
+
+import asyncio
+import base64
+
+import pytest
+
+from listener.model.errors import UsageError
+from listener.model.web_settings import WebSettings
+from listener.store.connecting import connect
+from listener.store.grants import let_read
+from listener.web.guard import guard_for
+from tests.web.site import serving
+from tools.lab.processes import free_port
+
+TOKEN = "a-token-of-some-length"
+GUARDED = ("/", "/usage.csv", "/api/v1/clusters", "/api/v1/openapi.json", "/static/page.css", "/nothing")
+PROBES = ("/healthz", "/readyz", "/metrics")
+
+
+async def test_another_site_s_name_for_this_address_is_refused(recorded_url):
+    async with serving(recorded_url, hosts=["Alloclog.example"]) as site:
+        for host in ("localhost:1", "[::1]:8464", "[::1]", "192.0.2.1", "alloclog.example.:443"):
+            await site.get("/api/v1/clusters", headers={"Host": host})
+        for host in ("other.example", "localhost.other.example", "127.0.0.1.other.example:80", "a@localhost"):
+            for path in GUARDED:
+                assert "web.hosts" in await site.page(path, status=403, headers={"Host": host})
+            for path in PROBES:
+                await site.get(path, headers={"Host": host})
+
+
+async def test_an_open_address_needs_a_token_or_a_proxy(recorded_url):
+    for address in ("0.0.0.0", "::", "192.0.2.1", "alloclog.example"):
+        assert guard_for(address, WebSettings()).withheld
+    for address in ("127.0.0.1", "::1", "localhost"):
+        assert not guard_for(address, WebSettings()).withheld
+    async with serving(recorded_url, as_if_on="0.0.0.0", behind_proxy=True, hosts=["alloclog.example"]) as site:
+        await site.get("/api/v1/clusters", headers={"Host": "alloclog.example"})
+        await site.get("/api/v1/clusters", headers={"Host": "other.example"}, status=403)
+
+
+async def test_a_token_guards_all_but_the_probes(recorded_url, tmp_path):
+    def basic(text):
+        return f"Basic {base64.b64encode(text.encode()).decode()}"
+
+    (tmp_path / "token").write_text(f"{TOKEN}\n")
+    async with serving(recorded_url, as_if_on="0.0.0.0", token_file=str(tmp_path / "token")) as site:
+        for path in GUARDED:
+            assert "Basic" in (await site.get(path, status=401)).headers["WWW-Authenticate"]
+        for wrong in ("Bearer", f"Bearer {TOKEN[:-1]}", "Bearer é", TOKEN, "Basic é", "Basic a", basic(f"{TOKEN}:")):
+            await site.get("/", status=401, headers={"Authorization": wrong})
+        for right in (f"bearer {TOKEN}", basic(f"anyone:{TOKEN}")):
+            await site.get("/api/v1/clusters", headers={"Authorization": right, "Host": "alloclog.example"})
+        for path in PROBES:
+            await site.get(path)
+
+
+def test_a_weak_or_missing_token_is_no_open_door(tmp_path, monkeypatch):
+    settings = WebSettings(token_file=str(tmp_path / "token"))
+    with pytest.raises(UsageError, match="cannot read"):
+        guard_for("127.0.0.1", settings)
+    (tmp_path / "token").write_text("\n")
+    with pytest.raises(UsageError, match="16 characters"):
+        guard_for("127.0.0.1", settings)
+    monkeypatch.setenv("ALLOCLOG_WEB_TOKEN", TOKEN)
+    assert guard_for("0.0.0.0", settings).token == TOKEN.encode()
+
+
+async def test_every_answer_has_the_policy_and_only_reading_is_allowed(site):
+    answers = [await site.get(path) for path in GUARDED[:-1]]
+    answers += [await site.get("/a/b", status=404), await site.get("/", method="POST", status=405)]
+    answers.append(await site.get("/", status=403, headers={"Host": "other.example"}))
+    for answer in answers:
+        assert answer.headers["Content-Security-Policy"].startswith("default-src 'none'")
+        assert "unsafe" not in answer.headers["Content-Security-Policy"]
+        assert answer.headers["X-Content-Type-Options"] == "nosniff"
+
+
+@pytest.mark.parametrize("path", ["/api/v1/allocations", "/api/v1/usage?since=1h"])
+async def test_the_server_ends_a_query_at_the_time_limit(history, database_url, path):
+    async with serving(database_url, query_seconds=0.5) as site:
+        await history.connection.execute("BEGIN; LOCK alloclog_data.allocations")
+        assert "within 0.5 s" in await site.page(path, status=504)
+        assert (
+            await history.connection.fetchval(
+                "SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+            )
+            == 0
+        )
+        await history.connection.execute("ROLLBACK")
+
+
+async def test_many_requests_share_a_few_connections_which_may_be_cut(site, recorded):
+    others = "FROM pg_stat_activity WHERE datname = current_database() AND usename = user AND pid <> pg_backend_pid()"
+    await asyncio.gather(*(site.api("clusters") for _ in range(12)))
+    assert 0 < await recorded.connection.fetchval(f"SELECT count(*) {others}") <= 4
+    await recorded.connection.execute(f"SELECT pg_terminate_backend(pid, 5000) {others}")
+    await site.api("clusters")
+
+
+async def test_a_database_that_is_away_is_told_without_its_password():
+    async with serving(f"postgresql://u:hunter2@127.0.0.1:{free_port()}/d") as site:
+        page = await site.page("/", status=503)
+        assert "The database is away" in page
+        assert "hunter2" not in page
+        await site.get("/healthz")
+        await site.get("/readyz", status=503)
+
+
+async def test_a_granted_role_serves_all_but_logs_and_payloads(recorded_url, recorded, postgres):
+    postgres.execute("CREATE ROLE viewer LOGIN PASSWORD 'pw'")
+    owner = await connect(recorded_url)
+    await let_read(owner, "viewer", logs=False)
+    await owner.close()
+    [own] = await recorded.one("SELECT id FROM allocations WHERE cluster = 'nomad' AND job = 'crash-loop'")
+    async with serving(f"postgresql://viewer:pw@{recorded_url.partition('@')[2]}") as site:
+        for path in ("", "failures", "allocations", "usage", "search?q=a", "node?cluster=kubernetes&name=node-gpu"):
+            await site.get(f"/{path}")
+        await site.get("/job", cluster="nomad", namespace="default", name="crash-loop")
+        page = await site.page("/allocation", cluster="nomad", id=own)
+        assert "withheld" in page
+        assert "shard 7" not in page
+        assert "withheld" in await site.page("/revisions", cluster="nomad", id=own, status=403)

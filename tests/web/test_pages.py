@@ -1,0 +1,100 @@
+"""What the pages hold, and where their charts put it."""
+
+import html
+import re
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from listener.analysis.browsing.overview import Bucket
+from listener.analysis.browsing.periods import Period
+from listener.model.words import Cause
+from listener.web import charts
+from tests.support import payloads
+from tests.web.site import serving
+
+NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
+HOUR = timedelta(hours=1)
+
+
+async def test_links_lead_somewhere_and_nothing_is_inline(site):
+    waiting, visits = ["./", "search?q=d"], Counter()
+    seen = set(waiting)
+    for address in waiting:
+        visits[kind := address.partition("?")[0]] += 1
+        if visits[kind] > (1 if kind.startswith("api/") else 5):
+            continue
+        answer = await site.get(f"/{address.removeprefix('./')}")
+        if answer.content_type == "text/html":
+            assert not re.search(r"<script|<style|<[^>]* (style|on\w+)=\"|<b id=injected", answer.body), address
+            found = dict.fromkeys(map(html.unescape, re.findall(r'(?:href|src)="([^"#]+)"', answer.body)))
+            assert not [link for link in found if re.match(r"/|\w+:", link)], "a proxy may put a path in front"
+            waiting += [link for link in found if link not in seen]
+            seen.update(found)
+    assert {"job", "node", "allocation", "instance", "why", "revisions", "usage", "usage.csv"} <= set(visits)
+
+
+async def test_a_job_s_chart_marks_versions_and_shades_gaps(site):
+    job = {"cluster": "nomad", "namespace": "default"}
+    assert re.findall(r">(v\d+)</text>", await site.page("/job", name="deployment-revert", **job)) == ["v1", "v2"]
+    page = await site.page("/job", name="crash-loop", **job)
+    assert "<title>Gap in events: the event buffer had moved on</title>" in page
+    assert "new version" not in page
+
+
+async def test_a_search_for_a_label_lists_its_allocations(site, recorded):
+    sql = "SELECT id, key, value FROM allocations, jsonb_each_text(labels) WHERE value <> '' ORDER BY 2, 3 LIMIT 1"
+    own, key, value = await recorded.one(sql)
+    answer = await site.get("/search", q=f"{key}={value}")
+    assert (answer.url.path, answer.url.query["label"]) == ("/allocations", f"{key}={value}")
+    assert own in answer.body
+
+
+async def test_each_fault_has_a_texture_of_its_own(site):
+    patterns = dict(re.findall(r'<pattern id="(\w+)"[^>]*>(.*?)</pattern>', await site.page("/"), re.DOTALL))
+    faults = [cause for cause in Cause if cause.is_fault]
+    assert len({patterns[cause] for cause in faults}) == len(faults)
+    styles = await site.page("/static/charts.css")
+    assert all(f"url(#{cause})" in styles for cause in faults)
+
+
+@pytest.mark.usefixtures("empty_database")
+async def test_without_history_the_pages_say_what_to_do_and_create_nothing(database_url, tmp_path):
+    for url in (database_url, None):
+        async with serving(url, data_dir=tmp_path / "data") as site:
+            assert "alloclog run --nomad" in await site.page("/")
+            assert "alloclog run" in (await site.api("overview", status=503))["error"]
+            await site.get("/readyz")
+    assert not (tmp_path / "data").exists()
+
+
+async def test_objects_without_times_or_a_namespace_are_shown(history, database_url):
+    async with serving(database_url) as site:
+        assert "alloclog run --nomad" in await site.page("/")
+        assert (await site.api("overview"))["causes"] == []
+        bare = {"creationTimestamp": None, "namespace": None, "managedFields": None}
+        await history.add("kubernetes", payloads.pod(1, 0, "Failed", metadata=bare))
+        [own] = (await site.api("allocations"))["items"]
+        job = f"cluster=test&namespace={own['namespace'] or ''}"
+        for path in ("", "allocations", "usage", f"job?{job}&name=p", f"why?{job}&job=p", "node?cluster=test&name=one"):
+            await site.get(f"/{path}")
+        for path in ("/allocation", "/revisions"):
+            await site.get(path, cluster="test", id=own["id"])
+
+
+def test_a_span_is_cut_to_the_chart_and_never_vanishes():
+    axis = charts.Axis(Period(NOON, NOON + 4 * HOUR))
+    assert axis.span(NOON + HOUR, NOON + 2 * HOUR) == (25, 25)
+    assert axis.span(NOON - HOUR, None) == (0, 100)
+    assert axis.span(NOON + 4 * HOUR, NOON + 4 * HOUR) == (99.5, 0.5)
+    assert axis.span(NOON - 2 * HOUR, NOON - HOUR) is None
+    assert axis.ticks() == [(25, "13:00"), (50, "14:00"), (75, "15:00")]
+
+
+def test_stacks_reach_to_a_round_number():
+    buckets = [Bucket(NOON, {}), Bucket(NOON + HOUR, {"signal": 5, "evicted": 12})]
+    chart = charts.stacks(buckets, 3600, ["evicted", "signal"])
+    assert chart.levels == [(100, 0), (75, 5), (50, 10), (25, 15), (0, 20)]
+    [column] = chart.columns
+    assert (column.x, column.width, column.pieces) == (55, 40, [("evicted", 12, 40, 60), ("signal", 5, 15, 25)])
