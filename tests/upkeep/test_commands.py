@@ -78,7 +78,9 @@ async def test_a_retired_cluster_has_nothing_open(history, alloclog):
     alloclog("status", "--check")
     retired = await everything(history)
     assert (retired["gaps"], retired["coverage"]) == ([], before["coverage"])
-    ends = "SELECT finished_at FROM allocations WHERE cluster = 'test' UNION SELECT valid_to FROM nodes WHERE cluster = 'test'"
+    ends = """
+        SELECT finished_at FROM allocations WHERE cluster = 'test'
+        UNION SELECT valid_to FROM nodes WHERE cluster = 'test'"""
     assert [end.timestamp() for end in await column(history, ends)] == [p.START + 60]
     await assert_true_to_its_revisions(history, "kubernetes")
     assert not +await retiring.retire(history.connection, "test", alloclog.data_dir, dry_run=False)
@@ -118,7 +120,7 @@ async def test_forget_leaves_nothing_of_a_cluster_and_all_of_the_others(history,
 @pytest.mark.parametrize("sign", ["lease", "spool"])
 async def test_a_followed_cluster_is_refused(history, alloclog, chore, sign):
     await follow(history, 600 if sign == "lease" else 0)
-    with spool_in(alloclog.data_dir) if sign == "spool" else contextlib.nullcontext():
-        with pytest.raises(AlloclogError, match="test is being followed by"):
-            await chore(history.connection, "test", alloclog.data_dir, dry_run=False)
+    held = spool_in(alloclog.data_dir) if sign == "spool" else contextlib.nullcontext()
+    with held, pytest.raises(AlloclogError, match="test is being followed by"):
+        await chore(history.connection, "test", alloclog.data_dir, dry_run=False)
     assert await alloclog.rows("SELECT state FROM allocations") == [{"state": "running"}]

@@ -131,6 +131,25 @@ async def test_a_node_keeps_its_states_from_the_one_that_kept_work_began_in(hist
     await assert_true_to_its_revisions(history, "kubernetes")
 
 
+async def test_a_claim_that_lives_on_gives_no_devices_to_its_pruned_pods(history):
+    def claim(version, *pods):
+        results = [{"request": "gpu", "driver": "gpu.example.com", "pool": "one", "device": "gpu-0"}]
+        users = [{"resource": "pods", "name": name, "uid": f"{name}-uid"} for name in pods]
+        status = {"allocation": {"devices": {"results": results}}, "reservedFor": users}
+        made = p.kubernetes("ResourceClaim", version, "shared", version, status=status)
+        made["object"]["apiVersion"] = "resource.k8s.io/v1"
+        return made
+
+    running = p.pod(6, 6, "Running", p.container(p.running(6)), name="q")
+    await history.add("kubernetes", claim(1, "p"), done_pod(2))
+    cutoff = await now(history)
+    await history.add("kubernetes", claim(3, "p"), claim(4), claim(5, "q"), running)
+    held = await history.rows("SELECT * FROM devices ORDER BY allocation_id")
+    await prune(history, "kubernetes", cutoff)
+    assert await history.rows("TABLE devices") == held[1:] != []
+    await assert_true_to_its_revisions(history, "kubernetes")
+
+
 async def test_a_pruned_scheduled_run_does_not_read_as_missed(history):
     hour, start = 3600, -10 * 365 * 86_400
     periodic = p.job(5, start - 60, ID="cron", CreateIndex=5, Periodic={"Enabled": True, "Spec": "0 * * * *"})
@@ -144,7 +163,7 @@ async def test_a_pruned_scheduled_run_does_not_read_as_missed(history):
     await history.store("nomad", [Progress("events", "1", since, since + 4 * hour * SECOND)])
     cutoff = await now(history)
     await history.add("nomad", launch(3))
-    missed = "SELECT scheduled_for FROM scheduled_runs(NULL, '%s') WHERE state = 'missed'" % p.rfc(start + 5 * hour)
+    missed = f"SELECT scheduled_for FROM scheduled_runs(NULL, '{p.rfc(start + 5 * hour)}') WHERE state = 'missed'"
     before = await column(history, missed)
     assert (await prune(history, "nomad", cutoff))["instances"] == 2
     assert await column(history, missed) == before != []

@@ -9,7 +9,7 @@ from listener.store.retention import sizes, tables
 from tests.support.history import recording
 from tests.upkeep.support import assert_true_to_its_revisions, column, everything, now, prune
 
-NAMES = ["nomad/failures-1.11", "nomad/failures-1.3", "kubernetes/failures-1.34", "kubernetes/kubelet-1.34"]
+NAMES = ["nomad/failures-1.11", "nomad/failures-1.3", "kubernetes/failures-1.34", "kubernetes/dra-v1"]
 # What sums over an instance's allocations, or looks back to an earlier one, goes by those that are kept.
 SUMS = {
     "job_instances": {"allocations", "started_at", "waited_for"},
@@ -49,7 +49,7 @@ async def test_what_is_kept_shows_as_before_and_rebuilds_and_exports_alike(histo
             assert steady(view, rows) <= steady(view, before[view]), view
             assert steady(view, of_allocations(view, before[view], kept)) <= steady(view, rows), view
         await assert_true_to_its_revisions(history, scheduler, f"copy{number}")
-    assert len(kept) < len(before["allocations"])
+    assert len(after["revisions"]) < len(before["revisions"])
 
     await retire(history.connection, "test", tmp_path, dry_run=False)
     await prune(history, scheduler)

@@ -8,9 +8,9 @@ from listener.model.facts import Extraction, Fact
 from listener.model.rows import Event, Row
 from listener.model.rules import Rules
 from listener.store import dossiers
-from listener.store.database import Connection
 from listener.store.retention import keys
 from listener.store.retention.keys import RevisionKey
+from listener.store.retention.removing import Removal
 
 
 def id_of(subject: str) -> str:
@@ -51,8 +51,9 @@ def concerns(extraction: Extraction) -> set[str]:
 class Evidence:
     """For one transaction."""
 
-    def __init__(self, connection: Connection, cluster: str, rules: Rules) -> None:
-        self._store = (connection, cluster)
+    def __init__(self, remove: Removal, rules: Rules) -> None:
+        self._remove = remove
+        self._store = remove.store
         self._rules = rules
         self._extractions: dict[RevisionKey, Extraction] = {}
 
@@ -80,5 +81,15 @@ class Evidence:
             return self._rules.diagnose(dossier, owner or Dossier(""), Dossier(""))
         return []
 
-    async def save(self, changed: Iterable[Dossier]) -> None:
-        await dossiers.save(*self._store, [(each, self._rules.links(each)) for each in changed if each.stored.series])
+    async def drop(self, extractions: Collection[Extraction]) -> None:
+        """Remove revisions, with the rows and the facts that they gave."""
+        await self._remove.revisions([keys.key_of(extraction.revision) for extraction in extractions])
+        await self._remove.rows(row for extraction in extractions for row in extraction.rows)
+        facts = [fact for extraction in extractions for fact in extraction.facts]
+        loaded = await self.load(fact.subject for fact in facts)
+        changed = {fact.subject: loaded[fact.subject] for fact in facts if holds(loaded[fact.subject], fact)}
+        for fact in facts:
+            withdraw(loaded[fact.subject], fact)
+        await self._remove.dossiers(changed)
+        left = [dossier for dossier in changed.values() if dossier.stored.series]
+        await dossiers.save(*self._store, [(dossier, self._rules.links(dossier)) for dossier in left])

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from datetime import UTC, datetime, timedelta
 
-from listener.pipeline.retention.step import Step, Waiting
+from listener.pipeline.retention.others import Waiting
+from listener.pipeline.retention.step import Step
 from listener.sources import SCHEDULERS
 from listener.store import clusters, tombstones
 from listener.store.database import Connection, transaction

@@ -31,6 +31,9 @@ class Standing(NamedTuple):
     owns: bool
 
 
+UNKNOWN = Standing(None, False, False, False)
+
+
 class Allocation(NamedTuple):
     id: str
     instance_id: str | None
