@@ -1,4 +1,5 @@
 -- Derived from the revisions. Both hold a list of model.resources.Resource, which the views expand.
+-- A field that has its default is left out, so a flag is set if its key is there.
 
 CREATE TABLE holdings (
     cluster text COLLATE "C" NOT NULL,
@@ -69,28 +70,28 @@ SELECT d.cluster, d.allocation_id, jsonb_build_object(
         JOIN device_holders g ON g.cluster = near.cluster AND g.allocation_id = near.allocation_id AND g.id = near.id
         WHERE a.placed_at < coalesce(pod.finished_at, 'infinity')
             AND (a.finished_at IS NULL OR a.finished_at > greatest(a.placed_at, pod.placed_at))
-    )) AS resource
+    )::text) AS resource
 FROM device_holders d JOIN allocations pod ON pod.cluster = d.cluster AND pod.id = d.allocation_id;
 
 -- A pod's DRA devices are known apart from the pod, and join its list here. Each step reads allocations in its own
 -- FROM and none is a union, so that a join or a condition on the view reaches the indexes, on Citus too.
+-- Citus also needs every function in FROM to be immutable, which jsonb_to_recordset is not.
 CREATE VIEW held_resources AS
 SELECT a.cluster, a.id AS allocation_id, a.namespace, a.job, a.labels, a.state, a.restarts, a.node, a.node_id,
-    a.placed_at, a.finished_at, a.end_inferred, r.name, r.unit, r.amount, r."limit", r.task, r.cores, r.ranges, r.items,
-    r.reservations, r.allocation_role, r.revocable, r.shared, r.provider_id, r.disk, r.problem,
-    greatest(a.placed_at, 'epoch'::timestamptz + r.since * interval '1 microsecond') AS valid_from,
-    least(a.finished_at, 'epoch'::timestamptz + r.until * interval '1 microsecond') AS valid_to,
-    r.since IS NULL AND r.until IS NULL AS throughout,
-    CASE WHEN r.shared THEN ARRAY(
+    a.placed_at, a.finished_at, a.end_inferred, r AS resource, r ->> 'name' AS name, r ->> 'unit' AS unit,
+    (r -> 'amount')::numeric AS amount,
+    greatest(a.placed_at, 'epoch'::timestamptz + (r -> 'since')::bigint * interval '1 microsecond') AS valid_from,
+    least(a.finished_at, 'epoch'::timestamptz + (r -> 'until')::bigint * interval '1 microsecond') AS valid_to,
+    CASE WHEN r ? 'shared' THEN ARRAY(
         SELECT tstzrange(o.placed_at, o.finished_at)
         FROM allocations o JOIN holdings h ON h.cluster = o.cluster AND h.allocation_id = o.id
         WHERE o.cluster = a.cluster AND o.node = a.node AND o.node_id = a.node_id
             AND (o.finished_at IS NULL OR o.finished_at > greatest(a.placed_at, o.placed_at))
             AND o.placed_at < coalesce(a.finished_at, 'infinity')
             AND h.resources @> jsonb_build_array(jsonb_build_object(
-                'shared', true, 'reservations', r.reservations,
-                'disk', jsonb_build_object('persistence', r.disk -> 'persistence')))
-    ) ELSE r.holders END AS holders
+                'shared', true, 'reservations', r -> 'reservations',
+                'disk', jsonb_build_object('persistence', r -> 'disk' -> 'persistence')))
+    ) ELSE (r ->> 'holders')::tstzrange[] END AS holders
 FROM (
     SELECT a.*,
         coalesce((SELECT h.resources FROM holdings h WHERE h.cluster = a.cluster AND h.allocation_id = a.id), '[]')
@@ -99,16 +100,14 @@ FROM (
             WHERE d.cluster = a.cluster AND d.allocation_id = a.id
         ) ELSE '[]' END AS resources
     FROM allocations a WHERE a.placed_at IS NOT NULL
-) a, jsonb_to_recordset(a.resources) AS r (
-    name text, unit text, amount numeric, "limit" numeric, task text, cores numeric, ranges jsonb, items jsonb,
-    reservations jsonb, allocation_role text, revocable boolean, shared boolean, provider_id text, disk jsonb,
-    problem text, since bigint, until bigint, holders tstzrange[]);
+) a, jsonb_array_elements(a.resources) r;
 
 CREATE VIEW alloclog.resources AS
-SELECT r.cluster, r.allocation_id, r.task, r.name, r.unit,
+SELECT r.cluster, r.allocation_id, r.resource ->> 'task' AS task, r.name, r.unit,
     CASE WHEN s.holders > 1 THEN trim_scale(r.amount / s.holders) ELSE r.amount END AS amount,
-    r."limit" AS limit_amount,
-    CASE WHEN r.name = 'cpu' THEN CASE WHEN r.unit = 'cores' THEN r.amount ELSE coalesce(r.cores, trim_scale(r.amount / coalesce(
+    (r.resource -> 'limit')::numeric AS limit_amount,
+    CASE WHEN r.name = 'cpu' THEN CASE WHEN r.unit = 'cores' THEN r.amount ELSE coalesce(
+        (r.resource -> 'cores')::numeric, trim_scale(r.amount / coalesce(
         (SELECT o.mhz_per_core FROM offers o
             WHERE o.cluster = r.cluster AND o.node_id = r.node_id AND o.mhz_per_core IS NOT NULL
                 AND o.observed_at <= r.valid_from
@@ -116,10 +115,13 @@ SELECT r.cluster, r.allocation_id, r.task, r.name, r.unit,
         (SELECT o.mhz_per_core FROM offers o
             WHERE o.cluster = r.cluster AND o.node_id = r.node_id AND o.mhz_per_core IS NOT NULL
             ORDER BY o.observed_at, o.mhz_per_core LIMIT 1)))) END END AS cores,
-    r.ranges, r.items, r.reservations -> -1 ->> 'role' AS role, coalesce(r.reservations, '[]') AS reservations,
-    r.allocation_role, r.revocable IS TRUE AS revocable, r.shared IS TRUE OR coalesce(s.holders > 1, false) AS shared,
-    r.provider_id, coalesce(s.valid_from, r.valid_from) AS valid_from, coalesce(s.valid_to, r.valid_to) AS valid_to,
-    r.disk, r.problem, r.namespace, r.job, r.labels, r.state, r.restarts, r.node, r.placed_at, r.finished_at,
+    r.resource -> 'ranges' AS ranges, r.resource -> 'items' AS items, r.resource -> 'reservations' -> -1 ->> 'role' AS role,
+    coalesce(r.resource -> 'reservations', '[]') AS reservations, r.resource ->> 'allocation_role' AS allocation_role,
+    r.resource ? 'revocable' AS revocable, r.resource ? 'shared' OR coalesce(s.holders > 1, false) AS shared,
+    r.resource ->> 'provider_id' AS provider_id,
+    coalesce(s.valid_from, r.valid_from) AS valid_from, coalesce(s.valid_to, r.valid_to) AS valid_to,
+    r.resource -> 'disk' AS disk, r.resource ->> 'problem' AS problem,
+    r.namespace, r.job, r.labels, r.state, r.restarts, r.node, r.placed_at, r.finished_at,
     -- Silence on a stream that was being followed proves it alive, up to the gap in which it vanished.
     CASE WHEN r.end_inferred THEN least(r.finished_at, greatest(
         r.placed_at,
@@ -129,8 +131,10 @@ SELECT r.cluster, r.allocation_id, r.task, r.name, r.unit,
             WHERE g.cluster = r.cluster AND g.to_at < r.finished_at AND g.next_at > r.finished_at - interval '1 minute')
     )) END AS inferred_from
 FROM held_resources r
-LEFT JOIN LATERAL shares(CASE WHEN r.valid_from < coalesce(r.valid_to, 'infinity') THEN tstzrange(r.valid_from, r.valid_to) END, r.holders) s ON true
-WHERE r.valid_from < coalesce(r.valid_to, 'infinity') OR r.throughout;
+LEFT JOIN LATERAL shares(
+    CASE WHEN r.valid_from < coalesce(r.valid_to, 'infinity') THEN tstzrange(r.valid_from, r.valid_to) END, r.holders
+) s ON true
+WHERE r.valid_from < coalesce(r.valid_to, 'infinity') OR NOT r.resource ?| '{since, until}';
 
 -- Revisions are dated as in the view nodes. One that shows no resources leaves those before it standing.
 CREATE VIEW offer_spans AS
@@ -176,7 +180,7 @@ FROM offered_devices;
 
 -- A step is turned into seconds, so that a day has 24 hours in any time zone, as it does for date_bin.
 CREATE FUNCTION alloclog.steps(start timestamptz, till timestamptz, origin timestamptz, step interval)
-RETURNS SETOF timestamptz LANGUAGE sql STABLE AS $$
+RETURNS SETOF timestamptz LANGUAGE sql IMMUTABLE AS $$
     SELECT generate_series(
         coalesce(date_bin(step, start, coalesce(origin, 'epoch')), start),
         CASE WHEN step IS NULL THEN start ELSE greatest(start, till - interval '1 microsecond') END,
