@@ -16,6 +16,8 @@ from listener.streams.limits import MAX_RECORD_BYTES
 _BLANK = re.compile(r"[ \t\n\ufeff\x1e]*")
 # Between values: a comment, YAML's separator, or the fence around a paste from Markdown.
 _ASIDE = re.compile(r"(?:#|//) .*\n|(?:---|```\w*)(?:\n|\Z)")
+# RecordIO puts each record's length before it, and nothing after it.
+_LENGTH = re.compile(r"\d{1,20}\n(?=\{|\Z)")
 _FRAGMENT = re.compile(r"[ \t]*[,\]}]")
 # Indented lines and closing brackets belong to the damaged value above, unless they are JSON lines themselves.
 _NEXT_VALUE = re.compile(r'\n(?=[^\s\]}]|[ \t]+\{".*\}[ \t]*\n)')
@@ -27,6 +29,7 @@ _decode_line = msgspec.json.Decoder().decode
 class JsonText:
     def __init__(self, window: Window) -> None:
         self._window = window
+        self._framed = _LENGTH.match(window.text, window.start) is not None
         self._ahead = 0
         """How far parsing is past the window's start. After damage, the search for a record goes back to the start."""
 
@@ -52,6 +55,8 @@ class JsonText:
                 window.consume(blanks)
             elif aside := _ASIDE.match(window.text, window.start):
                 window.consume(len(aside[0]))
+            elif self._framed and (length := _LENGTH.match(window.text, window.start)):
+                window.consume(len(length[0]))
             else:
                 return len(window) > 0
 
