@@ -19,6 +19,8 @@ _LONGEST_NAME = 1000
 _NAMES_COMPARED = 3000
 _SCOPE = "($2::text IS NULL OR cluster = $2) AND ($3::text IS NULL OR namespace = $3)"
 _EXACT = "= $1"
+_STEM = "BETWEEN $1 || '/' AND $1 || '/~'"
+"""An id that the scheduler does not keep unique is stored with more after a slash."""
 _PREFIX = "BETWEEN $1 AND $1 || '~'"
 
 
@@ -70,6 +72,7 @@ async def find(views: Snapshot, wanted: Wanted, *, anything: bool = False) -> Ta
     found = found or [target for reading in readings for target in await _unplaced(views, reading)]
     if not found and anything:
         found = await _object(views, wanted)
+    found = found or [target for reading in readings for target in await _by_id(views, reading, _STEM, False)]
     if not found:
         long_enough = [reading for reading in readings if len(reading.name) >= _SHORTEST_PREFIX]
         found = [target for reading in long_enough for target in await _by_id(views, reading, _PREFIX, anything)]
@@ -135,7 +138,7 @@ async def _object(views: Snapshot, wanted: Wanted) -> list[Target]:
 
 async def _by_id(views: Snapshot, wanted: Wanted, match: str, nodes: bool) -> list[Target]:
     # The id of a Nomad job instance starts with its namespace and name, and a part of those is no id.
-    whole = "" if match == _EXACT else "AND strpos(id, '/') = 0"
+    whole = "" if match == _EXACT else "AND (strpos(id, '/') = 0 OR NOT starts_with(id, namespace || '/'))"
     sql = f"""
         (SELECT 'allocation' AS kind, cluster, namespace, job, name, id FROM allocations
             WHERE id {match} AND {_SCOPE} {whole} ORDER BY id LIMIT {MAX_CANDIDATES + 1})
