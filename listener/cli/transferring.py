@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from listener.cli import config
+from listener.cli import config, upkeep
 from listener.cli.sources import checked_name
 from listener.cli.text import escaped, say
 from listener.model.errors import AlloclogError, UsageError
@@ -28,6 +28,7 @@ async def import_files(paths: Sequence[str], cluster: str | None, file: str | No
             try:
                 with RecordFile(path) as records:
                     async with database.session() as connection:
+                        await upkeep.catch_up(connection)
                         work = Import(connection, settings.masker(), cluster)
                         with _progress(records, work.tally) as progressed:
                             await work.read(records, progressed)
