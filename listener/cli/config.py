@@ -22,6 +22,7 @@ from listener.model.sizes import parse_size
 from listener.model.web_settings import WebSettings
 from listener.model.webhook_settings import WebhookSettings
 from listener.sources.kubernetes.settings import KubernetesSettings
+from listener.sources.mesos.settings import MesosSettings
 from listener.sources.nomad.settings import NomadSettings
 from listener.store.database import Connection, Database
 from listener.streams.masks import Masker, MaskSettings
@@ -51,6 +52,7 @@ class Config(Struct, forbid_unknown_fields=True):
     webhook: WebhookSettings = field(default_factory=WebhookSettings)
     nomad: list[NomadSettings] = []
     kubernetes: list[KubernetesSettings] = []
+    mesos: list[MesosSettings] = []
 
     @property
     def directory(self) -> Path:

@@ -25,6 +25,8 @@ class Source:
     """Follow this context, of --kubeconfig or else of $KUBECONFIG."""
     in_cluster: bool = False
     """Follow the Kubernetes cluster that this pod runs in."""
+    mesos: str | None = None
+    """The URL of a Mesos master; several may be given, separated by commas."""
     namespace: tuple[str, ...] = ()
     """Record only this namespace. May be repeated."""
     cluster: str | None = None

@@ -57,6 +57,7 @@ class Scheduler:
 SCHEDULERS = {
     "nomad": Scheduler("nomad", "Nomad"),
     "kubernetes": Scheduler("kubernetes", "Kubernetes"),
+    "mesos": Scheduler("mesos", "Mesos"),
 }
 
 

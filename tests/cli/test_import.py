@@ -78,7 +78,7 @@ def test_odd_values_are_made_storable(alloclog):
         (None, "No such file"),
         ("", "empty"),
         ("NAME   READY   STATUS    RESTARTS   AGE\np      1/1     Running   0          3d\n", "table"),
-        ('{"name": "left-pad", "version": "1.0.0"}', "no Nomad or Kubernetes objects"),
+        ('{"name": "left-pad", "version": "1.0.0"}', "no Nomad, Kubernetes or Mesos objects"),
         ('{"alloclog": 2, "record": "revision"}', "format '2'"),
     ],
 )

@@ -1,0 +1,1 @@
+"""Apache Mesos, by the operator API of its masters."""
