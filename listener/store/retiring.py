@@ -59,6 +59,9 @@ async def end_streams(connection: Connection, cluster: str) -> None:
         SELECT cluster, stream, to_at + interval '1 microsecond', to_at + interval '1 microsecond', 'retired'
         FROM proofs WHERE cluster = $1 AND next_at IS NULL AND NOT retired"""
     await connection.execute(statement, cluster)
+    # The epoch that retiring opens is no restore: what was pruned stays so.
+    statement = "UPDATE tombstones SET epoch = (SELECT epoch FROM clusters WHERE cluster = $1) WHERE cluster = $1"
+    await connection.execute(statement, cluster)
     for table in ("cursors", "leases"):
         await connection.execute(f"DELETE FROM {table} WHERE cluster = $1", cluster)
 

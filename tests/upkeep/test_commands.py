@@ -16,7 +16,7 @@ from listener.store.database import transaction
 from listener.store.retention import sizes
 from tests.support import payloads as p
 from tests.support.history import assert_same, recording, stamped
-from tests.upkeep.support import assert_true_to_its_revisions, column, everything
+from tests.upkeep.support import assert_true_to_its_revisions, column, everything, prune
 
 BEGAN = p.START * SECOND
 
@@ -89,12 +89,16 @@ async def test_a_retired_cluster_has_nothing_open(history, alloclog):
 
 async def test_a_retired_cluster_can_be_followed_again(history, tmp_path):
     await follow(history, 0)
+    [done] = stamped("kubernetes", [p.pod(3, 2, "Succeeded", p.container(p.terminated(1, 2, 0)), name="pruned")])
+    done.live = True
+    await history.store("kubernetes", [done])
+    await prune(history, "kubernetes")
     await retiring.retire(history.connection, "test", tmp_path, dry_run=False)
     async with transaction(history.connection):
         epoch = (await clusters.checkpoint(history.connection, "test")).identity.epoch
     [listed] = stamped("kubernetes", [running()])
-    listed.epoch = epoch
-    await history.store("kubernetes", [listed, Progress("pods", "9", BEGAN + 90 * SECOND, BEGAN + 99 * SECOND)])
+    listed.epoch = done.epoch = epoch
+    await history.store("kubernetes", [listed, done, Progress("pods", "9", BEGAN + 90 * SECOND, BEGAN + 99 * SECOND)])
     assert await column(history, "SELECT state FROM allocations") == ["running"]
     assert [at.timestamp() - p.START for at in await column(history, "SELECT from_at FROM gaps ORDER BY 1")] == [60, 99]
 

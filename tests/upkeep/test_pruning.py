@@ -10,9 +10,11 @@ from listener.model.entries import Listing, LogTail, Progress, Reject
 from listener.model.retention_settings import RetentionSettings
 from listener.model.times import SECOND
 from listener.pipeline.retention.pruning import Pruning
+from listener.pipeline.retiring import retire
 from listener.pipeline.tending import Tender
 from listener.store.database import Database, transaction
 from listener.store.retention import sizes
+from tests.mesos import made_up as mesos
 from tests.support import payloads as p
 from tests.support.history import assert_same, open_history, recording, stamped
 from tests.upkeep.support import assert_true_to_its_revisions, column, everything, now, prune
@@ -148,6 +150,22 @@ async def test_a_claim_that_lives_on_gives_no_devices_to_its_pruned_pods(history
     await prune(history, "kubernetes", cutoff)
     assert await history.rows("TABLE devices") == held[1:] != []
     await assert_true_to_its_revisions(history, "kubernetes")
+
+
+async def test_mesos_needs_nothing_of_its_own(history, tmp_path):
+    old, young = mesos.life("old", 10, 20, "FAILED"), mesos.life("young", 30, 40)
+    entries = stamped("mesos", [mesos.subscribed(mesos.running("live")), *old, *young])
+    border = next(n for n, entry in enumerate(entries) if "young" in getattr(entry, "id", ""))
+    await history.store("mesos", entries[:border])
+    cutoff = await now(history)
+    await history.store("mesos", entries[border:])
+    before = await history.rows("SELECT * FROM allocations WHERE id NOT LIKE '%old%' ORDER BY id")
+    assert (await prune(history, "mesos", cutoff))["instances"] == 1
+    assert await history.rows("SELECT * FROM allocations ORDER BY id") == before
+    await assert_true_to_its_revisions(history, "mesos")
+    await retire(history.connection, "test", tmp_path, dry_run=False)
+    await prune(history, "mesos")
+    assert await history.rows("SELECT kind, id FROM revisions WHERE cluster = 'test'") == []
 
 
 async def test_a_pruned_scheduled_run_does_not_read_as_missed(history):
