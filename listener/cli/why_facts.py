@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from listener.analysis.postmortem.report import Postmortem, Tally
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import counted, decisive_run, is_for_replacement, latest_word
+from listener.cli import why_hardware
 from listener.cli.phrases import describe, duration, one_line, short_id, shortened, utc
 from listener.sources import dialects
 
@@ -36,6 +37,7 @@ def facts(report: Postmortem, everything: bool) -> list[Fact]:
         ("Retry", report.retry),
         ("Next", report.next_step),
         *evidence[2:],
+        *why_hardware.background(report, everything),
         ("Where", _where(report)),
         ("Instance", _instance(report)),
         *_waits(report, everything),
@@ -59,6 +61,7 @@ def _evidence(report: Postmortem, everything: bool) -> Iterator[Fact]:
     dialect = dialects().of(report.allocation.scheduler if report.allocation else None, {})
     # A message that only repeats the exit code has room for its meaning.
     bare = report.exit_meaning and (report.message or "").lower().startswith(("exit code", "exited with code"))
+    yield from why_hardware.cause(report)
     if report.message:
         # The message of a clean exit explains itself.
         gloss = report.exit_meaning if bare and report.exit_code else dialects().gloss(report.message)

@@ -12,7 +12,7 @@ from listener.cli.text import escaped
 from listener.cli.why_text import aligned
 
 _HARMLESS_WORD = re.compile(r"\(?(?:[A-Za-z0-9]+(?:['_-][A-Za-z0-9]+)*|[0-9]+(?::[0-9]+)+|\.\.\.)\)?[,;:]?")
-_QUOTED_WHOLE = ("Message", "Earlier", "Log", "Probe", "Image", "Latest", "Asked")
+_QUOTED_WHOLE = ("Message", "Earlier", "Log", "Probe", "Image", "Latest", "Asked", "Tolerate")
 
 
 def render(report: Postmortem, *, everything: bool = False) -> str:

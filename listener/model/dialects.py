@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from listener.model.differences import Difference, compare
+from listener.model.resources import Amount
 
 Json = dict[str, Any]
 
@@ -32,6 +33,8 @@ class Dialect:
     """In which a health check says what it found."""
     advice: ClassVar[Mapping[str, str]] = {}
     """Next steps by cause, in the scheduler's own terms."""
+    lost_toleration_advice: ClassVar[str | None] = None
+    """What to do when a toleration that was asked for is missing from the allocation."""
 
     glosses: ClassVar[Mapping[str, str]] = {}
     """What words that mislead really mean."""
@@ -70,6 +73,14 @@ class Dialect:
 
     def demands(self, spec: Json) -> list[str]:
         """What a node must have or be to take the work."""
+        return []
+
+    def is_misaligned(self, message: str) -> bool:
+        """Whether a node refused the work because of its NUMA zones."""
+        return False
+
+    def aligned_requests(self, allocation: Json, scope: str | None) -> list[tuple[str | None, dict[str, Amount]]]:
+        """What must come from one zone: by task if the scope aligns each alone, and last, with no task, in all."""
         return []
 
     def has_killing_probe(self, spec: Json, task: str) -> bool:

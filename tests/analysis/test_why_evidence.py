@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from markdown_it import MarkdownIt
 
-from listener.analysis import differences
 from listener.analysis.postmortem.surroundings import once_joined
 from listener.cli import why_markdown, why_text
+from listener.model import differences
 from listener.model.entries import LogTail, Progress
 from listener.sources import SCHEDULERS
 from listener.streams import masks

@@ -21,6 +21,9 @@ FAILURES = {
     "kubernetes/batch/job-backoff-limit": ("main exited 1", "backoff limit"),
     "kubernetes/batch/preemption-victim": ("preempted by batch/preemption-winner", "priority 1000 against 0"),
     "kubernetes/batch/node-unreachable": ("node_lost", "end inferred"),
+    "kubernetes/batch/dra-tolerate-20s": ("gpu-5", "gpu.example.com/unhealthy=ecc:NoExecute", "11:40:58", "20 s"),
+    "kubernetes/batch/dra-toleration-ignored": ("gpu-10", "left the toleration out", "1.34.3"),
+    "kubernetes/batch/topology-affinity-error": ("asked for cpu 4", "node-0 had cpu 3", "node-1 had cpu 3"),
     "kubelet/real/bad-image": ("image_pull", "report:v9: not found"),
 }
 

@@ -1,6 +1,6 @@
 """Why a piece of work failed, from the public views alone, so that the two always agree."""
 
-from listener.analysis.postmortem import advice, attempts, changes, evidence, surroundings, timeline, verdict
+from listener.analysis.postmortem import advice, attempts, changes, evidence, hardware, surroundings, timeline, verdict
 from listener.analysis.postmortem.report import Attempt, Failure, Postmortem
 from listener.analysis.postmortem.subject import NEVER, Subject, choose, is_fault, placements
 from listener.analysis.snapshot import Snapshot
@@ -21,6 +21,8 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
     gaps = await evidence.gaps(views, subject)
     failure = subject.failure if is_fault(subject.cause) else None
     run = _run_behind(subject, runs)
+    devices = await hardware.devices(views, subject)
+    eviction = await hardware.eviction(views, subject, devices)
     report = Postmortem(
         target=target,
         cluster=target.cluster,
@@ -47,9 +49,12 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
         changes=await changes.changes(views, subject, dialect, documents) if subject.failure else None,
         node=await surroundings.node(views, subject),
         record=await surroundings.record(views, subject),
-        timeline=await timeline.timeline(views, subject, dialect, runs, waits),
+        timeline=await timeline.timeline(views, subject, dialect, runs, waits, eviction),
         logs=await evidence.logs(views, subject, runs, imported),
         gaps=gaps,
+        devices=devices,
+        eviction=eviction,
+        topology=await hardware.topology(views, subject, dialect, documents.allocation),
     )
     # The pod before its template, since defaults and resizing show only there.
     specs = [dialect.spec(document, allocation.task_group if allocation else None) for document in documents[::-1]]

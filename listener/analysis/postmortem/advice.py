@@ -1,6 +1,6 @@
 """The next step that fits the cause and the evidence."""
 
-from listener.analysis.postmortem.report import Postmortem
+from listener.analysis.postmortem.report import Eviction, Postmortem
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import decisive_run, latest_word, runs_again
 from listener.model.dialects import Dialect, Json
@@ -79,6 +79,8 @@ _AFTER_A_FAILURE = (".restart_policy", ".reschedule_policy", "job.backoffLimit")
 
 def next_step(report: Postmortem, dialect: Dialect, spec: Json) -> str:
     cause = report.cause if is_fault(report.cause) or report.failure is None else report.failure.cause
+    if cause is None and report.eviction:
+        return _untaint(report.eviction, dialect)
     if cause is None and latest_word(report):
         return "if it stays so, start from the scheduler's latest word on it, above"
     if cause is None:
@@ -98,6 +100,8 @@ def next_step(report: Postmortem, dialect: Dialect, spec: Json) -> str:
 
 
 def _step(report: Postmortem, dialect: Dialect, spec: Json, cause: str) -> str:
+    if cause == "device_taint" and report.eviction:
+        return _untaint(report.eviction, dialect)
     failure, run = report.failure, decisive_run(report)
     message = ((failure.message if failure else report.message) or "").lower()
     step = next((step for words, step in _BY_MESSAGE.get(cause, []) if any(word in message for word in words)), None)
@@ -116,6 +120,13 @@ def _step(report: Postmortem, dialect: Dialect, spec: Json, cause: str) -> str:
     step = step or dialect.advice.get(cause) or _BY_CAUSE.get(cause, _BY_CAUSE["unknown"])
     node = report.allocation.node if report.allocation else None
     return step.format(task=(failure.task if failure else None) or "the task", node=node or "the node")
+
+
+def _untaint(taint: Eviction, dialect: Dialect) -> str:
+    step = f"check {taint.device}{f' on {taint.node}' if taint.node else ''}, and why {taint.driver} tainted it"
+    if taint.rule:
+        step = f"check whether the rule {taint.rule} was meant to evict it"
+    return "; ".join(filter(None, (step, dialect.lost_toleration_advice if taint.reason == "dropped" else None)))
 
 
 def _lead(report: Postmortem) -> str | None:

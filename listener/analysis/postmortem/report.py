@@ -134,6 +134,69 @@ class Node(Struct):
     failures: list[Neighbours]
 
 
+class Device(Struct):
+    claim: str | None
+    request: str | None
+    task: str | None
+    driver: str
+    pool: str
+    device: str
+    resource: str
+    uuid: str | None
+    model: str | None
+    tolerations: list[dict[str, Any]]
+    requested_tolerations: list[dict[str, Any]]
+
+
+Untolerated = Literal["no_toleration", "other_value", "other_effect", "expired", "dropped"]
+
+
+class Eviction(Struct):
+    node: str | None
+    claim: str | None
+    driver: str
+    pool: str
+    device: str
+    key: str
+    value: str
+    rule: str | None
+    certain: bool
+    tainted_at: datetime
+    lifted_at: datetime | None
+    due_at: datetime
+    evict_at: datetime | None
+    toleration: dict[str, Any] | None
+    dropped_toleration: dict[str, Any] | None
+    reason: Untolerated = "no_toleration"
+    saving_tolerations: list[dict[str, Any]] = []
+    """One for this taint, and one for each other that would have evicted it."""
+    devices_tainted: int = 0
+    """Of its pool, with this key."""
+    others_evicted: int = 0
+    """From its node, by this taint."""
+
+
+class Zone(Struct):
+    name: str
+    free: dict[str, int | float]
+    short: list[str]
+
+
+class Topology(Struct):
+    node: str
+    policy: str | None
+    scope: str | None
+    task: str | None
+    """Whose request it is; None for that of all tasks together."""
+    request: dict[str, int | float]
+    zones: list[Zone]
+    """Empty if they were not recorded."""
+
+    @property
+    def fits_no_zone(self) -> bool:
+        return bool(self.zones) and all(zone.short for zone in self.zones)
+
+
 class Tally(Struct):
     total: int = 0
     succeeded: int = 0
@@ -231,3 +294,6 @@ class Postmortem(Struct, kw_only=True):
     timeline: list[Moment]
     logs: Logs
     gaps: list[Gap]
+    devices: list[Device]
+    eviction: Eviction | None
+    topology: Topology | None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from listener.analysis.postmortem.report import Attempt, Failure, Moment
+from listener.analysis.postmortem.report import Attempt, Eviction, Failure, Moment
 from listener.analysis.postmortem.subject import NEVER, Subject
 from listener.analysis.postmortem.surroundings import once_joined, troubles
 from listener.analysis.snapshot import Snapshot
@@ -17,13 +17,18 @@ _EVENT = "SELECT at, task, object_kind, object_name, type, message, count FROM e
 
 
 async def timeline(
-    views: Snapshot, subject: Subject, dialect: Dialect, attempts: list[Attempt], waits: list[Failure]
+    views: Snapshot,
+    subject: Subject,
+    dialect: Dialect,
+    attempts: list[Attempt],
+    waits: list[Failure],
+    taint: Eviction | None,
 ) -> list[Moment]:
     own = await _own_events(views, subject)
     placing = [moment for moment in own if moment.type in ("FailedScheduling", "Scheduled")]
     own = [moment for moment in own if moment.type not in ("FailedScheduling", "Scheduled")]
     # Kubernetes's times are whole seconds. Within one, this order stands, which puts causes before their effects.
-    moments = [*_beginning(subject), *placing, *await _node_events(views, subject), *own]
+    moments = [*_beginning(subject), *placing, *await _node_events(views, subject), *_tainting(taint), *own]
     moments += await _job_events(views, subject)
     for moment in moments:
         moment.routine |= moment.type in dialect.routine_events
@@ -45,6 +50,11 @@ def _beginning(subject: Subject) -> Iterator[Moment]:
         yield Moment(allocation.queued_at, "allocation", None, "Queued", words)
     elif subject.began_at:
         yield Moment(subject.began_at, "job", None, "Submitted", None)
+
+
+def _tainting(taint: Eviction | None) -> Iterator[Moment]:
+    if taint:
+        yield Moment(taint.tainted_at, "node", taint.node, "Device", f"{taint.device} tainted {taint.key}")
 
 
 async def _own_events(views: Snapshot, subject: Subject) -> list[Moment]:

@@ -121,6 +121,10 @@ def _fault(report: Postmortem, cause: str, limit: str | None) -> str:
         words = f"it was preempted by {'/'.join(filter(None, (winner.namespace, winner.job))) or winner.id}"
     elif cause == "drained" and report.node and "draining" in (report.node.troubles or []):
         words = f"node {report.node.name} was drained"
+    elif cause == "device_taint" and (taint := report.eviction):
+        words = f"its device {taint.device}{f' on {taint.node}' if taint.node else ''} was tainted {taint.key}"
+    elif cause == "rejected" and report.topology and report.topology.fits_no_zone:
+        words = f"node {report.topology.node} refused it, as no NUMA zone had room for it"
     elif cause == "setup_failed" and allocation is None:
         words = "no pod could be created"
     elif cause == "unschedulable" and report.state not in ("pending", "running"):

@@ -13,6 +13,7 @@ from listener.streams.intake import digest_of
 from listener.streams.values import integer
 
 _decode = msgspec.json.Decoder(payloads.Claim).decode
+_MOST_SECONDS = 2**53
 
 
 def extract(out: Extraction) -> None:
@@ -88,6 +89,8 @@ def _tolerations(tolerations: list[payloads.Toleration] | None) -> list[Json]:
     listed = []
     for toleration in tolerations or []:
         seconds = toleration.toleration_seconds
+        # Dropping a number too large to store would read as "for good".
+        seconds = max(-_MOST_SECONDS, min(seconds, _MOST_SECONDS)) if isinstance(seconds, int | float) else seconds
         fields = msgspec.to_builtins(toleration) | {"tolerationSeconds": integer(seconds)}
         listed.append({name: value for name, value in fields.items() if value is not None})
     return listed

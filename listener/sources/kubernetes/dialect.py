@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 
 from listener.model.dialects import Dialect, Json, dig, objects, without
 from listener.model.differences import Difference
+from listener.model.resources import Amount
+from listener.sources.kubernetes import alignment
 
 _CONTAINERS = ("initContainers", "containers")
 # Labels and annotations that controllers, kubectl and network plugins stamp on each pod or template.
@@ -66,6 +68,7 @@ class KubernetesDialect(Dialect):
         "drained": "check whether the eviction from {node} was planned",
         "requested": "nothing, if that was meant; the API server's audit log tells who asked",
     }
+    lost_toleration_advice = "upgrade kube-scheduler, which in 1.34.3 drops every device toleration"
 
     def recognises(self, document: Json) -> bool:
         return "metadata" in document
@@ -139,6 +142,12 @@ class KubernetesDialect(Dialect):
             if dig(spec, "settings", "affinity", kind).get("requiredDuringSchedulingIgnoredDuringExecution"):
                 found.append(f"a required {kind}")
         return found
+
+    def is_misaligned(self, message: str) -> bool:
+        return message.startswith(("TopologyAffinityError", "SMTAlignmentError"))
+
+    def aligned_requests(self, allocation: Json, scope: str | None) -> list[tuple[str | None, dict[str, Amount]]]:
+        return alignment.requests(allocation, scope)
 
     def has_killing_probe(self, spec: Json, task: str) -> bool:
         return any(dig(spec, "tasks", task, probe) for probe in ("livenessProbe", "startupProbe"))

@@ -26,7 +26,6 @@ CREATE TABLE device_grants (
     configs jsonb NOT NULL,
     PRIMARY KEY (allocation_id, cluster, id)
 );
-CREATE INDEX device_grants_by_device ON device_grants (pool, device, observed_at, allocation_id);
 CREATE INDEX device_grants_by_node ON device_grants (node) WHERE node IS NOT NULL;
 
 CREATE TABLE device_reservations (
@@ -93,6 +92,7 @@ CREATE TABLE device_marks (
     PRIMARY KEY (id, cluster, "order", number)
 );
 CREATE INDEX device_marks_by_device ON device_marks (pool, device);
+CREATE INDEX device_marks_by_node ON device_marks (node) WHERE node IS NOT NULL;
 
 CREATE TABLE topologies (
     at timestamptz NOT NULL,
@@ -234,7 +234,7 @@ SELECT g.cluster, g.allocation_id, g.driver, g.pool, g.device, t.key, t.added_at
     t.value, t.rule, t.valid_to AS lifted_at, due.at AS due_at, g.node, g.claim,
     CASE WHEN best.allocated THEN best.toleration END AS toleration,
     CASE WHEN NOT best.allocated THEN best.toleration END AS dropped_toleration,
-    fit.certain
+    fit.certain, g.valid_to AS released_at
 FROM grant_spans g
 -- OFFSET 0 keeps the conditions inside, where they find the device's few taints by index.
 CROSS JOIN LATERAL (
@@ -355,6 +355,7 @@ COMMENT ON COLUMN alloclog.device_evictions.claim IS 'The ResourceClaim''s name.
 COMMENT ON COLUMN alloclog.device_evictions.toleration IS 'The allocated toleration that decides; NULL if none matches.';
 COMMENT ON COLUMN alloclog.device_evictions.dropped_toleration IS 'If no allocated toleration matches: a requested one that would have.';
 COMMENT ON COLUMN alloclog.device_evictions.certain IS 'False for a rule whose selector can''t be evaluated, which is listed because a device taint did evict the pod.';
+COMMENT ON COLUMN alloclog.device_evictions.released_at IS 'When the pod let go of the device; NULL while it holds it.';
 
 COMMENT ON VIEW alloclog.topology_zones IS 'A span of a zone in a node''s NodeResourceTopology.';
 COMMENT ON COLUMN alloclog.topology_zones.cluster IS 'The name that the cluster is recorded under.';
