@@ -35,5 +35,5 @@ VOLUME /var/lib/alloclog
 EXPOSE 9464
 HEALTHCHECK --start-period=60s CMD ["python3", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 9464); c.request('GET', '/healthz'); exit(c.getresponse().status != 200)"]
 # The private PostgreSQL detaches from alloclog, so something must reap it.
-ENTRYPOINT ["tini", "--", "alloclog"]
+ENTRYPOINT ["tini", "-s", "--", "alloclog"]
 CMD ["run"]

@@ -85,9 +85,9 @@ job "alloclog" {
         destination = "secrets/environment"
         env         = true
         data        = <<-END
-          {{ if nomadVarExists "nomad/jobs/alloclog" }}{{ range (nomadVar "nomad/jobs/alloclog").Tuples }}
+          {{ if nomadVarExists "nomad/jobs/alloclog" }}{{ with nomadVar "nomad/jobs/alloclog" }}{{ range .Tuples }}
           {{ .K }}={{ .V | toUnescapedJSON }}
-          {{ end }}{{ end }}
+          {{ end }}{{ end }}{{ end }}
         END
       }
 

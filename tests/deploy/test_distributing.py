@@ -13,7 +13,12 @@ TABLES = """
     SELECT oid::regclass::text AS name, colocationid FROM pg_class c
     JOIN pg_attribute ON attrelid = c.oid LEFT JOIN pg_dist_partition ON logicalrelid = c.oid
     WHERE relnamespace = 'alloclog_data'::regnamespace AND relkind = 'r' AND attname = 'cluster'"""
-REPORTS = "SELECT proname FROM pg_proc WHERE pronamespace = 'alloclog'::regnamespace AND pronargs = pronargdefaults"
+SOURCES = """
+    SELECT viewname::text FROM pg_views WHERE schemaname = 'alloclog'
+    UNION ALL
+    SELECT proname || '(''2026-12-25T00:00Z'', ''2026-12-25T12:00Z'')' FROM pg_proc
+    WHERE pronamespace = 'alloclog'::regnamespace AND pronargs - pronargdefaults <= 2
+        AND proargtypes[0] = 'timestamptz'::regtype AND proargtypes[1] = 'timestamptz'::regtype"""
 
 
 @pytest.fixture
@@ -47,15 +52,16 @@ async def test_citus_could_distribute_every_table_of_history(history):
 async def test_distributing_filled_tables_changes_no_view_and_no_report(history, alloclog):
     async def everything():
         found = {}
-        for cluster in CLUSTERS:
-            found |= {f"{cluster} {view}": rows for view, rows in (await history.snapshot(cluster)).items()}
-        for (report,) in await history.tuples(REPORTS):
-            found[report] = [text for (text,) in await history.tuples(f"SELECT r::text FROM {report}() r")]
+        for (source,) in await history.tuples(SOURCES):
+            for where in ("true",) if source == "causes" else ("true", "cluster = 'kubernetes'"):
+                rows = await history.tuples(f"SELECT to_jsonb(r)::text FROM {source} r WHERE {where}")
+                found[f"{source} WHERE {where}"] = [text for (text,) in rows]
         return found
 
     for cluster, name in CLUSTERS.items():
         await history.store(cluster, recording(name), cluster=cluster)
     before = await everything()
+    assert len(before) > 60
     done = alloclog("db", "distribute")
     tables = await history.rows(TABLES)
     assert f"distributed {len(tables)} tables" in done.stderr
