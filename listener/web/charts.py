@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from listener.analysis.browsing.allocations import ListedAllocation
@@ -139,8 +139,10 @@ def version_changes(job: Job, axis: Axis) -> list[tuple[float, str]]:
     """Each version at its first allocation on the page, unless its own time is known to lie within the chart."""
     first_use = {each.job_version_id: each.queued_at for each in job.allocations.items}
     marks: list[tuple[float, str]] = []
-    for version in job.versions[1:]:
+    for before, version in pairwise(job.versions):
         own = version.valid_from
-        if at := own if own and own >= axis.period.since else first_use[version.id]:
+        at = own if own and own >= axis.period.since else first_use[version.id]
+        # Each launch of a periodic job has a version row of its own, under the same number.
+        if at and version.version != before.version:
             marks.append((axis.x(at), version.version))
     return sorted(marks)

@@ -130,6 +130,7 @@ async def _revisions(asker: Asker, asked: parameters.Revisions) -> revisions.Rev
         raise UsageError("give both `before` and `after`, or neither")
     async with asker.views() as views:
         target = await allocation.identify(views, "allocation", asked.cluster, asked.id)
+        await revisions.require_payloads(views)
     entries = await history.read(asker.connection, target, [asked.id], dialects())
     page = revisions.page(target, entries, asked.cursor, asked.limit)
     if asked.before and asked.after:

@@ -4,6 +4,7 @@ import csv
 import functools
 import io
 import mimetypes
+import re
 from collections.abc import Callable
 from importlib.resources import files
 
@@ -120,7 +121,7 @@ class Site:
 
 def _shortcut(text: str) -> str | None:
     """A search for a label, or for nothing, is a list of allocations."""
-    return link("allocations", label=text) if "=" in text or not text else None
+    return link("allocations", label=text) if re.match(r"[\w./-]+=|$", text) else None
 
 
 def _bound(show: Callable[..., object], question: Question) -> Handler:

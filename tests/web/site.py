@@ -34,7 +34,7 @@ async def fill(url):
         await add_logs(history, MARKUP, f"</li></ol><script>alert(1)</script>{MARKUP}\n\u202eesrever\n")
         [at] = await history.one("SELECT min(at) FROM failures WHERE cluster = 'nomad' AND job = 'crash-loop'")
         at = from_datetime(at)
-        spans = [(at - 60 * SECOND, at, None), (at + SECOND, at + 400 * SECOND, "the event buffer had moved on")]
+        spans = [(at - 60 * SECOND, at, None), (at + SECOND, at + 30 * SECOND, "the event buffer had moved on")]
         for span in spans:
             await history.store("nomad", [Progress("events", "1", *span)], cluster="nomad")
 
@@ -53,7 +53,7 @@ class Client:
     async def get(self, path, /, *, status=200, headers=None, method="GET", **query):
         async with self.session.request(method, self.url + path, params=query or None, headers=headers) as response:
             response.body = await response.text()
-        assert response.status == status, response.body[-1500:]
+        assert response.status == status, response.body.partition("<main")[2][:500] or response.body
         return response
 
     async def page(self, path, /, **query):

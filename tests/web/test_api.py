@@ -165,7 +165,7 @@ async def test_search_finds_by_part_start_and_id(site, recorded):
     assert await names("numa", "nodes") == {("kubernetes", "node-numa")}
     assert await names(MARKUP, "nodes") == {(MARKUP, MARKUP)}
     assert await names("%", "jobs") == set()
-    assert len(await names("dispatch/", "instances")) == 3
+    assert [cluster for cluster, _ in await names("dispatch/", "instances")].count("nomad") == 3
     own = await id_of(recorded, "nomad", "exit-3")
     assert {hit["id"] for hit in (await site.api("search", q=own[:8]))["allocations"]} == {own}
 

@@ -55,9 +55,9 @@ async def browser(chromium, recorded_url, tmp_path_factory):
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def page(browser):
-    """A console message, a dialog or a failed request fails the test."""
+    """A console message, as for a refused style or a failed request, or a dialog fails the test."""
     opened, troubles = await browser.new_page(), []
-    for event in ("console", "pageerror", "dialog", "requestfailed"):
+    for event in ("console", "pageerror", "dialog"):
         opened.on(event, lambda trouble: troubles.append(trouble))
     yield opened
     await opened.close()
@@ -66,7 +66,7 @@ async def page(browser):
 
 async def test_three_clicks_lead_from_the_overview_to_a_failed_run_s_log(page):
     await page.goto("/")
-    await page.locator(".ranking").get_by_role("link", name="crash-loop nomad").click()
+    await page.locator(".ranking").get_by_role("link", name=re.compile("^crash-loop nomad")).click()
     await page.locator(".gantt").get_by_role("link").click()
     await page.get_by_role("link", name="Logs").click()
     line = page.locator("#logs").get_by_text("fatal: shard 7 is locked", exact=True).first

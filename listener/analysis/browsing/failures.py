@@ -9,8 +9,8 @@ from listener.analysis.browsing.periods import Period
 from listener.analysis.listing import Filter
 from listener.analysis.snapshot import Snapshot
 
-_FIRST_STRETCH = timedelta(hours=1)
-_GROWTH = 8
+_FIRST_STRETCH = timedelta(hours=2)
+_GROWTH = 12
 
 
 class ListedFailure(Struct):
@@ -40,8 +40,14 @@ class FailurePage(Struct):
     next: str | None
 
 
+async def join_by_index(views: Snapshot) -> None:
+    """For the rest of the snapshot. To join a few thousand failures, the planner would rather read every allocation."""
+    await views.value("SELECT set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true)")
+
+
 async def page(views: Snapshot, wanted: Filter, period: Period, cursor: Cursor | None, limit: int) -> FailurePage:
     """The view can't be read in order of time, so ever longer stretches are, until the page is full."""
+    await join_by_index(views)
     found: list[ListedFailure] = []
     end, stretch = period.until, _FIRST_STRETCH
     if cursor and cursor.at and cursor.at < end:

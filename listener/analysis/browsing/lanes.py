@@ -8,7 +8,6 @@ from listener.analysis.browsing import allocations, overview, periods
 from listener.analysis.browsing.paging import Cursor
 from listener.analysis.browsing.periods import Period
 from listener.analysis.listing import Filter
-from listener.analysis.postmortem.report import Gap
 from listener.analysis.snapshot import Snapshot, columns
 
 _RUNS = 40
@@ -33,7 +32,7 @@ class Lanes(Struct):
     items: list[allocations.ListedAllocation]
     runs: list[Run]
     """Of each allocation, the newest 40."""
-    gaps: list[Gap]
+    gaps: list[overview.ListedGap]
     next: str | None
 
 
@@ -47,7 +46,11 @@ async def lanes(views: Snapshot, cluster: str, wanted: Filter, cursor: Cursor | 
     times = [at for each in page.items for at in (each.queued_at, each.started_at, each.finished_at) if at]
     times += [at for run in runs for at in (run.started_at, run.finished_at) if at]
     if not times or any(each.finished_at is None for each in page.items):
-        times.append(await periods.end_of_history(views, cluster))
+        end = await periods.end_of_history(views, cluster)
+        if any(each.finished_at for each in page.items) and not (wanted.since or wanted.until):
+            # Months of quiet running would squeeze all that happened into the chart's edge.
+            end = min(end, max(times) + (max(times) - min(times)) / 3)
+        times.append(end)
     period = spanning(times, wanted.since, wanted.until)
     return Lanes(period, page.items, runs, await overview.gaps(views, cluster, period), page.next)
 

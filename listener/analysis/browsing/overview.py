@@ -13,7 +13,7 @@ from listener.analysis.listing import Filter
 from listener.analysis.postmortem.report import Gap
 from listener.analysis.snapshot import Snapshot
 
-RANKED = 10_000
+RANKED = 5000
 """Among about so many of the newest failures, the worst jobs and nodes are found."""
 _BUCKETS = 60
 _SHOWN = 8
@@ -32,6 +32,10 @@ class Stream(Struct):
     gaps: int
     rejects: int
     problem: str | None
+
+
+class ListedGap(Gap):
+    cluster: str
 
 
 class Bucket(Struct):
@@ -66,7 +70,7 @@ class Overview(Struct):
     jobs: list[Worst]
     nodes: list[Worst]
     newest: list[failures.ListedFailure]
-    gaps: list[Gap]
+    gaps: list[ListedGap]
     streams: list[Stream]
 
 
@@ -74,13 +78,14 @@ async def streams(views: Snapshot) -> list[Stream]:
     return await views.all(Stream, "streams ORDER BY cluster, stream")
 
 
-async def gaps(views: Snapshot, cluster: str | None, period: Period) -> list[Gap]:
+async def gaps(views: Snapshot, cluster: str | None, period: Period) -> list[ListedGap]:
     source = """gaps WHERE ($1::text IS NULL OR cluster = $1) AND from_at < $3 AND (to_at IS NULL OR to_at > $2)
         ORDER BY from_at DESC, stream LIMIT 200"""
-    return await views.all(Gap, source, cluster, period.since, period.until)
+    return await views.all(ListedGap, source, cluster, period.since, period.until)
 
 
 async def overview(views: Snapshot, wanted: Filter, period: Period) -> Overview:
+    await failures.join_by_index(views)
     step = period.step(_BUCKETS)
     arguments = Arguments([period.since, period.until])
     where = f"at >= $1 AND at < $2 AND {wanted.conditions(arguments)}"

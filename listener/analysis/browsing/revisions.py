@@ -6,10 +6,12 @@ from msgspec import Struct
 
 from listener.analysis.browsing.paging import NotFoundError
 from listener.analysis.history import Entry
+from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import Target
 from listener.model.dialects import Dialects, Json
 from listener.model.differences import Difference, compare
 from listener.model.errors import UsageError
+from listener.store.readers import WithheldError
 
 
 class Step(Struct):
@@ -34,6 +36,11 @@ class Revisions(Struct):
     comparison: Comparison | None
     items: list[Step]
     next: str | None
+
+
+async def require_payloads(views: Snapshot) -> None:
+    if not await views.value("SELECT has_schema_privilege('alloclog_data', 'USAGE')"):
+        raise WithheldError("the revisions are withheld from this database role, which reads only the views")
 
 
 def page(target: Target, entries: list[Entry], cursor: str | None, limit: int) -> Revisions:

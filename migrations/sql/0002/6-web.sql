@@ -1,3 +1,6 @@
+-- Counts a month's failures without visiting the table. Runs that end well never enter it.
+CREATE INDEX runs_failed_by_cause ON runs (finished_at) INCLUDE (cluster, cause) WHERE is_failure;
+
 CREATE VIEW alloclog.failure_times AS
 SELECT cluster, finished_at AS at, cause FROM runs WHERE is_failure
 UNION ALL
