@@ -86,9 +86,10 @@ class Offer(Row, kw_only=True):
 
 def plain(amount: Amount) -> Amount:
     """One spelling for each value, and no integer too large for MessagePack."""
-    if amount != int(amount):
+    whole = int(amount)
+    if amount != whole:
         return Decimal(format(amount, "f").rstrip("0"))
-    return int(amount) if abs(amount) < 2**63 else Decimal(int(amount))
+    return whole if abs(whole) < 2**63 else Decimal(whole)
 
 
 ROWS: tuple[type[Row], ...] = (Holdings, Offer)

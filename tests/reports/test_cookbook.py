@@ -86,6 +86,26 @@ def stuck(rows):
     }
 
 
+def held(rows):
+    assert columns(rows, "namespace") == [("batch",), ("default",), ("team-a",)]
+    assert [row["gpu_hours"] > 0 for row in rows] == [True, False, False]
+
+
+def capacity(rows):
+    """For a tenth of an hour, three pods hold one of twelve GPUs each, and one node of 32 cores is silent."""
+    named = {row["name"]: row for row in rows}
+    assert columns([named["gpu"]], "capacity_hours", "held_hours", "idle_hours") == [(1.2, 0.3, 0.9)]
+    assert (named["cpu"]["down_hours"], set(named)) == (3.2, {"cpu", "memory", "disk", "gpu"})
+
+
+def gpu_holder(rows):
+    assert columns(rows, "name") == [("dra-tolerate-20s",)]
+
+
+def platform_cost(rows):
+    assert (len(rows), rows[0]) == (8, {"app": "dra-tolerate-20s", "gpu_hours": round(Decimal(24) / 3600, 4)})
+
+
 CHECKS = {
     "Did this job succeed": succeeded_that_day,
     "Did that scheduled run": scheduled_run,
@@ -95,6 +115,10 @@ CHECKS = {
     "What were all attempts": attempts,
     "Who preempted": preempted,
     "How long did": waited,
+    "How many CPU-": held,
+    "How much of the capacity": capacity,
+    "Who held this GPU": gpu_holder,
+    "How many GPU-hours": platform_cost,
     "What changed": changed,
     "Was it our code": blame,
     "Which allocation had": address,

@@ -13,6 +13,7 @@ from listener.analysis import usage
 from listener.model.entries import Form, Progress
 from listener.model.errors import UsageError
 from listener.model.times import from_datetime
+from tests.mesos import made_up as mesos
 from tests.resources import made_up as m
 from tests.resources.made_up import GIB, asks, moment
 from tests.support import payloads as p
@@ -139,6 +140,24 @@ async def test_claims_with_a_share_each_split_a_device_however_many_came_between
     assert await hours(history, 0, 10, "gpu") == {"long": 8} | {f"p{n}": 0.25 for n in range(1, 9)}
 
 
+async def test_a_shared_volume_is_split_too_and_mesos_work_is_charged_to_its_role(history):
+    def holding(volume):
+        disk = {"persistence": {"id": volume}, "volume": {"container_path": "data", "mode": "RW"}}
+        cpus = mesos.scalar("cpus", 0.5, allocation_info={"role": f"etl/{volume}"})
+        return [cpus, mesos.scalar("disk", 1024, role="etl", disk=disk, shared={})]
+
+    def ran(name, volume, start, end):
+        statuses = mesos.status(name, "RUNNING", start * 3600), mesos.status(name, "FINISHED", end * 3600)
+        return mesos.task(name, *statuses, resources=holding(volume))
+
+    tasks = [ran("a", "v", 0, 4), ran("b", "v", 2, 8), ran("c", "w", 0, 1)]
+    await history.add("mesos", mesos.subscribed(completed_tasks=tasks))
+    held = await history.tuples("SELECT job, unit_hours FROM usage() WHERE name = 'disk'")
+    assert dict(held) == {"a": 3 * GIB, "b": 5 * GIB, "c": GIB}
+    table = await usage.report(history.connection, datetime.fromtimestamp(mesos.T, UTC), moment(0), by=["role"])
+    assert [row[1:4] for row in table.rows] == [("etl/v", 2, 5), ("etl/w", 1, 0.5)]
+
+
 def plain_quantity(text):
     number, suffix = re.fullmatch(r"(\d+)(\D*)", text).groups()
     return int(number) * {"": 1, "m": Fraction(1, 1000), "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}[suffix]
@@ -178,9 +197,7 @@ def pod_request(spec, name):
     )
 
 
-@pytest.mark.parametrize(
-    "name", ["nomad/docker-1.11", "nomad/failures-1.3", "kubernetes/failures-1.34"]
-)
+@pytest.mark.parametrize("name", ["nomad/docker-1.11", "nomad/failures-1.3", "kubernetes/failures-1.34"])
 async def test_a_recordings_usage_is_what_was_asked_for_times_how_long_it_was_placed(history, name):
     await history.store(name.partition("/")[0], recording(name))
     placed = await history.tuples("SELECT id, placed_at, finished_at FROM allocations WHERE placed_at IS NOT NULL")

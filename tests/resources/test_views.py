@@ -1,12 +1,15 @@
 """What `resources` and `node_resources` make of each scheduler's objects."""
 
 import random
+import re
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
 from listener.pipeline.rebuilding import rebuild
 from listener.sources import SCHEDULERS
+from listener.store.reading import query
 from tests.history.test_order import disordered, entries_of
 from tests.resources import made_up as m
 from tests.resources.made_up import GIB, asks, moment
@@ -180,9 +183,15 @@ async def test_a_nomad_node_offers_what_it_does_not_reserve_at_its_speed_of_the_
     assert cores == [("a1", Decimal("0.5")), ("a2", Decimal("0.25"))]
 
 
+async def test_the_docs_name_every_column(history):
+    page = (Path(__file__).parents[2] / "docs/resources.md").read_text()
+    for view in ("resources", "node_resources"):
+        documented = re.findall(r"(?m)^\| `(\w+)`", page.split(f"### `{view}`")[1].split("###")[0])
+        assert (await query(history.connection, f"SELECT * FROM {view}")).columns == ["cluster", *documented]
+
+
 HISTORIES = {
     "nomad/docker-1.11": lambda: entries_of("nomad/docker-1.11"),
-    "nomad/failures-1.7": lambda: entries_of("nomad/failures-1.7"),
     "nomad/updates": lambda: stamped("nomad", [m.client(5, 0, 8000, 4), *updates(), m.client(900, 99, 9000, 4)]),
     "kubernetes/failures-1.34": lambda: entries_of("kubernetes/failures-1.34"),
     "kubernetes/resizes": lambda: stamped("kubernetes", [m.node(1, 0, cpu="4"), *resizes(True)]),

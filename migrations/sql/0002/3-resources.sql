@@ -140,7 +140,8 @@ WHERE r.valid_from < coalesce(r.valid_to, 'infinity') OR NOT r.resource ?| '{sin
 CREATE VIEW offer_spans AS
 SELECT cluster, node_id, node, resources, mhz_per_core, tstzrange(at, lead(at) OVER w) AS span
 FROM (
-    SELECT *, (node, resources, mhz_per_core) IS DISTINCT FROM (lag(node) OVER w, lag(resources) OVER w, lag(mhz_per_core) OVER w) AS changed
+    SELECT *, (node, resources, mhz_per_core)
+        IS DISTINCT FROM (lag(node) OVER w, lag(resources) OVER w, lag(mhz_per_core) OVER w) AS changed
     FROM (
         SELECT cluster, node_id, node, "order", gone, resources, mhz_per_core, max(at) OVER w AS at
         FROM (
@@ -157,7 +158,8 @@ FROM (
 CREATE VIEW alloclog.node_resources AS
 SELECT cluster, node_id, node, r.name, r.unit, coalesce(r.capacity, r.amount) AS capacity, r.amount AS allocatable,
     lower(span) AS valid_from, upper(span) AS valid_to,
-    CASE WHEN r.name = 'cpu' THEN CASE WHEN r.unit = 'cores' THEN r.amount ELSE trim_scale(round(r.amount / speed, 6)) END END AS cores,
+    CASE WHEN r.name = 'cpu' THEN
+        CASE WHEN r.unit = 'cores' THEN r.amount ELSE trim_scale(round(r.amount / speed, 6)) END END AS cores,
     r.ranges, r.items, r.reservations -> -1 ->> 'role' AS role, coalesce(r.reservations, '[]') AS reservations,
     r.revocable IS TRUE AS revocable, r.shared IS TRUE AS shared, r.provider_id, r.disk, r.problem
 FROM (
@@ -196,14 +198,16 @@ CREATE FUNCTION alloclog.usage_spans(
 ) LANGUAGE sql STABLE AS $$
     SELECT cluster, allocation_id, namespace, job, labels, state, name, unit,
         amount * extract(epoch FROM till - start) / 3600,
-        CASE WHEN inferred_from < till THEN amount * extract(epoch FROM till - greatest(start, inferred_from)) / 3600 ELSE 0 END,
+        CASE WHEN inferred_from < till
+            THEN amount * extract(epoch FROM till - greatest(start, inferred_from)) / 3600 ELSE 0 END,
         CASE WHEN state IN ('failed', 'lost') THEN amount * extract(epoch FROM till - start) / 3600
             WHEN failing IS NULL THEN 0
             ELSE amount * (SELECT coalesce(extract(epoch FROM sum(upper(run) - lower(run))), 0)
                 FROM unnest(failing * tstzmultirange(tstzrange(start, till))) run) / 3600 END,
         node, role, at
     FROM (
-        SELECT *, greatest(valid_from, at) AS start, least(valid_to, at + make_interval(secs => extract(epoch FROM step))) AS till
+        SELECT *, greatest(valid_from, at) AS start,
+            least(valid_to, at + make_interval(secs => extract(epoch FROM step))) AS till
         FROM (
             SELECT r.cluster, r.allocation_id, r.namespace, r.job, r.labels, r.state, r.name, r.node, r.inferred_from,
                 CASE WHEN r.name = 'cpu' THEN 'cores' ELSE r.unit END AS unit,
@@ -216,7 +220,8 @@ CREATE FUNCTION alloclog.usage_spans(
                         AND t.started_at < t.finished_at AND t.task = coalesce(r.task, t.task)) END AS failing
             FROM alloclog.resources r
             WHERE r.amount IS NOT NULL
-                AND (since IS NULL OR r.finished_at IS NULL OR r.finished_at > since) AND (until IS NULL OR r.placed_at < until)
+                AND (since IS NULL OR r.finished_at IS NULL OR r.finished_at > since)
+                AND (until IS NULL OR r.placed_at < until)
                 AND (since IS NULL OR coalesce(r.valid_to, now()) > since) AND (until IS NULL OR r.valid_from < until)
                 AND (since < until) IS NOT FALSE
             OFFSET 0
@@ -225,10 +230,11 @@ CREATE FUNCTION alloclog.usage_spans(
 $$;
 COMMENT ON FUNCTION alloclog.usage_spans IS 'Each span in resources, clipped to the period and cut into steps if one is given, with its hours. at is the start of its step. CPU is in cores; its hours are NULL on a Nomad node that was never seen.';
 
+-- The planner takes every list to hold 100 resources, so a server with JIT would compile even the smallest query.
 CREATE FUNCTION alloclog.usage("from" timestamptz DEFAULT NULL, "to" timestamptz DEFAULT NULL) RETURNS TABLE (
     cluster text, allocation_id text, namespace text, job text, labels jsonb, state text, name text, unit text,
     unit_hours numeric, inferred_hours numeric, wasted_hours numeric
-) LANGUAGE sql STABLE AS $$
+) LANGUAGE sql STABLE SET jit = off AS $$
     SELECT cluster, allocation_id, namespace, job, labels, state, name, unit, trim_scale(round(sum(unit_hours), 12)),
         trim_scale(round(sum(inferred_hours), 12)), trim_scale(round(sum(wasted_hours), 12))
     FROM alloclog.usage_spans("from", "to")
@@ -242,7 +248,9 @@ CREATE FUNCTION alloclog.capacity_spans(
     cluster text, node text, name text, unit text, ready boolean, unit_hours numeric, at timestamptz
 ) LANGUAGE sql STABLE AS $$
     SELECT cluster, node, name, unit, ready,
-        amount * extract(epoch FROM least(till, at + make_interval(secs => extract(epoch FROM step))) - greatest(start, at)) / 3600, at
+        amount * extract(epoch FROM
+            least(till, at + make_interval(secs => extract(epoch FROM step))) - greatest(start, at)) / 3600,
+        at
     FROM (
         SELECT r.cluster, r.node, r.name, CASE WHEN r.name = 'cpu' THEN 'cores' ELSE r.unit END AS unit,
             CASE WHEN r.name = 'cpu' THEN r.cores ELSE r.allocatable END AS amount, n.ready IS NOT FALSE AS ready,
@@ -257,12 +265,13 @@ COMMENT ON FUNCTION alloclog.capacity_spans IS 'What each node could allocate wi
 
 CREATE FUNCTION alloclog.capacity(since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL) RETURNS TABLE (
     cluster text, name text, unit text, capacity_hours numeric, held_hours numeric, idle_hours numeric, down_hours numeric
-) LANGUAGE sql STABLE AS $$
+) LANGUAGE sql STABLE SET jit = off AS $$
     SELECT cluster, name, unit, trim_scale(round(sum(up + down), 12)), trim_scale(round(sum(held), 12)),
         trim_scale(round(greatest(sum(up - held), 0), 12)), trim_scale(round(sum(down), 12))
     FROM (
         SELECT cluster, name, unit, unit_hours * ready::int AS up, unit_hours * (NOT ready)::int AS down, 0 AS held
-        FROM alloclog.capacity_spans(since, until)
+        -- Kubernetes lists these caps among a node's resources, but no pod asks for them.
+        FROM alloclog.capacity_spans(since, until) WHERE name <> 'pods' AND name NOT LIKE 'attachable-volumes-%'
         UNION ALL
         SELECT cluster, name, unit, 0, 0, unit_hours FROM alloclog.usage_spans(since, until)
     ) parts
