@@ -141,6 +141,27 @@ LATERAL (
     WHERE from_state IS DISTINCT FROM to_state
 ) t;
 
+CREATE OR REPLACE VIEW alloclog.events AS
+SELECT e.cluster, e.at, coalesce(a.namespace, e.namespace) AS namespace, a.job, e.about AS allocation_id, e.task,
+    coalesce(e.node, a.node) AS node, e.type, e.message, e.count, a.job_instance_id, e.object_kind,
+    coalesce(e.object_name, a.name) AS object_name
+FROM events e LEFT JOIN allocations a ON a.cluster = e.cluster AND a.id = e.about
+WHERE e.of_allocation AND e.about <> ''
+UNION ALL
+-- Some Events give only a name, and names are used again: take the allocation that had it then. Cluster and id are
+-- the key; the other columns of DISTINCT ON let a condition on them inside.
+(SELECT DISTINCT ON (e.cluster, e.id, e.at, e.object_kind) e.cluster, e.at, e.namespace, a.job, a.id, e.task,
+    coalesce(e.node, a.node), e.type, e.message, e.count, a.job_instance_id, e.object_kind, e.object_name
+FROM events e LEFT JOIN allocations a
+    ON a.cluster = e.cluster AND a.name = e.object_name AND a.namespace = e.namespace AND a.queued_at <= e.at
+WHERE e.of_allocation AND e.about = ''
+ORDER BY e.cluster, e.id, e.at, e.object_kind, a.queued_at DESC, a.finished_at, a.id)
+UNION ALL
+SELECT e.cluster, e.at, e.namespace, coalesce(i.job, e.job), NULL, e.task, e.node, e.type, e.message, e.count, i.id,
+    e.object_kind, e.object_name
+FROM events e LEFT JOIN instances i ON i.cluster = e.cluster AND i.id = e.about
+WHERE NOT e.of_allocation;
+
 CREATE OR REPLACE FUNCTION alloclog.waits(
     since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, namespaces text[] DEFAULT NULL
 ) RETURNS TABLE (
