@@ -28,7 +28,7 @@ class Archived(NamedTuple):
     value: bytes
 
 
-class _Series(msgspec.Struct, array_like=True):
+class _Series(msgspec.Struct, array_like=True, gc=False):
     keep: int
     facts: dict[Key, tuple[bytes, bytes]] = {}
     trimmed: bool = False
@@ -55,10 +55,11 @@ class Dossier:
         self.kind, _, self.id = subject.partition("/")
         self.stored = _decode(stored) if stored else _Stored()
         self._series = self.stored.series
+        self.is_whole = not any([series.trimmed for series in self._series.values()])  # noqa: C419 - a list is faster
         self._fresh: dict[str, list[Key]] = {}
 
     def get(self, slot: Slot[T], key: Key = (), part: str = "") -> T | None:
-        series = self._find(slot, part)
+        series = self._series.get(slot.series(part) if part else slot.name)
         if series is None:
             return None
         if held := series.facts.get(key):
@@ -87,11 +88,7 @@ class Dossier:
 
     def fresh(self, slot: Slot[T], part: str = "") -> list[Key]:
         """The keys whose facts changed since the dossier was loaded."""
-        return self._fresh.get(f"{slot.name}/{part}" if part else slot.name, [])
-
-    @property
-    def is_whole(self) -> bool:
-        return not any(series.trimmed for series in self._series.values())
+        return self._fresh.get(slot.series(part), [])
 
     def is_late(self, fact: Fact) -> bool:
         """Whether the fact falls in the archive or next to it, so that merging it needs the whole dossier."""
@@ -117,6 +114,7 @@ class Dossier:
             self._series[old.series].facts.setdefault(old.key, (old.rank, old.value))
         for series in self._series.values():
             series.trimmed = False
+        self.is_whole = True
 
     def trim(self) -> list[Archived]:
         """Remove and return what belongs in the archive."""
@@ -126,11 +124,11 @@ class Dossier:
                 floor = sorted({key[0:1] for key in series.facts})[-series.keep :][0]
                 for key in [key for key in series.facts if key[0:1] < floor]:
                     archive.append(Archived(name, key, *series.facts.pop(key)))
-                    series.trimmed = True
+                    series.trimmed, self.is_whole = True, False
         return archive
 
     def encode(self) -> bytes:
         return _encode(self.stored)
 
     def _find(self, slot: Slot[T], part: str) -> _Series | None:
-        return self._series.get(f"{slot.name}/{part}" if part else slot.name)
+        return self._series.get(slot.series(part))

@@ -5,7 +5,7 @@ gives the same result.
 """
 
 import struct
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import msgspec
 
@@ -33,8 +33,11 @@ class Slot(Generic[T]):
         self.keep = keep
         self.decode = msgspec.msgpack.Decoder(shape).decode
 
+    def series(self, part: str) -> str:
+        return f"{self.name}/{part}" if part else self.name
 
-class Fact(NamedTuple):
+
+class Fact(msgspec.Struct, gc=False):
     subject: str
     series: str
     keep: int
@@ -61,7 +64,7 @@ PRESENCE: Slot[Presence | None] = Slot("presence", Presence | None)  # type: ign
 
 def highest(number: int) -> bytes:
     """A prefix for a rank, under which the highest number wins."""
-    return _NUMBER.pack(min(max(number, 0), _MAX))
+    return _NUMBER.pack(0 if number < 0 else _MAX if number > _MAX else number)
 
 
 def lowest(number: int) -> bytes:
@@ -85,8 +88,11 @@ class Extraction:
         """The rank under which the newest revision wins."""
         self.first = self.order.translate(_INVERT) + sighting
         """The rank under which the oldest revision wins."""
-        self.first_in_epoch = highest(revision.epoch) + self.first
+
+    @property
+    def first_in_epoch(self) -> bytes:
         """For what a restore can undo: the oldest revision of the newest epoch wins."""
+        return highest(self.revision.epoch) + self.first
 
     def note(
         self,
@@ -100,7 +106,7 @@ class Extraction:
         reach: int | None = None,
     ) -> None:
         """Record a fact about this object, or another. `part` gives each task a series of its own."""
-        series = f"{slot.name}/{part}" if part else slot.name
+        series = slot.series(part) if part else slot.name
         self.facts.append(Fact(about or self.subject, series, slot.keep, key, rank, _encode(value), reach))
 
     def expect(self, namespace: str | None, name: str | None, *, listed: bool = True) -> None:

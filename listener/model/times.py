@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 Micros = int
 
@@ -24,7 +25,9 @@ def plausible(at: Micros) -> Micros | None:
 
 
 def from_nanos(value: object) -> Micros | None:
-    return plausible(int(value) // 1000) if isinstance(value, int | float) else None
+    if isinstance(value, (int, float)) and _EARLIEST < (at := int(value) // 1000) < _LATEST:
+        return at
+    return None
 
 
 def from_datetime(moment: datetime) -> Micros:
@@ -33,10 +36,13 @@ def from_datetime(moment: datetime) -> Micros:
 
 def from_text(value: object) -> Micros | None:
     """An RFC 3339 time, or None for anything else."""
-    if not isinstance(value, str):
-        return None
+    return _parsed(value) if isinstance(value, str) and len(value) < 64 else None
+
+
+@lru_cache(maxsize=4096)
+def _parsed(text: str) -> Micros | None:
     try:
-        return plausible(from_datetime(datetime.fromisoformat(value)))
+        return plausible(from_datetime(datetime.fromisoformat(text)))
     except ValueError:
         return None
 
@@ -50,4 +56,8 @@ def earliest(*times: Micros | None) -> Micros | None:
 
 
 def latest(*times: Micros | None) -> Micros | None:
-    return max((at for at in times if at is not None), default=None)
+    found = None
+    for at in times:
+        if at is not None and (found is None or at > found):
+            found = at
+    return found

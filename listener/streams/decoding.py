@@ -10,6 +10,7 @@ import msgspec
 from listener.streams.limits import MAX_NESTING
 
 Document = dict[str, Any]
+NESTED = (dict, list)
 
 _decoder = msgspec.json.Decoder()
 _encoder = msgspec.json.Encoder(order="sorted")
@@ -61,19 +62,23 @@ def encode(document: object) -> bytes:
         raise UnreadableError(TOO_DEEP) from None
     if b"\\u0000" in text:
         text = _ESCAPED_NUL.sub(lambda m: m[0] if len(m[0]) == 2 else _REPLACEMENT.encode(), text)
-    if text.count(b"{") + text.count(b"[") > MAX_NESTING and _too_deep(document):
+    if _too_deep(document, text):
         raise UnreadableError(TOO_DEEP)
     return text
 
 
-def _too_deep(document: object) -> bool:
+def _too_deep(document: object, text: bytes) -> bool:
+    # Counting spares most documents the walk: of two neighbours in a list, only one lies on the deepest path.
+    brackets = len(text) - len(text.replace(b"{", b"").replace(b"[", b""))
+    if brackets <= MAX_NESTING or brackets - text.count(b"},{") <= MAX_NESTING:
+        return False
     level = [document]
     for _ in range(MAX_NESTING):
         level = [
             child
             for parent in level
             for child in (parent.values() if isinstance(parent, dict) else parent if isinstance(parent, list) else ())
-            if isinstance(child, dict | list)
+            if isinstance(child, NESTED)
         ]
         if not level:
             return False
@@ -81,7 +86,7 @@ def _too_deep(document: object) -> bool:
 
 
 def storable(text: str) -> str:
-    return _SURROGATE.sub(_REPLACEMENT, text).replace("\0", _REPLACEMENT)
+    return (text if text.isascii() else _SURROGATE.sub(_REPLACEMENT, text)).replace("\0", _REPLACEMENT)
 
 
 def mapping(value: object) -> Document:

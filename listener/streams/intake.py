@@ -71,7 +71,9 @@ class Intake(ABC):
         return Reject(times.now(), storable(error), payload)
 
     def _saw(self, *moments: Micros | None) -> None:
-        self.newest = times.latest(self.newest, *moments) or 0
+        for at in moments:
+            if at is not None and at > self.newest:
+                self.newest = at
 
     def _revision(self, kind: str, object_id: object, position: int, form: Form, masked: Document) -> Revision:
         if not isinstance(object_id, str) or not object_id:

@@ -5,12 +5,14 @@ import re
 from collections.abc import Callable, Iterator
 from fnmatch import translate
 from functools import lru_cache
-from typing import Any
+from typing import Any, AnyStr, TypeVar
 
 from msgspec import Struct
 
 from listener.model.errors import UsageError
 from listener.streams.decoding import Document, decode, encode
+
+T = TypeVar("T")
 
 MASK = re.compile(r"\[masked:(?P<key>[0-9a-f]{4}):(?P<print>[0-9a-f]{8})\]")
 _MASK_BYTES = re.compile(MASK.pattern.encode())
@@ -40,10 +42,7 @@ _CREDENTIALS = re.compile(
     f"(?={_AT_HOST})"
 )
 _WORD_WITH_QUERY = re.compile(r'(?<![^\s"<>])([^\s"<>?]*+)\?([^\s"<>]++)')
-# Skips through JSON to the next string that holds `?` or `@`, several times faster than a walk of the document.
-_UP_TO_SUSPECT = re.compile(
-    rb'(?P<before>(?:[^"]++|"[^"\\?@]*+(?:\\.[^"\\?@]*+)*+")*+)(?P<text>"(?:[^"\\]++|\\.)*+")?(?P<key>:)?'
-)
+_REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+"')
 # Runtimes quote a command that they could not start, and the kubelet a probe's or a hook's. By a word that each has.
 _ECHOES = {
     marker: re.compile(rf"({opening}[^\s\"]{{1,1024}}+ )(.{{1,8192}}?)(?={closing})", re.DOTALL)
@@ -60,6 +59,7 @@ _ECHO_MARKERS = [marker.encode() for marker in _ECHOES]
 # What a message puts after the URL that it quotes.
 _PUNCTUATION = "\\':,)"
 _MAX_PASSES = 8
+_REMEMBERED, _SHORT = 4096, 256
 
 
 class MaskSettings(Struct, forbid_unknown_fields=True, frozen=True):
@@ -85,7 +85,7 @@ def looks_secret(name: str) -> bool:
 
 def _holds_secret_key(text: str) -> bool:
     """Embedded JSON, mount options or a connection string. A bare `key` is usually a selector's or a toleration's."""
-    return ("=" in text or '"' in text) and any(key != "key" and looks_secret(key) for key in _INNER_KEY.findall(text))
+    return any(key != "key" and looks_secret(key) for key in _INNER_KEY.findall(text))
 
 
 class Masker:
@@ -97,21 +97,26 @@ class Masker:
         self.key_id = hashlib.blake2s(b"id", key=self._key, digest_size=2).hexdigest()
         self._strict = settings.strict
         self._keep = re.compile("|".join(map(translate, settings.keep)) or "(?!)")
+        self._keeps_any = bool(settings.keep)
         self._patterns = [_compile(pattern) for pattern in settings.patterns]
+        self._mask = _remembering(self._fingerprint)
+        self._in_json = _remembering(self._mask_in_json)
 
     def value(self, value: Any) -> Any:
         """Every text and number in the value; its shape and keys stay."""
+        if isinstance(value, str):
+            return value and self._mask(value)
         if isinstance(value, dict):
             return {name: self.value(item) for name, item in value.items()}
         if isinstance(value, list):
             return [self.value(item) for item in value]
-        if value is None or value == "" or isinstance(value, bool):
+        if value is None or isinstance(value, bool):
             return value
         return self._mask(str(value))
 
     def named(self, name: object, value: Any) -> Any:
         """A value that is secret unless the operator keeps its name, such as an environment variable."""
-        return value if self._kept(name) else self.value(value)
+        return value if self._keeps_any and self._kept(name) else self.value(value)
 
     def variables(self, values: Any) -> Any:
         if isinstance(values, dict):
@@ -149,13 +154,13 @@ class Masker:
 
     def by_key(self, value: Any) -> Any:
         """Labels and opaque configuration: whatever lies under a key that looks secret."""
+        if isinstance(value, str):
+            return self._mask(value) if ("=" in value or '"' in value) and _holds_secret_key(value) else value
         if isinstance(value, dict):
             if isinstance(name := value.get("name"), str) and "value" in value and looks_secret(name):
                 value = value | {"value": self.named(name, value["value"])}
             return {name: self._setting(name, item) for name, item in value.items()}
-        if isinstance(value, list):
-            return [self.by_key(item) for item in value]
-        return self._mask(value) if isinstance(value, str) and _holds_secret_key(value) else value
+        return [self.by_key(item) for item in value] if isinstance(value, list) else value
 
     def meta(self, values: Any) -> Any:
         """Meta and annotations: by key, or all when strict or when there are no keys to go by."""
@@ -184,14 +189,29 @@ class Masker:
         payload = encode(document)
         if self._patterns or any(marker in payload for marker in _ECHO_MARKERS):
             return encode(_map_texts(document, self.text))
-        if b"?" in payload or _may_hold_credentials(payload):
-            return _UP_TO_SUSPECT.sub(self._suspect, payload)
+        for sign in (b"?", b"@"):
+            if sign in payload:
+                payload = b"".join(self._around(sign, payload))
         return payload
 
-    def _suspect(self, match: re.Match[bytes]) -> bytes:
-        if not match["text"] or match["key"]:
-            return match[0]
-        return match["before"] + encode(self.text(decode(match["text"])))
+    def _around(self, sign: bytes, payload: bytes) -> Iterator[bytes]:
+        """Goes straight to the strings that hold the sign, many times faster than a walk of the document."""
+        done = 0
+        while (found := payload.find(sign, done)) >= 0:
+            # A quote within a string is escaped, and one that opens a string never follows a backslash.
+            start = payload.rfind(b'"', done, found)
+            while payload[start - 1 : start] == b"\\":
+                start = payload.rfind(b'"', done, start)
+            rest = _REST_OF_STRING.match(payload, found)
+            assert rest is not None
+            string, is_key = payload[start : rest.end()], payload.startswith(b":", rest.end())
+            yield payload[done:start]
+            yield string if is_key else self._in_json(string)
+            done = rest.end()
+        yield payload[done:]
+
+    def _mask_in_json(self, string: bytes) -> bytes:
+        return encode(self.text(decode(string)))
 
     def _kept(self, name: object) -> bool:
         return isinstance(name, str) and bool(self._keep.match(name) or self._keep.match(name.lstrip("-")))
@@ -220,14 +240,17 @@ class Masker:
             start = mask.end() if mask else start
         yield text[done:]
 
-    def _mask(self, secret: str) -> str:
+    def _fingerprint(self, secret: str) -> str:
         if secret.startswith("[masked:") and MASK.fullmatch(secret):
             return secret
         fingerprint = hashlib.blake2s(secret.encode(errors="surrogatepass"), key=self._key, digest_size=4)
         return f"[masked:{self.key_id}:{fingerprint.hexdigest()}]"
 
 
-_may_hold_credentials = re.compile(_AT_HOST.encode()).search
+def _remembering(function: Callable[[AnyStr], T]) -> Callable[[AnyStr], T]:
+    """All allocations of a job, and all revisions of each, repeat the same short values."""
+    cached = lru_cache(maxsize=_REMEMBERED)(function)
+    return lambda value: cached(value) if len(value) <= _SHORT else function(value)
 
 
 def _compile(pattern: str) -> re.Pattern[str]:

@@ -8,16 +8,19 @@ from listener.streams.decoding import encode
 
 # Half of bigint's range, which leaves room for sums.
 _LIMIT = 2**62
+_MAX_COUNT = 2**40
 
 
 def integer(value: object) -> int | None:
     if isinstance(value, str) and len(value) < 20 and value.isascii() and value.removeprefix("-").isdigit():
         value = int(value)
-    return int(value) if isinstance(value, int | float) and -_LIMIT < value < _LIMIT else None
+    return int(value) if isinstance(value, (int, float)) and -_LIMIT < value < _LIMIT else None
 
 
 def count(value: object) -> int:
-    return min(max(integer(value) or 0, 0), 2**40)
+    if type(value) is int and 0 <= value <= _MAX_COUNT:
+        return value
+    return min(max(integer(value) or 0, 0), _MAX_COUNT)
 
 
 def texts(labels: Mapping[str, object] | None) -> dict[str, str]:

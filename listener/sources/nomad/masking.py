@@ -1,8 +1,9 @@
 """Where Nomad's objects hold secrets."""
 
+from collections.abc import Callable
 from typing import Any
 
-from listener.streams.decoding import Document, mapping
+from listener.streams.decoding import NESTED, Document, mapping
 from listener.streams.masks import Masker, apply, looks_secret
 
 # Driver settings, by the names that the common drivers give them.
@@ -32,30 +33,41 @@ def _job(job: Document, masker: Masker) -> None:
 
 def _walk(value: Any, masker: Masker) -> None:
     """Meta, checks and whole tasks recur at many depths (groups, services, sidecars), so go by the field's name."""
-    for part in value if isinstance(value, list) else [value]:
-        if isinstance(part, list):
-            _walk(part, masker)
-        for field, item in mapping(part).items():
+    if isinstance(value, list):
+        for item in value:
+            _walk(item, masker)
+    elif isinstance(value, dict):
+        for field, item in value.items():
             if not item:
                 continue
-            if field in ("Meta", "CanaryMeta"):
-                part[field] = masker.meta(item)
-            elif field in ("Env", "Header", "GetterHeaders", "GetterOptions", "Add", "Set"):
-                part[field] = masker.variables(item)
-            elif field == "EmbeddedTmpl":
-                part[field] = masker.named(part.get("DestPath"), item)
-            elif field in ("MountFlags", "Body"):
-                part[field] = masker.value(item)
-            elif field == "Args":
-                part[field] = masker.arguments(item)
-            elif field == "Command":
-                part[field] = masker.command(item)
-            elif field in ("Config", "Policy"):
-                part[field] = _opaque(item, masker) if isinstance(item, dict | list) else masker.value(item)
-            elif field in ("Tags", "CanaryTags") and isinstance(item, list):
-                part[field] = [_tag(tag, masker) for tag in item]
-            elif isinstance(item, dict | list):
+            if field == "EmbeddedTmpl":
+                value[field] = masker.named(value.get("DestPath"), item)
+            elif field in _RULES:
+                value[field] = _RULES[field](masker, item)
+            elif isinstance(item, NESTED):
                 _walk(item, masker)
+
+
+def _config(masker: Masker, config: Any) -> Any:
+    return _opaque(config, masker) if isinstance(config, NESTED) else masker.value(config)
+
+
+def _tags(masker: Masker, tags: Any) -> Any:
+    if isinstance(tags, list):
+        return [_tag(tag, masker) for tag in tags]
+    _walk(tags, masker)
+    return tags
+
+
+_RULES: dict[str, Callable[[Masker, Any], Any]] = {
+    **dict.fromkeys(("Meta", "CanaryMeta"), Masker.meta),
+    **dict.fromkeys(("Env", "Header", "GetterHeaders", "GetterOptions", "Add", "Set"), Masker.variables),
+    **dict.fromkeys(("MountFlags", "Body"), Masker.value),
+    **dict.fromkeys(("Config", "Policy"), _config),
+    **dict.fromkeys(("Tags", "CanaryTags"), _tags),
+    "Args": Masker.arguments,
+    "Command": Masker.command,
+}
 
 
 def _opaque(config: Any, masker: Masker) -> Any:
@@ -72,7 +84,7 @@ def _opaque(config: Any, masker: Masker) -> Any:
             masked[name] = masker.arguments(value)
         elif setting in _VARIABLES:
             masked[name] = masker.variables(value)
-        elif isinstance(value, dict | list) and not looks_secret(name):
+        elif isinstance(value, NESTED) and not looks_secret(name):
             masked[name] = _opaque(value, masker)
         else:
             masked |= masker.by_key({name: value})

@@ -1,8 +1,10 @@
 """A Nomad task's runs, pieced together from its events."""
 
+import hashlib
 from collections import defaultdict
 from enum import IntEnum
 
+import msgspec
 from msgspec import Struct
 
 from listener.model.dossier import Dossier
@@ -13,6 +15,8 @@ from listener.model.verdicts import end_run, link_attempts
 from listener.model.words import Cause, Role
 from listener.sources.nomad.payloads import TaskEvent, TaskState
 from listener.streams.values import count, integer
+
+_encode = msgspec.json.Encoder().encode
 
 
 class Step(IntEnum):
@@ -38,6 +42,19 @@ class Moment(Struct, array_like=True, omit_defaults=True):
     signal: int | None = None
 
 
+class _Noted(Struct, array_like=True):
+    """Stands for a task's events, which most revisions repeat. A list that starts with these adds only its others."""
+
+    length: int
+    digest: bytes
+
+    @classmethod
+    def of(cls, attempt: int, events: list[TaskEvent]) -> "_Noted":
+        return cls(len(events), hashlib.blake2s(_encode((attempt, events)), digest_size=8).digest())
+
+
+_NOTED = Slot("noted", _Noted)
+"""Rules that come to read more from events must give this another name, or a replay would pass them over."""
 STEPS = Slot("steps", Moment, keep=16)
 """For each task, by attempt and step."""
 FIRST_TRY = Slot("tried", int)
@@ -64,44 +81,59 @@ _FAULTS = {
     "Driver Failure": Cause.START_FAILED,
     "Disk Resources Exceeded": Cause.DISK_LIMIT,
 }
+_TRIES = (Step.STARTED, Step.FAULT, Step.EXITED)
+_SHOW_A_RUN = frozenset({*_TRIES, Step.HOOK_FAILED})
+_BY_NUMBER = list(Step)
 _PULL_ERRORS = ("failed to pull", "pull access denied", "error pulling image", "unable to pull", "pulling image")
 
 
 def extract_task(out: Extraction, task: str, state: TaskState) -> None:
     """Nomad keeps ten events, but `Restarts` counts every `Restarting`: walking back from it numbers the attempts."""
-    attempt = count(state.Restarts)
+    events = state.Events or []
+    attempt = restarts = count(state.Restarts)
+    noted = out.known and out.known.get(_NOTED, part=task)
+    repeated = 0
     showed_start = False
     ran = state.State == "running"
-    for event in reversed(state.Events or []):
+    for number in reversed(range(len(events))):
+        event = events[number]
+        if noted and noted.length == number + 1 and noted == _Noted.of(attempt, events[: noted.length]):
+            repeated = noted.length
         if event.Type == "Restarting":
             attempt = max(attempt - 1, 0)
-        at = from_nanos(event.Time)
-        message = event.DisplayMessage or event.Message or None
-        out.rows.append(
-            Event(
-                about=out.revision.id,
-                id=f"{task}/{event.Time}",
-                at=at,
-                object_kind="Allocation",
-                of_allocation=True,
-                task=task,
-                type=event.Type,
-                message=message,
-            )
-        )
-        if at is not None and event.Type == "Template" and (message or "").startswith("Missing"):
-            out.note(BLOCKED, Moment(at, f"Template: {message}"), lowest(at), part=task)
-        elif at is not None and (found := _step_of(event, at, message)):
-            step, moment = found
-            if step in (Step.STARTED, Step.FAULT, Step.EXITED):
-                out.note(FIRST_TRY, at, lowest(at), part=task)
-            out.note(STEPS, moment, b"\1" + lowest(at), key=(attempt, int(step)), part=task)
-            if attempt == count(state.Restarts):
-                showed_start |= step is Step.STARTED
-                ran |= step is Step.EXITED
+        if number >= repeated:
+            _extract_event(out, task, event, attempt)
+        if attempt == restarts and event.Type in ("Started", "Terminated") and from_nanos(event.Time):
+            showed_start |= event.Type == "Started"
+            ran |= event.Type == "Terminated"
     if ran and not showed_start and (at := from_text(state.StartedAt)):
-        key = (count(state.Restarts), int(Step.STARTED))
-        out.note(STEPS, Moment(at), b"\0" + lowest(at), key=key, part=task)
+        out.note(STEPS, Moment(at), b"\0" + lowest(at), key=(restarts, int(Step.STARTED)), part=task)
+    if len(events) > repeated:
+        out.note(_NOTED, _Noted.of(restarts, events), out.last[:12], part=task)
+
+
+def _extract_event(out: Extraction, task: str, event: TaskEvent, attempt: int) -> None:
+    at = from_nanos(event.Time)
+    message = event.DisplayMessage or event.Message or None
+    out.rows.append(
+        Event(
+            about=out.revision.id,
+            id=f"{task}/{event.Time}",
+            at=at,
+            object_kind="Allocation",
+            of_allocation=True,
+            task=task,
+            type=event.Type,
+            message=message,
+        )
+    )
+    if at is not None and event.Type == "Template" and (message or "").startswith("Missing"):
+        out.note(BLOCKED, Moment(at, f"Template: {message}"), lowest(at), part=task)
+    elif at is not None and (found := _step_of(event, at, message)):
+        step, moment = found
+        if step in _TRIES:
+            out.note(FIRST_TRY, at, lowest(at), part=task)
+        out.note(STEPS, moment, b"\1" + lowest(at), key=(attempt, int(step)), part=task)
 
 
 def _step_of(event: TaskEvent, at: Micros, message: str | None) -> tuple[Step, Moment] | None:
@@ -141,15 +173,17 @@ class TaskRuns:
 
     def __init__(self, dossier: Dossier, task: str, role: Role, image: str | None) -> None:
         attempts: dict[int, dict[Step, Moment]] = defaultdict(dict)
+        steps: dict[Step, Moment] = {}
         for (attempt, step), moment in dossier.recent(STEPS, task):
-            attempts[int(attempt)][Step(int(step))] = moment
+            steps = attempts[int(attempt)]
+            steps[_BY_NUMBER[int(step)]] = moment
         self.role = role
         self.runs: list[Run] = []
         self.killed = False
         """Its last run was told to stop, for no reason that the task's own events give."""
-        self.ended_by_sibling = any(Step.SIBLING_ENDED in steps for steps in list(attempts.values())[-1:])
+        self.ended_by_sibling = Step.SIBLING_ENDED in steps
         for attempt, steps in attempts.items():
-            if steps.keys() & {Step.STARTED, Step.EXITED, Step.FAULT, Step.HOOK_FAILED}:
+            if not _SHOW_A_RUN.isdisjoint(steps):
                 run_id = f"{dossier.id}/{task}/{attempt}"
                 run = Run(id=run_id, allocation_id=dossier.id, task=task, attempt=attempt, role=role, image=image)
                 self.killed = _judge(run, steps)
