@@ -207,12 +207,16 @@ async def test_what_no_event_tells_of_agents_is_asked_for(master, history):
     master.snapshot = subscribed(agents=[agent(), agent("a-S1"), agent("a-S2")])
     async with listening(master, timing={"agents": 0.05}) as feed:
         master.snapshot = subscribed(
-            agents=[agent(drain_info={"state": "DRAINING"}), agent("a-S1", offered_resources=[{}])]
+            agents=[
+                agent(active=False, deactivated=True, drain_info={"state": "DRAINING"}),
+                agent("a-S1", offered_resources=[{}]),
+            ]
         )
         await until(lambda: any(listing.ids == ["a-S0", "a-S1"] for listing in feed.of(Listing)), 20)
     await history.store("mesos", feed.entries)
     spans = await history.tuples("SELECT node_id, schedulable, valid_to IS NULL FROM nodes ORDER BY 1, valid_from")
     assert spans == [("a-S0", True, False), ("a-S0", False, True), ("a-S1", True, True), ("a-S2", True, False)]
+    assert await history.tuples("SELECT DISTINCT ready FROM nodes") == [(True,)]
     assert len(feed.revisions("Agent")) == 4
 
 

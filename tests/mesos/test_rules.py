@@ -175,6 +175,7 @@ async def test_why_tells_what_changed_since_the_last_success(history):
     done = [launch("etl.1", 512, 0, "FINISHED", None), launch("etl.2", 64, 9, "FAILED", "CONTAINER_LIMITATION_MEMORY")]
     await history.add("mesos", subscribed(completed_tasks=done))
     assert "etl.resources.mem 512 -> 64" in await text(history, "etl")
+    assert "127.0.0.1 reported no trouble" in await text(history, "etl")
     assert (await why(history, "etl.1")).state == "succeeded"
 
 

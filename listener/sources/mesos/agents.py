@@ -45,9 +45,12 @@ def extract(out: Extraction) -> None:
     if state.gone:
         return
     drain = text(mapping(agent.get("drain_info")).get("state"))
-    state.ready = agent.get("active") is True
-    state.schedulable = state.ready and not agent.get("deactivated") and drain is None
-    state.conditions = {"active": state.ready, "draining": drain is not None}
+    # An agent is inactive when it is disconnected, but also when an operator has deactivated or drained it.
+    active, deactivated = agent.get("active") is True, agent.get("deactivated") is True
+    state.ready = active or deactivated
+    state.schedulable = active and not deactivated and drain is None
+    status = "deactivated" if deactivated else "active" if active else "inactive"
+    state.conditions = {"status": status, "draining": drain is not None}
     state.labels = _attributes(info)
     registered_at = latest(fields.time_of(agent, "registered_time"), fields.time_of(agent, "reregistered_time"))
     # Nothing dates a drain or a loss of contact.

@@ -30,7 +30,7 @@ async def check_access(api: Api, master: URL, intake: MesosIntake, frameworks: C
         return [Finding("stream", False, str(error))]
     leader, tasks = subscription.leader, intake.roster.unended()
     seen = f"agents: {len(intake.agents)}, frameworks: {len(intake.frameworks)}, tasks: {len(tasks)}"
-    findings = [Finding("stream", True, f"{shown(leader)} shows {seen}; its ACLs hide others without a word")]
+    findings = [Finding("stream", True, f"{shown(leader)} shows {seen}; its ACLs may hide more")]
     if missing := sorted(set(frameworks).difference(intake.frameworks.values())):
         findings.append(Finding("namespaces", False, f"no framework named {missing[0]!r} is registered and visible"))
     running = next((task for task in tasks if task.state == "TASK_RUNNING"), None)

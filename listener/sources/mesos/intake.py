@@ -180,7 +180,7 @@ class MesosIntake(Intake):
         entries = self._task(key, task, returning=False)
         # No event tells that an agent has become unreachable: only its tasks do.
         if fields.reason(status).startswith("AGENT_REMOVED") and (agent := self.agents.get(storable(key.agent))):
-            entries += self._agent(agent | {"active": False})
+            entries += self._agent(agent | {"active": False, "deactivated": False})
         return entries
 
     def _task(self, key: Key, task: Document, *, returning: bool) -> list[Entry]:
