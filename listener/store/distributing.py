@@ -12,12 +12,25 @@ _PENDING = f"""
     WHERE relnamespace = 'alloclog_data'::regnamespace AND relkind = 'r' AND attname = 'cluster'
         AND c.oid NOT IN (SELECT logicalrelid FROM pg_dist_partition)
     ORDER BY c.oid <> '{_FIRST}'::regclass, relname"""
-_FUNCTIONS = """
-    SELECT p.oid::regprocedure::text AS name, lanname = 'sql' AND proretset AND proconfig IS NULL AS inlined,
-        NOT EXISTS (SELECT FROM pg_dist_object WHERE classid = 'pg_proc'::regclass AND objid = p.oid) AS local
+_SCHEMAS = "('alloclog'::regnamespace, 'alloclog_data'::regnamespace)"
+# Citus overlooks the tables of a function that PostgreSQL inlines, and then fails or finds no rows. A function with a
+# setting of its own is never inlined.
+_STOP_INLINING = f"""
+    SELECT format('ALTER FUNCTION %s SET jit = off', p.oid::regprocedure)
     FROM pg_proc p JOIN pg_language l ON l.oid = prolang
-    WHERE pronamespace IN ('alloclog'::regnamespace, 'alloclog_data'::regnamespace) AND pg_has_role(proowner, 'USAGE')
-    ORDER BY p.oid"""
+    WHERE pronamespace IN {_SCHEMAS} AND pg_has_role(proowner, 'USAGE')
+        AND lanname = 'sql' AND proretset AND proconfig IS NULL"""
+# Citus copies a function or a view to the workers when it is defined, unless it rests on a table that is still local.
+_DEFINE_AGAIN = f"""
+    SELECT statement FROM (
+        SELECT tableoid, oid, proowner AS owner, pg_get_functiondef(oid) AS statement FROM pg_proc
+        WHERE pronamespace IN {_SCHEMAS} AND prokind = 'f'
+        UNION ALL
+        SELECT tableoid, oid, relowner, format('CREATE OR REPLACE VIEW %s AS %s', oid::regclass, pg_get_viewdef(oid))
+        FROM pg_class WHERE relnamespace IN {_SCHEMAS} AND relkind = 'v' AND reloptions IS NULL
+    ) o
+    WHERE pg_has_role(owner, 'USAGE') AND (tableoid, oid) NOT IN (SELECT classid, objid FROM pg_dist_object)
+    ORDER BY oid"""
 ONE_CONNECTION = "SET LOCAL citus.multi_shard_modify_mode = 'sequential'"
 """Lets a transaction change both distributed tables and functions. Without Citus it does nothing."""
 _INSTALLED = "SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'citus')"
@@ -34,6 +47,12 @@ async def distribute(connection: Connection) -> Spread:
     """All tables or none, since Citus can't join a distributed table to a local one as the views do."""
     async with transaction(connection):
         await _require_citus(connection)
+        definitions = await connection.fetch(_DEFINE_AGAIN)
+    # What is older than Citus must be on the workers first: Citus fails to bring it along with a table.
+    for (statement,) in definitions:
+        async with transaction(connection):
+            await connection.execute(statement)
+    async with transaction(connection):
         await connection.execute(ONE_CONNECTION)
         # Batches take the tables in another order, and would deadlock with this.
         for cluster, scheduler in (await clusters.select(connection)).items():
@@ -64,7 +83,7 @@ async def _require_citus(connection: Connection) -> None:
     if connection.get_server_version().major < 18:
         # Before, an SQL function was planned without its arguments' values, which Citus needs.
         raise AlloclogError("on Citus the reports need PostgreSQL 18 or later")
-    if not await connection.fetchval("SELECT citus_is_coordinator()"):
+    if await connection.fetchval("SELECT groupid <> 0 FROM pg_dist_local_group"):
         raise AlloclogError("this is a worker; set ALLOCLOG_DATABASE_URL to the coordinator")
     if not await connection.fetchval("SELECT count(*) FROM citus_get_active_worker_nodes()"):
         raise AlloclogError("this Citus has no workers; have a superuser add them with citus_add_node")
@@ -77,11 +96,7 @@ async def _distribute_pending(connection: Connection) -> int:
         await connection.execute("SELECT create_distributed_table($1, 'cluster', colocate_with => $2)", table, beside)
         # Citus would leave the rows on the coordinator too, where neither retention nor `db redact` reaches them.
         await connection.execute("SELECT truncate_local_data_after_distributing_table($1)", table)
-    for function, inlined, local in await connection.fetch(_FUNCTIONS):
-        if inlined:
-            # Citus overlooks the tables of a function that PostgreSQL inlines, and then fails or finds no rows.
-            # A function with a setting of its own is never inlined.
-            await connection.execute(f"ALTER FUNCTION {function} SET jit = off")
-        if local:
-            await connection.execute("SELECT create_distributed_function($1::text::regprocedure)", function)
+    for query in (_STOP_INLINING, _DEFINE_AGAIN):
+        for (statement,) in await connection.fetch(query):
+            await connection.execute(statement)
     return len(tables)
