@@ -1,5 +1,6 @@
 """Devices and zones in what real clusters did, and in other people's files."""
 
+import copy
 import json
 import random
 from datetime import UTC, datetime, timedelta
@@ -9,9 +10,10 @@ import yaml
 from listener.pipeline.rebuilding import rebuild
 from listener.sources import SCHEDULERS
 from tests.hardware.objects import VIEWS, snapshot
+from tests.history.test_mutations import ODD, places
 from tests.history.test_order import disordered
 from tests.support.history import assert_same, recording, stamped
-from tests.support.recordings import expected, wild
+from tests.support.recordings import expected, records, wild
 
 FAILURES = "kubernetes/failures-1.34"
 KINDS = ("ResourceClaim", "ResourceSlice", "DeviceTaintRule", "NodeResourceTopology")
@@ -66,6 +68,20 @@ async def test_any_order_repetition_and_batching_give_the_same_rows(history):
         assert_same(await snapshot(history, f"seed-{seed}"), wanted)
     await rebuild(history.connection, "test", SCHEDULERS["kubernetes"])
     assert_same(await snapshot(history), wanted)
+
+
+async def test_no_value_trips_the_rules_or_the_views(history):
+    for seed in range(5):
+        chance, documents = random.Random(seed), [r for r in records(FAILURES) if r["object"]["kind"] in KINDS]
+        for document in documents:
+            found = list(places(document["object"]))
+            for holder, key in chance.sample(found, len(found) // 60):
+                holder[key] = copy.deepcopy(chance.choice(ODD))
+        await history.store("kubernetes", stamped("kubernetes", documents), cluster=f"seed-{seed}")
+    errors = await history.tuples("SELECT error FROM rejects WHERE error NOT LIKE '%Expected `%'")
+    assert [error for (error,) in errors if "it has no" not in error and "missing required" not in error] == []
+    for view in VIEWS:
+        assert (await history.one(f"SELECT count(v::text) FROM {view} v"))[0] > 0, view
 
 
 async def test_objects_with_every_field_set_give_the_same_values_in_each_version(history):

@@ -1,4 +1,5 @@
 -- Devices, their taints, and NUMA zones. All tables are derived from the revisions.
+-- `FROM (SELECT) once` is for Citus, which refuses a lateral subquery that has no FROM and calls a stable function.
 
 CREATE TABLE device_grants (
     observed_at timestamptz NOT NULL,
@@ -152,7 +153,7 @@ FROM (
     LATERAL (SELECT CASE
         WHEN m.added_at IS NULL THEN p.since
         WHEN p.previous_at >= m.added_at AND p.since > m.added_at + interval '2 seconds' THEN p.since
-        ELSE least(greatest(m.added_at, p.created_at), p.since) END AS since) t
+        ELSE least(greatest(m.added_at, p.created_at), p.since) END AS since FROM (SELECT) once) t
     WHERE p.until IS NULL OR p.until >= p.since OR m.rule IS NOT NULL
     GROUP BY m.cluster, m.driver, m.pool, m.device, m.node, m.key, m.value, m.effect, m.rule, m.selector, m.added_at
 ) merged, unnest(spans) span;
@@ -160,8 +161,8 @@ FROM (
 -- An allocation holds its devices from placement to its end. Of a pod that was not recorded, only the claim tells.
 -- A claim that was allocated anew before its pod was bound counts with its last result.
 CREATE VIEW grant_spans AS
-SELECT g.cluster, g.allocation_id, g.node, g.claim_id, g.claim, g.request, g.driver, g.pool, g.device, g.task, g.device_class,
-    g.admin_access, g.tolerations, g.requested_tolerations, g.configs, g.valid_from, g.valid_to, g.cause,
+SELECT home.cluster, g.allocation_id, g.node, g.claim_id, g.claim, g.request, g.driver, g.pool, g.device, g.task,
+    g.device_class, g.admin_access, g.tolerations, g.requested_tolerations, g.configs, g.valid_from, g.valid_to, g.cause,
     coalesce(g.uuid, o.uuid) AS uuid, coalesce(g.model, o.model) AS model,
     CASE WHEN o.resource <> g.driver THEN o.resource ELSE g.resource END AS resource
 FROM (
@@ -185,17 +186,19 @@ FROM (
         ON r.cluster = g.cluster AND r.allocation_id = g.allocation_id AND r.claim_id = g.claim_id AND r.result = g.result
     WHERE NOT EXISTS (SELECT FROM allocations a WHERE a.cluster = g.cluster AND a.id = g.allocation_id)
 ) g
+-- Takes each row to the Citus worker that holds its cluster.
+JOIN clusters home ON home.cluster = g.cluster
 -- A name can pass to another card, so take what the slice said then, or else what it said first. Times of placement
 -- are whole seconds.
 LEFT JOIN LATERAL (
     SELECT * FROM (
         (SELECT cluster, 1 AS choice, uuid, model, resource FROM device_offers
-        WHERE cluster = g.cluster AND driver = g.driver AND pool = g.pool AND device = g.device
+        WHERE cluster = home.cluster AND driver = g.driver AND pool = g.pool AND device = g.device
             AND at < g.valid_from + interval '1 second'
         ORDER BY at DESC, "order" DESC LIMIT 1)
         UNION ALL
         (SELECT cluster, 2, uuid, model, resource FROM device_offers
-        WHERE cluster = g.cluster AND driver = g.driver AND pool = g.pool AND device = g.device
+        WHERE cluster = home.cluster AND driver = g.driver AND pool = g.pool AND device = g.device
         ORDER BY at, "order" LIMIT 1)
     ) known WHERE g.claim_id IS NOT NULL ORDER BY choice LIMIT 1
 ) o ON true;
@@ -236,8 +239,9 @@ SELECT g.cluster, g.allocation_id, g.driver, g.pool, g.device, t.key, t.added_at
     CASE WHEN NOT best.allocated THEN best.toleration END AS dropped_toleration,
     fit.certain, g.valid_to AS released_at
 FROM grant_spans g
--- OFFSET 0 keeps the conditions inside, where they find the device's few taints by index.
-CROSS JOIN LATERAL (
+-- OFFSET 0 keeps the conditions inside, where they find the device's few taints by index. Citus allows it
+-- only in an outer join.
+LEFT JOIN LATERAL (
     SELECT * FROM (
         SELECT * FROM taint_spans WHERE cluster = g.cluster AND pool = g.pool AND device = g.device
         UNION ALL
@@ -245,10 +249,11 @@ CROSS JOIN LATERAL (
         UNION ALL
         SELECT * FROM taint_spans WHERE cluster = g.cluster AND pool IS NULL AND coalesce(device, g.device) = g.device
     ) named WHERE effect = 'NoExecute' AND coalesce(driver, g.driver) = g.driver OFFSET 0
-) t
+) t ON true
 -- A device that was allocated through a class belongs to it. Other selectors count only for a pod that was evicted.
 CROSS JOIN LATERAL (
     SELECT t.selector IS NULL OR t.selector = jsonb_build_object('deviceClassName', g.device_class) AS certain
+    FROM (SELECT) once
 ) fit
 LEFT JOIN LATERAL (
     SELECT allocated, toleration, (toleration ->> 'tolerationSeconds')::bigint AS seconds
@@ -265,9 +270,9 @@ CROSS JOIN LATERAL (
         -- The cap, 285 years, keeps the sum a time that every client can read.
         WHEN best.seconds IS NOT NULL THEN greatest(
             t.added_at + least(greatest(best.seconds, 0), 9e9)::float8 * interval '1 second', t.valid_from, g.valid_from)
-    END AS at
+    END AS at FROM (SELECT) once
 ) due
-WHERE g.claim_id IS NOT NULL AND (fit.certain OR g.cause = 'device_taint')
+WHERE coalesce(t.effect = 'NoExecute', false) AND g.claim_id IS NOT NULL AND (fit.certain OR g.cause = 'device_taint')
     -- A pod's times are whole seconds. Within the second of its start or end, only its eviction shows that they met.
     AND CASE WHEN coalesce(g.cause, 'device_taint') = 'device_taint'
         THEN (t.valid_to < g.valid_from OR date_trunc('second', t.valid_from) > g.valid_to)
