@@ -13,10 +13,13 @@ Kind = Literal["job", "instance", "allocation", "node", "object"]
 
 OF_JOB = "cluster = $1 AND (namespace = $2 OR namespace IS NULL AND $2 IS NULL) AND job = $3"
 """The condition for the rows of one job, in any view."""
+HOME = "(SELECT cluster AS home FROM last_changes WHERE cluster = $1) home"
+"""One row, for a FROM that has a LIMIT. Citus runs a subquery for each of its rows only if that matches on `home`."""
 MAX_CANDIDATES = 20
 _SHORTEST_PREFIX = 4
 _LONGEST_NAME = 1000
 _NAMES_COMPARED = 3000
+_PAGES_OF_JOBS = 50
 _SCOPE = "($2::text IS NULL OR cluster = $2) AND ($3::text IS NULL OR namespace = $3)"
 _EXACT = "= $1"
 _STEM = "BETWEEN $1 || '/' AND $1 || '/~'"
@@ -87,7 +90,7 @@ async def find(views: Snapshot, wanted: Wanted, *, anything: bool = False) -> Ta
 
 
 async def is_node(views: Snapshot, wanted: Wanted) -> bool:
-    sql = "SELECT EXISTS (SELECT FROM nodes WHERE node = $1 AND ($2::text IS NULL OR cluster = $2))"
+    sql = "SELECT node FROM nodes WHERE node = $1 AND ($2::text IS NULL OR cluster = $2) LIMIT 1"
     return bool(await views.value(sql, wanted.name, wanted.cluster))
 
 
@@ -177,21 +180,30 @@ async def _near(views: Snapshot, wanted: Wanted, readings: list[Wanted]) -> list
         if elsewhere:
             return ["/".join(filter(None, (t.cluster, t.namespace, t.name))) for t in elsewhere[:5]]
     sql = f"""
-        WITH RECURSIVE alike (job) AS (
-            SELECT min(job) FROM allocations WHERE job >= $1
-            UNION ALL
-            SELECT (SELECT min(job) FROM allocations a WHERE a.job > alike.job) FROM alike WHERE job IS NOT NULL
-        ), recent AS (SELECT job, name FROM allocations ORDER BY queued_at DESC LIMIT {_NAMES_COMPARED})
-        (SELECT job, true AS is_job FROM alike LIMIT {_NAMES_COMPARED})
+        WITH recent AS (SELECT job, name FROM allocations ORDER BY queued_at DESC LIMIT {_NAMES_COMPARED})
+        SELECT unnest($2::text[]) AS job, true AS is_job
         UNION (SELECT job, true FROM job_versions WHERE job >= $1 ORDER BY job LIMIT {_NAMES_COMPARED})
         UNION (SELECT job, true FROM job_instances ORDER BY submitted_at DESC LIMIT 200)
         UNION SELECT job, true FROM recent
         UNION SELECT name, false FROM recent"""
-    known = [row for row in await views.rows(sql, names[-1][:2].lower()) if row["job"]]
+    start = names[-1][:2].lower()
+    known = [row for row in await views.rows(sql, start, await _jobs_from(views, start)) if row["job"]]
     for pool in ([row["job"] for row in known if row["is_job"]], [row["job"] for row in known]):
         if near := [match for name in names for match in _closest(name.lower(), pool)]:
             return list(dict.fromkeys(near))[:5]
     return []
+
+
+async def _jobs_from(views: Snapshot, start: str) -> list[str]:
+    """In order. Each page begins after the last job of the one before, so that a busy job hides no other."""
+    jobs: list[str] = []
+    for _ in range(_PAGES_OF_JOBS):
+        page = f"SELECT job FROM allocations WHERE job {'>' if jobs else '>='} $1 ORDER BY job LIMIT 200"
+        rows = await views.rows(f"SELECT DISTINCT job FROM ({page}) page ORDER BY job", jobs[-1] if jobs else start)
+        jobs += [row["job"] for row in rows]
+        if not rows or len(jobs) >= _NAMES_COMPARED:
+            break
+    return jobs
 
 
 def _closest(name: str, pool: list[str]) -> list[str]:

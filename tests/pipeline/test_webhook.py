@@ -217,7 +217,7 @@ async def test_late_evidence_decides_and_a_moments_wait_is_no_news(bench, receiv
             p.event(7, at - 5, "Killing", "Container main failed liveness probe"),
         )
         assert not receiver.requests
-        await bench.alter("UPDATE alloclog_data.outbox SET queued_at = queued_at - interval '1 hour'")
+        await bench.alter("UPDATE alloclog_data.outbox SET queued_at = now() - interval '1 hour'")
         await bench.drained()
     sent = {failure["job"]: failure["cause"] for message in receiver.messages for failure in message["failures"]}
     assert sent == {"long": "unschedulable", "p": "unhealthy"}

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from listener.analysis.postmortem.report import Allocation, Changes
 from listener.analysis.postmortem.subject import Subject
 from listener.analysis.snapshot import Snapshot
-from listener.analysis.targets import OF_JOB
+from listener.analysis.targets import HOME, OF_JOB
 from listener.model.dialects import Dialect, Json
 from listener.model.differences import Difference, compare
 
@@ -15,7 +15,7 @@ _EARLIER = "queued_at <= $5 ORDER BY queued_at DESC"
 _RAN_WELL = """started_at IS NOT NULL AND coalesce(cause, 'requested') = 'requested' AND state IN ('running', 'stopped')
     AND job_kind NOT IN ('batch', 'sysbatch', 'Job', 'CronJob')
     AND NOT EXISTS (
-        SELECT FROM task_runs r WHERE r.cluster = a.cluster AND r.allocation_id = a.id AND r.state = 'failed')"""
+        SELECT FROM task_runs r WHERE r.cluster = home AND r.allocation_id = a.id AND r.state = 'failed')"""
 _BASELINES: list[tuple[Literal["succeeded_before", "ran_before", "succeeded_after"], str, str]] = [
     ("succeeded_before", _EARLIER, "state = 'succeeded'"),
     ("ran_before", _EARLIER, _RAN_WELL),
@@ -54,7 +54,7 @@ async def changes(views: Snapshot, subject: Subject, dialect: Dialect, own: Docu
     for relation, order, good in _BASELINES:
         source = f"""(
             SELECT * FROM allocations WHERE {OF_JOB} AND ($4::text IS NULL OR task_group = $4) AND id <> $6
-                AND {order} LIMIT {_SEARCHED}) a
+                AND {order} LIMIT {_SEARCHED}) a, {HOME}
             WHERE {good} AND {order}"""
         if baseline := await views.first(Allocation, source, *subject.job_key, group, began_at, own_id):
             other = await documents(views, subject.cluster, baseline.id)

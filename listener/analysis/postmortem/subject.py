@@ -5,16 +5,16 @@ from datetime import UTC, datetime
 
 from listener.analysis.postmortem.report import Allocation, Failure, Instance
 from listener.analysis.snapshot import Snapshot
-from listener.analysis.targets import OF_JOB, Target
+from listener.analysis.targets import HOME, OF_JOB, Target
 from listener.model.errors import AlloclogError
 
 NEVER = datetime.min.replace(tzinfo=UTC)
 
 # A wait for room or for a volume that passed by itself must not hide the last real failure.
 _PASSED = """kind <> 'run' AND resolved_at IS NOT NULL AND cause IS DISTINCT FROM CASE kind
-    WHEN 'allocation' THEN (SELECT cause FROM allocations WHERE cluster = f.cluster AND id = f.allocation_id)
+    WHEN 'allocation' THEN (SELECT cause FROM allocations WHERE cluster = home AND id = f.allocation_id)
     ELSE CASE WHEN job_instance_id IS NULL THEN cause
-        ELSE (SELECT cause FROM job_instances WHERE cluster = f.cluster AND id = f.job_instance_id) END END"""
+        ELSE (SELECT cause FROM job_instances WHERE cluster = home AND id = f.job_instance_id) END END"""
 _NEWEST_FAILURES = 200
 _RECENT = 1000
 
@@ -89,10 +89,10 @@ async def choose(views: Snapshot, target: Target) -> Subject:
 
 async def _newest_failure(views: Snapshot, where: str, *arguments: object) -> Failure | None:
     source = f"""
-        (SELECT * FROM failures WHERE {where} ORDER BY at DESC NULLS LAST LIMIT {_NEWEST_FAILURES}) f
+        (SELECT * FROM failures WHERE {where} ORDER BY at DESC NULLS LAST LIMIT {_NEWEST_FAILURES}) f, {HOME}
         WHERE NOT ({_PASSED})
         ORDER BY at DESC NULLS LAST,
-            (SELECT queued_at FROM allocations WHERE cluster = f.cluster AND id = f.allocation_id) DESC, id"""
+            (SELECT queued_at FROM allocations WHERE cluster = home AND id = f.allocation_id) DESC, id"""
     return await views.first(Failure, source, *arguments)
 
 

@@ -239,17 +239,16 @@ SELECT g.cluster, g.allocation_id, g.driver, g.pool, g.device, t.key, t.added_at
     CASE WHEN NOT best.allocated THEN best.toleration END AS dropped_toleration,
     fit.certain, g.valid_to AS released_at
 FROM grant_spans g
--- OFFSET 0 keeps the conditions inside, where they find the device's few taints by index. Citus allows it
--- only in an outer join.
-LEFT JOIN LATERAL (
-    SELECT * FROM (
+-- DISTINCT keeps the conditions inside, where they find the device's few taints by index. Citus refuses OFFSET 0 here.
+CROSS JOIN LATERAL (
+    SELECT DISTINCT * FROM (
         SELECT * FROM taint_spans WHERE cluster = g.cluster AND pool = g.pool AND device = g.device
         UNION ALL
         SELECT * FROM taint_spans WHERE cluster = g.cluster AND pool = g.pool AND device IS NULL
         UNION ALL
         SELECT * FROM taint_spans WHERE cluster = g.cluster AND pool IS NULL AND coalesce(device, g.device) = g.device
-    ) named WHERE effect = 'NoExecute' AND coalesce(driver, g.driver) = g.driver OFFSET 0
-) t ON true
+    ) named WHERE effect = 'NoExecute' AND coalesce(driver, g.driver) = g.driver
+) t
 -- A device that was allocated through a class belongs to it. Other selectors count only for a pod that was evicted.
 CROSS JOIN LATERAL (
     SELECT t.selector IS NULL OR t.selector = jsonb_build_object('deviceClassName', g.device_class) AS certain
@@ -272,7 +271,7 @@ CROSS JOIN LATERAL (
             t.added_at + least(greatest(best.seconds, 0), 9e9)::float8 * interval '1 second', t.valid_from, g.valid_from)
     END AS at FROM (SELECT) once
 ) due
-WHERE coalesce(t.effect = 'NoExecute', false) AND g.claim_id IS NOT NULL AND (fit.certain OR g.cause = 'device_taint')
+WHERE g.claim_id IS NOT NULL AND (fit.certain OR g.cause = 'device_taint')
     -- A pod's times are whole seconds. Within the second of its start or end, only its eviction shows that they met.
     AND CASE WHEN coalesce(g.cause, 'device_taint') = 'device_taint'
         THEN (t.valid_to < g.valid_from OR date_trunc('second', t.valid_from) > g.valid_to)
