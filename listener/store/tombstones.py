@@ -54,17 +54,13 @@ async def admit(connection: Connection, cluster: str, entries: Sequence[Entry]) 
                 deleted.add(key)
             elif revision.epoch > epoch or (revision.position > position and not final):
                 revived.add(key)
+    # A second listener may yet report the same deletion.
+    statement = "UPDATE tombstones SET until = now() + $4 WHERE cluster = $1 AND kind = $2 AND id = $3"
     if deleted:
-        # A second listener may yet report the same deletion.
-        statement = """
-            UPDATE tombstones SET until = now() + $4 WHERE cluster = $1
-                AND (kind, id) IN (SELECT * FROM unnest($2::text[], $3::text[]))"""
-        await connection.execute(statement, cluster, *zip(*deleted, strict=True), BRIEF)
+        await connection.executemany(statement, [(cluster, *key, BRIEF) for key in deleted])
+    statement = "DELETE FROM tombstones WHERE cluster = $1 AND kind = $2 AND id = $3"
     if revived:
-        statement = """
-            DELETE FROM tombstones
-            WHERE cluster = $1 AND (kind, id) IN (SELECT * FROM unnest($2::text[], $3::text[]))"""
-        await connection.execute(statement, cluster, *zip(*revived, strict=True))
+        await connection.executemany(statement, [(cluster, *key) for key in revived])
     for listing in listings:
         statement = """
             DELETE FROM tombstones WHERE cluster = $1 AND kind = $2 AND (epoch, position) <= ($3, $4)

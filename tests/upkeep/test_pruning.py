@@ -40,9 +40,10 @@ def live(scheduler, *documents):
     return [replace(revision, live=True) for revision in stamped(scheduler, documents)]
 
 
-async def age(history, interval):
+async def age(history, days):
     await history.connection.execute(
-        f"UPDATE alloclog_data.revisions SET stored_at = stored_at - interval '{interval}'"
+        f"""UPDATE alloclog_data.revisions
+        SET stored_at = (stored_at AT TIME ZONE 'UTC' - interval '{days} days') AT TIME ZONE 'UTC'"""
     )
 
 
@@ -220,7 +221,7 @@ async def test_two_at_once_leave_what_one_does(history, database_url):
 async def test_a_size_limit_takes_the_oldest_and_stops_though_the_files_do_not_shrink(history):
     for day in range(20):
         await history.add("kubernetes", *(done_pod(10 * day + n + 1, f"p{day:02}-{n}") for n in range(5)))
-        await age(history, "1 day")
+        await age(history, 1)
     everyone = await column(history, IDS)
     async with transaction(history.connection):
         limit = (await sizes.measure(history.connection, 1000))["test"].bytes // 2
@@ -249,7 +250,7 @@ async def test_a_listener_applies_its_ages_to_its_own_clusters_and_to_those_that
         INSERT INTO alloclog_data.leases (cluster, stream, listener, alive_until, optional, spool_records, spool_bytes)
         SELECT unnest(ARRAY['own', 'theirs']), 'pods', 'x', now(), false, 0, 0""")
     for days, clusters in ((399, ["imported", "own", "theirs"]), (2, ["theirs"])):
-        await age(history, f"{days} days")
+        await age(history, days)
         await Tender({"own"}, Database(database_url, None, writes=True), RetentionSettings()).tend(history.connection)
         assert await column(history, "SELECT cluster FROM allocations WHERE name = 'p' ORDER BY 1") == clusters
     assert await column(history, "SELECT run_id FROM logs WHERE cluster = 'own'") == ["q/13"]

@@ -104,6 +104,8 @@ class Pruning:
         remove = Removal(self._connection, cluster)
         async with self._transaction():
             await clusters.lock(self._connection, cluster, scheduler)
+            # The planner expects an early hit in a table where many rows share a value, and here most probes miss.
+            await self._connection.execute("SET LOCAL enable_seqscan = off")
             yield remove
         self.dropped[cluster] += remove.counts
         await self._pause()

@@ -13,12 +13,12 @@ from listener.store.sqltime import micros, stamp
 
 def _stored_since(object_id: str) -> str:
     """Whether a revision of the object, or of an Event about it, was stored after $3."""
-    return f"""(
-        EXISTS (SELECT FROM revisions r WHERE r.cluster = $1 AND r.id = {object_id} AND r.stored_at > $3 OFFSET 0)
-        OR EXISTS (
-            SELECT FROM events e WHERE e.cluster = $1 AND e.about = {object_id} AND EXISTS (
-                SELECT FROM revisions r WHERE r.cluster = $1 AND r.id = e.id AND r.stored_at > $3 OFFSET 0)
-            OFFSET 0))"""
+    # IS TRUE keeps the planner from going by the index of ages.
+    newer = (
+        "EXISTS (SELECT FROM revisions r WHERE r.cluster = $1 AND r.id = {} AND (r.stored_at > $3) IS TRUE OFFSET 0)"
+    )
+    events = f"SELECT FROM events e WHERE e.cluster = $1 AND e.about = {object_id} AND {newer.format('e.id')} OFFSET 0"
+    return f"({newer.format(object_id)} OR EXISTS ({events}))"
 
 
 class Standing(NamedTuple):

@@ -11,7 +11,7 @@ from listener.store.database import Connection
 from listener.store.sqltime import stamp
 
 KEY = "id, kind, epoch, position, form, digest"
-CHOSEN = f"""cluster = $1 AND ({KEY}) IN (
+CHOSEN = f"""cluster = $1 AND id = ANY($2) AND ({KEY}) IN (
     SELECT * FROM unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[]))"""
 
 _TIME = re.compile(r"(.*_)?at|valid_from")

@@ -13,7 +13,7 @@ from listener.store.database import Connection, transaction
 _ROW_HEADER, _ENTRY_HEADER, _INDEX_FILL = 28, 16, 0.7
 _GLANCE_PAGES = 200
 _TABLES = """
-    SELECT relname, pg_relation_size(c.oid) / current_setting('block_size')::bigint,
+    SELECT relname, {}(c.oid) / current_setting('block_size')::bigint,
         ARRAY(SELECT quote_ident(attname) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
         ARRAY(SELECT quote_ident(attname) FROM pg_index JOIN pg_attribute ON attrelid = indrelid
             WHERE indrelid = c.oid AND attnum = ANY (indkey) AND indpred IS NULL),
@@ -30,14 +30,16 @@ class Size(NamedTuple):
 
 async def tables(connection: Connection) -> list[str]:
     """All that hold clusters' data."""
-    return [row[0] for row in await connection.fetch(_TABLES)]
+    return [row[0] for row in await connection.fetch(_TABLES.format("pg_relation_size"))]
 
 
 async def measure(connection: Connection, pages: int) -> dict[str, Size]:
     """For each cluster, from about so many pages of each table."""
     weights: Counter[str] = Counter()
     revisions: Counter[str] = Counter()
-    for table, length, columns, indexed, indexes in await connection.fetch(_TABLES):
+    # A coordinator's own tables are empty shells.
+    function = "citus_relation_size" if await _is_distributed(connection) else "pg_relation_size"
+    for table, length, columns, indexed, indexes in await connection.fetch(_TABLES.format(function)):
         share = min(1, pages / max(length, 1))
         weight = (
             f"{_ROW_HEADER} + {_widths(columns)} + ({indexes * _ENTRY_HEADER} + {_widths(indexed)}) / {_INDEX_FILL}"
@@ -49,6 +51,13 @@ async def measure(connection: Connection, pages: int) -> dict[str, Size]:
             weights[cluster] += round(total / share)
             revisions[cluster] += round(count / share) if table == "revisions" else 0
     return {cluster: Size(weight, revisions[cluster]) for cluster, weight in weights.items()}
+
+
+async def _is_distributed(connection: Connection) -> bool:
+    query = "SELECT true FROM pg_dist_partition WHERE logicalrelid = 'alloclog_data.revisions'::regclass"
+    return bool(
+        await connection.fetchval("SELECT to_regclass('pg_dist_partition')") and await connection.fetchval(query)
+    )
 
 
 def _widths(columns: list[str]) -> str:
