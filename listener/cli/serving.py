@@ -19,8 +19,7 @@ from listener.cli.addresses import parse_address
 from listener.cli.moments import parse_moment
 from listener.cli.output import csv_cell
 from listener.cli.text import escaped
-from listener.model.errors import UsageError
-from listener.store.database import Database
+from listener.model.errors import AlloclogError, UsageError
 from listener.store.readers import Readers
 from listener.streams.masks import Masker
 from listener.web.guard import Guard, guard_for
@@ -49,9 +48,16 @@ async def serve(file: str | None, listen: str | None, log_format: Literal["text"
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with _site(settings, guard, host, port) as (database, _):
+    async with _site(settings, guard, host, port) as (readers, _):
         address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        structlog.get_logger().info(f"alloclog {__version__} shows {database.name} at http://{address}/")
+        structlog.get_logger().info(f"alloclog {__version__} shows {readers.database.name} at http://{address}/")
+        try:
+            async with readers.lend():
+                pass
+        except UsageError:
+            raise
+        except AlloclogError as error:
+            structlog.get_logger().warning(str(error))
         await stop.wait()
 
 
@@ -69,9 +75,9 @@ def main() -> None:
 
 
 @contextlib.asynccontextmanager
-async def _site(settings: config.Config, guard: Guard, host: str, port: int) -> AsyncIterator[tuple[Database, int]]:
+async def _site(settings: config.Config, guard: Guard, host: str, port: int) -> AsyncIterator[tuple[Readers, int]]:
     logging.configure(settings.log_format, Masker(b"nothing is stored", settings.mask))
     async with settings.database(writes=False) as database:
         with contextlib.closing(Readers(database, settings.web.query_seconds)) as readers:
             async with listening(Site(readers, guard, WORDING).application(), host, port) as bound:
-                yield database, bound
+                yield readers, bound

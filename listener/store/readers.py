@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 import asyncpg
 
-from listener.model.errors import AlloclogError
+from listener.model.errors import AlloclogError, UsageError
 from listener.store.connecting import DatabaseUnavailableError
 from listener.store.database import DATABASE_ERRORS, Connection, Database, explain
 from listener.store.reading import TIME_LIMIT
@@ -30,7 +30,7 @@ class WithheldError(AlloclogError):
 
 class Readers:
     def __init__(self, database: Database, seconds: float) -> None:
-        self._database, self._seconds = database, seconds
+        self.database, self._seconds = database, seconds
         self._turns = asyncio.Semaphore(_CONNECTIONS)
         self._idle: list[Connection] = []
 
@@ -43,6 +43,9 @@ class Readers:
                 connection = await self._take()
                 try:
                     yield connection
+                except asyncio.CancelledError:
+                    connection.terminate()
+                    raise
                 finally:
                     self._idle.append(connection)
         except (TimeoutError, asyncpg.QueryCanceledError):
@@ -64,8 +67,8 @@ class Readers:
             if not (connection := self._idle.pop()).is_closed():
                 return connection
         try:
-            return await self._database.connect()
-        except DatabaseUnavailableError:
+            return await self.database.connect()
+        except (DatabaseUnavailableError, UsageError):
             raise
         except AlloclogError as error:
             raise NoHistoryError(str(error)) from None

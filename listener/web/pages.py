@@ -22,6 +22,7 @@ from listener.web.questions import Question
 from listener.web.wording import Wording
 
 _LIMITS = {"MOST_ROWS": 300, "MOST_TAILS": 20, "COUNTED": COUNTED}
+_WORDS = {"CAUSES": list(Cause), "FAULTS": [cause for cause in Cause if cause.is_fault], "STATES": list(State)}
 _UNITS = {"mhz": "MHz", "count": ""}
 
 
@@ -51,7 +52,7 @@ class Pages:
             "charts": charts,
             "wording": wording,
         }
-        templates.globals |= {"version": __version__, "CAUSES": list(map(str, Cause)), "STATES": list(map(str, State))}
+        templates.globals |= {**_WORDS, "version": __version__}
 
     def answer(
         self,
@@ -89,7 +90,7 @@ def _number(value: float | Decimal | None) -> str:
     """Three digits that matter, or all of a whole part."""
     if value is None:
         return ""
-    return f"{value:,.0f}" if abs(value) >= 100 else format(Decimal(f"{float(value):.3g}"), "f")
+    return f"{value:,.0f}" if abs(float(value)) >= 100 else format(Decimal(f"{float(value):.3g}"), "f")
 
 
 def _amount(value: float | Decimal | None, unit: str | None) -> str:

@@ -141,6 +141,8 @@ async def _revisions(asker: Asker, asked: parameters.Revisions) -> revisions.Rev
 async def _usage(asker: Asker, asked: parameters.Usage) -> used.Usage:
     async with asker.views() as views:
         period = await periods.choose(views, asked.cluster, *asker.times(asked))
+        if not (asked.since or asked.until):
+            period = await periods.shortened(views, period, used.AT_FIRST)
     return await used.usage(asker.connection, period, asked.by, asked.cluster, asked.namespace)
 
 

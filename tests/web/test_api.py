@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from jsonschema import Draft202012Validator
 
-from listener.analysis.browsing import allocations, overview
+from listener.analysis.browsing import allocations, overview, usage
 from listener.web.questions import QUESTIONS
 from tests.analysis.asking import why
 from tests.support import payloads
@@ -181,6 +181,15 @@ async def test_usage_is_the_sum_of_the_function_and_comes_as_csv(site, recorded)
     assert [(row["job"], float(row["core_hours"])) for row in rows] == [
         (g["name"], g["core_hours"]) for g in found["items"]
     ]
+
+
+async def test_usage_begins_with_a_period_that_is_quick(site, recorded, monkeypatch):
+    monkeypatch.setattr(usage, "AT_FIRST", 3)
+    [at] = await recorded.one(
+        "SELECT date_trunc('second', queued_at) FROM allocations ORDER BY 1 DESC OFFSET 3 LIMIT 1"
+    )
+    assert datetime.fromisoformat((await site.api("usage"))["period"]["since"]) == at
+    assert (await site.api("usage", since="2026-01-01"))["period"]["since"] == "2026-01-01T00:00:00Z"
 
 
 async def test_a_time_without_a_zone_is_utc(site):

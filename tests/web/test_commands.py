@@ -70,6 +70,11 @@ def test_serve_refuses_an_open_address(alloclog):
     assert "ALLOCLOG_WEB_TOKEN" in alloclog("serve", "--listen", f"127.1:{free_port()}", status=2).stderr
 
 
+def test_serve_refuses_a_malformed_database_url(alloclog):
+    done = alloclog("serve", "--listen", free_port(), env={"ALLOCLOG_DATABASE_URL": "nonsense"}, status=2)
+    assert "URL is malformed" in done.stderr
+
+
 def test_bash_completes_a_command(alloclog):
     ask = 'COMP_WORDS=(alloclog ser); COMP_CWORD=1; $(complete -p alloclog | cut -d" " -f3); echo "${COMPREPLY[@]}"'
     script = f"{alloclog('completion', 'bash').stdout}\n{ask}"

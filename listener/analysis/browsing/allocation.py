@@ -56,10 +56,10 @@ async def identify(views: Snapshot, kind: str, cluster: str, own_id: str) -> Tar
 
 
 async def identify_job(views: Snapshot, cluster: str, namespace: str | None, name: str) -> Target:
-    tests = (f"EXISTS (SELECT FROM {view} WHERE {OF_JOB})" for view in ("allocations", "instance_names", "failures"))
-    if not await views.value(f"SELECT {' OR '.join(tests)}", cluster, namespace, name):
-        raise NotFoundError(f"no work of a job {name!r} is recorded in {cluster!r}")
-    return Target("job", cluster, namespace, name, name)
+    for view in ("allocations", "instance_names", "failures"):
+        if await views.value(f"SELECT true FROM {view} WHERE {OF_JOB} LIMIT 1", cluster, namespace, name):
+            return Target("job", cluster, namespace, name, name)
+    raise NotFoundError(f"no work of a job {name!r} is recorded in {cluster!r}")
 
 
 async def explain(views: Snapshot, target: Target, dialects: Dialects) -> Explained:

@@ -87,13 +87,10 @@ async def node(
     """By default, the last day on which work ended there."""
     here = "cluster = $1 AND node = $2"
     ids = [row["node_id"] for row in await views.rows(f"SELECT node_id FROM node_names WHERE {here}", cluster, name)]
-    sql = (
-        f"SELECT EXISTS (SELECT FROM allocations WHERE {here}), (SELECT max(finished_at) FROM allocations WHERE {here})"
-    )
-    [used] = await views.rows(sql, cluster, name)
-    if not ids and not used["exists"]:
+    if not ids and not await views.value(f"SELECT true FROM allocations WHERE {here} LIMIT 1", cluster, name):
         raise NotFoundError(f"no node {name!r} is recorded in {cluster!r}")
-    if wanted.since is None and (end := wanted.until or used["max"]):
+    last = await views.value(f"SELECT max(finished_at) FROM allocations WHERE {here}", cluster, name)
+    if wanted.since is None and (end := wanted.until or last):
         wanted = replace(wanted, since=end - periods.DAY)
     work = await lanes(views, cluster, wanted, cursor, limit)
 

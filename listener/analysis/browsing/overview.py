@@ -101,10 +101,11 @@ async def overview(views: Snapshot, wanted: Filter, period: Period) -> Overview:
     known = {row["cause"]: row for row in await views.rows("SELECT cause, blame, description FROM causes")}
 
     ranked = Period(max(_start_of_newest(list(buckets.values())), period.since), period.until)
+    # OFFSET 0, or the planner reads all allocations in the order of the groups.
     sql = f"""
-        SELECT grouping(node) = 1 AS is_job, cluster, namespace, coalesce(job, node) AS name, cause, count(*)
-        FROM failures WHERE {where}
-        GROUP BY GROUPING SETS ((cluster, namespace, job, cause), (cluster, node, cause))"""
+        SELECT cluster, namespace, job, node, cause, count(*)
+        FROM (SELECT cluster, namespace, job, node, cause FROM failures WHERE {where} OFFSET 0) f
+        GROUP BY 1, 2, 3, 4, 5"""
     counts = await views.rows(sql, ranked.since, *arguments[1:])
     return Overview(
         period=period,
@@ -112,8 +113,8 @@ async def overview(views: Snapshot, wanted: Filter, period: Period) -> Overview:
         buckets=list(buckets.values()),
         causes=[CauseCount(**known[cause], failures=count) for cause, count in totals.most_common()],
         ranked_since=ranked.since,
-        jobs=_worst([row for row in counts if row["is_job"]]),
-        nodes=_worst([row for row in counts if not row["is_job"]]),
+        jobs=_worst(counts, "job"),
+        nodes=_worst(counts, "node"),
         newest=(await failures.page(views, wanted, period, None, _SHOWN)).items if totals else [],
         gaps=await gaps(views, next(iter(wanted.columns.get("cluster", ())), None), period),
         streams=await streams(views),
@@ -128,10 +129,10 @@ def _start_of_newest(buckets: list[Bucket]) -> datetime:
     return bucket.at
 
 
-def _worst(counts: list[dict[str, Any]]) -> list[Worst]:
+def _worst(counts: list[dict[str, Any]], kind: str) -> list[Worst]:
     causes: dict[tuple[str, str | None, str], Counter[str]] = defaultdict(Counter)
     for row in sorted(counts, key=lambda row: row["cause"]):
-        if row["name"] is not None:
-            causes[row["cluster"], row["namespace"], row["name"]][row["cause"]] = row["count"]
+        if row[kind] is not None:
+            causes[row["cluster"], row["namespace"] if kind == "job" else None, row[kind]][row["cause"]] += row["count"]
     found = [Worst(*key, own.total(), dict(own.most_common())) for key, own in causes.items()]
     return sorted(found, key=lambda worst: (-worst.failures, worst.name, worst.cluster, worst.namespace or ""))[:_SHOWN]

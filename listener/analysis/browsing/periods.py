@@ -10,6 +10,8 @@ from listener.model.errors import UsageError
 DAY = timedelta(days=1)
 _SECOND = timedelta(seconds=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_OWN = "($1::text IS NULL OR cluster = $1)"
+_DATED = (("coverage", "to_at"), ("allocations", "queued_at"), ("allocations", "finished_at"), ("failure_times", "at"))
 _STEPS = [
     *(timedelta(seconds=n) for n in (1, 2, 5, 10, 15, 30)),
     *(timedelta(minutes=n) for n in (1, 2, 5, 10, 15, 30)),
@@ -44,25 +46,26 @@ async def choose(views: Snapshot, cluster: str | None, since: datetime | None, u
     if until:
         return Period(until - DAY, until)
     until = await end_of_history(views, cluster)
-    sql = """
-        SELECT CASE WHEN min(queued_at) < $2 THEN $2 ELSE least(min(queued_at),
-            (SELECT min(at) FROM failure_times WHERE ($1::text IS NULL OR cluster = $1) AND at >= $2)) END
-        FROM allocations WHERE $1::text IS NULL OR cluster = $1"""
-    since = await views.value(sql, cluster, until - DAY)
-    return Period(min(since.replace(microsecond=0), until - _SECOND) if since else until - DAY, until)
+    since = until - DAY
+    first = await views.value(f"SELECT min(queued_at) FROM allocations WHERE {_OWN}", cluster)
+    if first is None or first > since:
+        unplaced = await views.value(f"SELECT min(at) FROM failure_times WHERE {_OWN} AND at >= $2", cluster, since)
+        since = min(filter(None, (first, unplaced)), default=since)
+    return Period(min(since.replace(microsecond=0), until - _SECOND), until)
+
+
+async def shortened(views: Snapshot, period: Period, allocations: int) -> Period:
+    """Its end, in which about so many allocations were queued."""
+    sql = "SELECT queued_at FROM allocations WHERE queued_at >= $1 AND queued_at < $2 ORDER BY 1 DESC OFFSET $3 LIMIT 1"
+    since = await views.value(sql, period.since, period.until, allocations)
+    return Period(since.replace(microsecond=0), period.until) if since else period
 
 
 async def end_of_history(views: Snapshot, cluster: str | None) -> datetime:
     """Just after the last that is known. A cluster's clock that is far ahead doesn't count."""
-    own = "($1::text IS NULL OR cluster = $1)"
-    sql = f"""
-        WITH newest AS (
-            SELECT max(queued_at) AS queued_at, max(finished_at) FILTER (WHERE finished_at < $2) AS finished_at FROM (
-                SELECT queued_at, finished_at FROM allocations WHERE {own} AND queued_at < $2
-                ORDER BY queued_at DESC LIMIT 1000) a)
-        SELECT greatest(queued_at, finished_at, (SELECT max(to_at) FROM coverage WHERE {own}), (
-            SELECT max(at) FROM failure_times WHERE {own} AND at BETWEEN coalesce(queued_at, '-infinity') AND $2))
-        FROM newest"""
     now = datetime.now(UTC)
-    end: datetime = await views.value(sql, cluster, now + DAY) or now
-    return end.replace(microsecond=0) + _SECOND
+    end: datetime | None = None
+    for view, column in _DATED:
+        sql = f"SELECT max({column}) FROM {view} WHERE {_OWN} AND {column} > coalesce($2::timestamptz, '-infinity')"
+        end = await views.value(f"{sql} AND {column} < $3", cluster, end, now + DAY) or end
+    return (end or now).replace(microsecond=0) + _SECOND

@@ -9,6 +9,9 @@ from listener.analysis import usage as reports
 from listener.analysis.browsing.periods import Period
 from listener.store.database import Connection
 
+AT_FIRST = 5000
+"""The work grows with the period's allocations, so the default period holds about so many at most."""
+
 
 class Group(Struct):
     """A row of `alloclog report usage`. Shares run from 0 to 1."""
