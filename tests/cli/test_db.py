@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 import zstandard
 
+from listener import __version__
 from listener.model.entries import LogTail, Reject
 from listener.pipeline.spoolfile import SpoolFile, directory_for
 from listener.store.connecting import connect
@@ -48,7 +49,7 @@ async def test_a_newer_schema_is_refused_only_if_it_says_so(alloclog):
     alloclog("import", path_of("kubernetes/kubelet-1.34-outage"))
     await execute(alloclog.url, "INSERT INTO alloclog_data.migrations VALUES ('9999', '0.10.0')")
     for command in (["db", "upgrade"], ["ls"]):
-        assert "needs alloclog 0.10.0 or later, and this is 0.1.0" in alloclog(*command, status=1).stderr
+        assert f"needs alloclog 0.10.0 or later, and this is {__version__}" in alloclog(*command, status=1).stderr
 
 
 def test_the_views_work_on_postgresql_15(tmp_path):

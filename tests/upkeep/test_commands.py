@@ -49,6 +49,9 @@ async def test_a_dry_run_says_what_prune_then_does(history, alloclog):
     [status] = alloclog.json("status")
     assert (status["size_bytes"] > 100_000, status["growth_bytes_a_day"]) == (True, 0)
     assert alloclog("db", "prune").stdout == "test: removed nothing\n"
+    squeezed = alloclog("db", "prune", "--max-size", "2kB", "--dry-run")
+    assert "the size limit reaches ended work that was last stored by" in squeezed.stdout
+    assert "more than retention.max_size; all that is left is live" in squeezed.stderr
     dry = alloclog("db", "prune", "--older-than", "30d", "--dry-run").stdout
     assert_same(await everything(history), before)
     assert alloclog("db", "prune", "--older-than", "30d").stdout == dry.replace("would remove", "removed")

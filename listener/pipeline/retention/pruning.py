@@ -37,12 +37,15 @@ class Pruning:
         self._pause = pause
         self._page = page
         self._rehearsing = False
+        self._layout: sizes.Layout | None = None
         self.dropped: Dropped = defaultdict(Counter)
 
     @contextlib.asynccontextmanager
     async def rehearsal(self) -> AsyncIterator[None]:
         """Each step depends on those before, so only doing them all, and undoing them, gives true numbers."""
         async with transaction(self._connection):
+            # Citus tells no sizes in a transaction that has written.
+            self._layout = await sizes.read_layout(self._connection)
             await self._connection.execute("SAVEPOINT rehearsal")
             self._rehearsing = True
             yield
@@ -87,7 +90,7 @@ class Pruning:
         while True:
             # One snapshot, so that two listeners at work together arrive at the same time and not at twice the loss.
             async with self._transaction(read_only=True):
-                measured = (await sizes.measure(self._connection, _SAMPLE_PAGES)).values()
+                measured = (await sizes.measure(self._connection, _SAMPLE_PAGES, self._layout)).values()
                 size, revisions = sum(each.bytes for each in measured), sum(each.revisions for each in measured)
                 if size <= limit or cutoff == now - YOUNGEST:
                     return cutoff, size

@@ -23,6 +23,10 @@ _TABLES = """
     ORDER BY relname"""
 
 
+Layout = list[tuple[str, int, list[str], list[str], int]]
+"""Of each table: its name, pages, columns, the columns of its indexes, and how many those are."""
+
+
 class Size(NamedTuple):
     bytes: int
     revisions: int
@@ -33,13 +37,17 @@ async def tables(connection: Connection) -> list[str]:
     return [row[0] for row in await connection.fetch(_TABLES.format("pg_relation_size"))]
 
 
-async def measure(connection: Connection, pages: int) -> dict[str, Size]:
+async def read_layout(connection: Connection) -> Layout:
+    # A coordinator's own tables are empty shells.
+    function = "citus_relation_size" if await _is_distributed(connection) else "pg_relation_size"
+    return [tuple(row) for row in await connection.fetch(_TABLES.format(function))]
+
+
+async def measure(connection: Connection, pages: int, layout: Layout | None = None) -> dict[str, Size]:
     """For each cluster, from about so many pages of each table."""
     weights: Counter[str] = Counter()
     revisions: Counter[str] = Counter()
-    # A coordinator's own tables are empty shells.
-    function = "citus_relation_size" if await _is_distributed(connection) else "pg_relation_size"
-    for table, length, columns, indexed, indexes in await connection.fetch(_TABLES.format(function)):
+    for table, length, columns, indexed, indexes in layout or await read_layout(connection):
         share = min(1, pages / max(length, 1))
         weight = (
             f"{_ROW_HEADER} + {_widths(columns)} + ({indexes * _ENTRY_HEADER} + {_widths(indexed)}) / {_INDEX_FILL}"
