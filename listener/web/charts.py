@@ -79,7 +79,7 @@ def stacks(buckets: Sequence[Bucket], seconds: int, order: Sequence[str]) -> Sta
     step = timedelta(seconds=seconds)
     axis = Axis(Period(buckets[0].at, buckets[-1].at + step))
     highest = max(sum(bucket.causes.values()) for bucket in buckets) or 1
-    rough = max(highest / 4, 1)
+    rough = max(highest / 6, 1)
     level = next(size for n in (1, 2, 5, 10) if (size := n * 10 ** math.floor(math.log10(rough))) >= rough)
     lines = math.ceil(highest / level)
     width, columns = 100 / len(buckets), []

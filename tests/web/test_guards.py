@@ -10,6 +10,7 @@ from listener.model.web_settings import WebSettings
 from listener.store.connecting import connect
 from listener.store.grants import let_read
 from listener.web.guard import guard_for
+from tests.support import payloads
 from tests.web.site import serving
 from tools.lab.processes import free_port
 
@@ -76,10 +77,11 @@ async def test_every_answer_has_the_policy_and_only_reading_is_allowed(site):
         assert answer.headers["X-Content-Type-Options"] == "nosniff"
 
 
-@pytest.mark.parametrize("path", ["/api/v1/allocations", "/api/v1/usage?since=1h"])
-async def test_the_server_ends_a_query_at_the_time_limit(history, database_url, path):
+@pytest.mark.parametrize(("path", "table"), [("/failures", "runs"), ("/api/v1/usage?since=1h", "holdings")])
+async def test_the_server_ends_a_query_at_the_time_limit(history, database_url, path, table):
+    await history.add("nomad", payloads.job(10, 0))
     async with serving(database_url, query_seconds=0.5) as site:
-        await history.connection.execute("BEGIN; LOCK alloclog_data.allocations")
+        await history.connection.execute(f"BEGIN; LOCK alloclog_data.{table}")
         assert "within 0.5 s" in await site.page(path, status=504)
         assert (
             await history.connection.fetchval(
