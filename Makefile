@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint chaos clean
+.PHONY: demo test lint chaos bench bench-million clean
 
 demo: .venv/.lab
 	$(BIN)/python -m tools.demo
@@ -12,6 +12,12 @@ test: .venv/.dev
 
 chaos: .venv/.dev
 	$(BIN)/python -m tools.chaos $(ARGS)
+
+bench: .venv/.dev
+	$(BIN)/python -m bench $(ARGS)
+
+bench-million: .venv/.dev
+	$(BIN)/python -m bench --part million $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -46,13 +46,14 @@ class Recorder:
         self.cluster = cluster
         self._unregistered_key: str | None = mask_key
         self._log = structlog.get_logger().bind(cluster=cluster.name)
+        self.database = database
         self.spool = Spool(data_dir, cluster.name, spool_limit)
         self._news = asyncio.Event()
         self.feed = SpoolFeed(cluster.name, self.spool, self._claim, self._news.set)
         self.writes = Link(database, self._database_changed)
         # Its own connection, so that the lease is renewed while the writer waits for a lock.
         self._chores = Link(database, self._database_changed)
-        self._writer = Writer(cluster.name, cluster.scheduler, self.spool, self.writes, self._stored, self._lost)
+        self.writer = Writer(cluster.name, cluster.scheduler, self.spool, self.writes, self._stored, self._lost)
         self._reposition = asyncio.Event()
         self._rewind_to: Checkpoint | None = None
         self._outage: set[str] = set()
@@ -95,7 +96,7 @@ class Recorder:
             ]
             others = [
                 group.create_task(self.spool.keep_writing()),
-                group.create_task(self._outlast("the writer", self._writer.keep_storing, self._writer_failed)),
+                group.create_task(self._outlast("the writer", self.writer.keep_storing, self._writer_failed)),
                 group.create_task(self._keep_lease()),
             ]
             await stop.wait()

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 import structlog
 
 from listener.model.errors import AlloclogError
+from listener.pipeline.collector import collect_seldom
+from listener.pipeline.overflow import Overflow
 from listener.pipeline.recording import Recorder
 from listener.pipeline.tasks import first, leaf, whereabouts
 
@@ -41,8 +43,12 @@ async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
                 if len(failures) < len(recorders):
                     structlog.get_logger().error(f"{error}; this cluster is given up", cluster=recorder.cluster.name)
 
-    async with asyncio.TaskGroup() as tasks:
+    collect_seldom()
+    database = recorders[0].database
+    database.long_lived = True
+    async with contextlib.aclosing(Overflow(database)) as overflow, asyncio.TaskGroup() as tasks:
         for recorder in recorders:
+            recorder.writer.overflow = overflow
             tasks.create_task(record(recorder))
     if len(failures) == len(recorders):
         raise failures[-1]

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -29,7 +29,7 @@ from listener.pipeline.spoolfile import (
 T = TypeVar("T")
 
 # A reader that outruns the disk by this much is made to wait.
-_BUFFER_BYTES = 8 * 2**20
+_BUFFER_BYTES = 2 * 2**20
 _RETRY_SECONDS = 1.0
 # A full spool that the writer empties within this time only makes the reader wait. To stop it would also throw away
 # a listing, and one that is larger than the limit would never end.
@@ -160,12 +160,10 @@ class Spool:
                 return taken
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def drop(self, taken: Taken) -> None:
+    async def drop(self, taken: Taken, progress: Iterable[Progress] = ()) -> None:
         """On a full disk even deleting can fail. The next drop then takes these too; a restart stores them again."""
         self._dropped, since = taken.last_id, self.backlog.since
-        for entry in taken.entries:
-            if isinstance(entry, Progress) and entry.cursor:
-                self.committed[entry.stream] = entry.epoch, entry.until
+        self.committed.update({piece.stream: (piece.epoch, piece.until) for piece in progress if piece.cursor})
         with contextlib.suppress(SpoolUnwritableError):
             since = await self._call(self._own.oldest, taken.last_id)
             await self._call(self._own.drop, taken.last_id, dict(self.committed))

@@ -50,10 +50,20 @@ class SpoolUnwritableError(Exception):
 class Taken(NamedTuple):
     """The oldest batches, which stay in the file until they are dropped."""
 
-    entries: list[Entry]
+    batches: list[bytes]
     last_id: int
     records: int
-    size: int
+    is_full: bool
+    """It reached a bound, so more is likely to wait."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.batches))
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Unpacked anew each time."""
+        return entries_in(self.batches)
 
 
 class Contents(NamedTuple):
@@ -76,6 +86,20 @@ def _translated() -> Iterator[None]:
         raise SpoolDamagedError(str(error)) from None
 
 
+def entries_in(batches: Sequence[bytes]) -> list[Entry]:
+    entries: list[Entry] = []
+    with _translated():
+        decompressor = zstandard.ZstdDecompressor()
+        for packed in batches:
+            # As a stream, because a damaged header can claim any size.
+            stream = decompressor.decompressobj()
+            unpacked = stream.decompress(packed)
+            if not stream.eof:
+                raise SpoolDamagedError("a batch is cut short")
+            entries += _decode_entries(unpacked)
+    return entries
+
+
 def directory_for(data_dir: Path, cluster: str) -> Path:
     """Any text can name a cluster, and file systems may ignore case."""
     readable = re.sub(r"[^A-Za-z0-9_-]+", "_", cluster)[:60]
@@ -92,7 +116,6 @@ class SpoolFile:
         self.listener = str(uuid.uuid4())
         """The id of the listener whose spool this is. It outlasts a file that is replaced."""
         self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
-        self._decompressor = zstandard.ZstdDecompressor()
 
     @classmethod
     def claim(cls, path: Path) -> "SpoolFile | None":
@@ -126,22 +149,21 @@ class SpoolFile:
 
     def take(self, after: int, records: int, size: int) -> Taken:
         """Whole batches, until either bound is reached."""
-        entries: list[Entry] = []
-        packed_size = 0
-        query = "SELECT id, entries FROM batches WHERE id > ? ORDER BY id"
+        batches: list[bytes] = []
+        count = 0
+        query = "SELECT id, records, entries FROM batches WHERE id > ? ORDER BY id"
         # An open cursor would keep the connection, and the file, in use after it was set aside.
         with self._transaction() as db, contextlib.closing(db.execute(query, (after,))) as rows:
-            for number, packed in rows:
+            for number, held, packed in rows:
                 if after and number != after + 1:
                     raise SpoolDamagedError("batches are missing")
                 after = number
-                unpacked = self._unpack(packed)
-                entries += _decode_entries(unpacked)
-                packed_size += len(packed)
-                size -= len(unpacked)
-                if len(entries) >= records or size <= 0:
+                batches.append(packed)
+                count += held
+                size -= zstandard.frame_content_size(packed)
+                if count >= records or size <= 0:
                     break
-        return Taken(entries, after, len(entries), packed_size)
+        return Taken(batches, after, count, count >= records or size <= 0)
 
     def oldest(self, after: int) -> Micros | None:
         with self._transaction() as db:
@@ -176,14 +198,6 @@ class SpoolFile:
     def close(self) -> None:
         self._disconnect()
         self._lock.close()
-
-    def _unpack(self, packed: bytes) -> bytes:
-        """As a stream, because a damaged header can claim any size."""
-        stream = self._decompressor.decompressobj()
-        unpacked = stream.decompress(packed)
-        if not stream.eof:
-            raise SpoolDamagedError("a batch is cut short")
-        return unpacked
 
     def _disconnect(self) -> None:
         if self._db is not None:

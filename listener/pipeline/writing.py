@@ -7,7 +7,9 @@ from listener.model.checkpoint import Checkpoint
 from listener.model.entries import Entry, Progress, Reject, Revision
 from listener.pipeline.batches import Stored, store_batch
 from listener.pipeline.link import Link
+from listener.pipeline.overflow import Overflow, Request
 from listener.pipeline.spool import Spool
+from listener.pipeline.spoolfile import Taken
 from listener.sources import Scheduler
 from listener.store import clusters
 from listener.store.database import BAD_DATA_ERRORS, Connection, transaction
@@ -33,12 +35,21 @@ class Writer:
         self._stored = stored
         self._lost = lost
         """Told where a database stands that has lost commits, as after a restore or a failover to a lagging copy."""
+        self.overflow: Overflow | None = None
 
     async def keep_storing(self) -> None:
         while True:
             taken = await self._spool.take()
-            await self._store(taken.entries)
-            await self._spool.drop(taken)
+            await self._spool.drop(taken, await self._store_taken(taken))
+
+    async def _store_taken(self, taken: Taken) -> list[Progress]:
+        if self.overflow and taken.is_full and not self._link.problem:
+            request = Request(self._cluster, self._scheduler.name, self._spool.committed, taken.batches)
+            if answer := await self.overflow.store(request):
+                self._stored(answer.stored)
+                return answer.progress
+        await self._store(entries := taken.entries)
+        return [entry for entry in entries if isinstance(entry, Progress)]
 
     async def _store(self, entries: Sequence[Entry]) -> None:
         """A value that the database refuses is singled out, since it would otherwise block the spool for good."""

@@ -10,6 +10,7 @@ import asyncpg
 import listener
 from listener.model.errors import AlloclogError
 from listener.store.connecting import CONNECTION_ERRORS, connect, describe
+from listener.store.migrator import migrate_apart
 from listener.store.private import PrivateServer
 from listener.store.private.builds import find_programs
 
@@ -42,6 +43,8 @@ class Database:
         self.name = describe(url) if url else f"the private database in {data_dir}"
         self.linger = 0.0
         """For how many seconds the private server should outlast this process."""
+        self.long_lived = False
+        """Whether this process is to stay, so that its memory counts for more than its start."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -112,9 +115,12 @@ class Database:
             )
             state = "holds no history yet" if current is None else "is from an older release"
             raise IncompatibleDatabaseError(f"{self.name} {state}; {advice}")
-        from listener.store.migrating import migrate
+        if self.long_lived:
+            await migrate_apart(await self.url(), HEAD)
+        else:
+            from listener.store.migrating import migrate
 
-        await migrate(self._connect, lambda newest: newest >= HEAD)
+            await migrate(self._connect, lambda newest: newest >= HEAD)
 
     async def _is_current(self, connection: Connection) -> bool | None:
         """None if it has no schema yet. A newer schema is fine unless it says otherwise."""

@@ -75,12 +75,12 @@ async def save(connection: Connection, cluster: str, dossiers: Sequence[tuple[Do
         await connection.execute(statement, cluster, *zip(*values, strict=True))
 
 
-async def unlisted(connection: Connection, cluster: str, kind: str, ids: Iterable[str]) -> list[Presence]:
+async def unlisted(connection: Connection, cluster: str, kind: str, ids: Sequence[str]) -> list[Presence]:
     """The objects of a kind that are believed to exist, other than these."""
-    query = "SELECT subject FROM dossiers WHERE cluster = $1 AND expected = $2"
-    believed = {row[0] for row in await connection.fetch(query, cluster, kind)}
-    believed.difference_update(f"{kind}/{object_id}" for object_id in ids)
-    subjects, missing = sorted(believed), []
+    query = """
+        SELECT subject FROM dossiers WHERE cluster = $1 AND expected = $2
+        EXCEPT SELECT $2 || '/' || unnest($3::text[]) ORDER BY 1"""
+    subjects, missing = [row[0] for row in await connection.fetch(query, cluster, kind, ids)], []
     for start in range(0, len(subjects), 2000):
         found = await load(connection, cluster, subjects[start : start + 2000])
         missing += [presence for dossier in found.values() if (presence := dossier.get(PRESENCE))]

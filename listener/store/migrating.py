@@ -1,4 +1,4 @@
-"""Runs Alembic. Slow to import, so only `schema` does, and only when there is something to apply."""
+"""Runs Alembic. Slow to import, so that happens only when there is something to apply."""
 
 import asyncio
 import time

@@ -1,9 +1,12 @@
 """A listener is stopped or killed at a bad moment."""
 
+import os
 import signal
+from pathlib import Path
 
 import pytest
 
+from listener.pipeline.batches import BATCH_ENTRIES
 from tests.faults.support import Run, begun, closed_gaps, spooled, stalled, stored, through
 from tests.support.command import Alloclog
 from tests.support.recordings import records
@@ -96,4 +99,18 @@ async def test_sigterm_ends_cleanly_with_the_cluster_frozen_and_opens_a_gap_that
     ]
     async with Run(alloclog, "--nomad", lab.url):
         await stored(alloclog, ["before", "meanwhile"])
+        assert await closed_gaps(alloclog) == []
+
+
+async def test_killing_the_second_process_loses_nothing(alloclog, nomad):
+    async with Run(alloclog, "--nomad", nomad.url) as run:
+        await begun(alloclog, run)
+        children = Path(f"/proc/{run.process.pid}/task/{run.process.pid}/children")
+        async with stalled(alloclog) as held:
+            nomad.register()
+            await until(held)
+            nomad.register(3 * BATCH_ENTRIES)
+            await run.reaches("spool_records", 3 * BATCH_ENTRIES)
+        os.kill(int(await until(children.read_text)), signal.SIGKILL)
+        await stored(alloclog, nomad.jobs)
         assert await closed_gaps(alloclog) == []

@@ -46,7 +46,7 @@ async def test_entries_stay_until_they_are_dropped_and_the_cursor_stays_after(tm
     async with opened(tmp_path) as spool:
         taken = await spool.take()
         assert taken.entries == [step(1), step(2)]
-        await spool.drop(taken)
+        await spool.drop(taken, taken.entries)
     async with opened(tmp_path) as spool:
         assert (spool.backlog, spool.listener, spool.was_used) == ((0, 0, None), listener, True)
         assert (spool.checkpoint.streams, spool.committed) == ({"events": step(2)}, {"events": (0, 2)})

@@ -1,0 +1,1 @@
+"""Measures the real `alloclog run`. docs/performance.md has the method and the figures."""

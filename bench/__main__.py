@@ -1,0 +1,48 @@
+"""python -m bench [PART…]"""
+
+import argparse
+import asyncio
+import os
+import platform
+import sys
+from pathlib import Path
+
+from bench import latency, memory, million, throughput
+from bench.stage import Stage, staged
+
+_USUAL = ("throughput", "latency", "idle", "memory")
+
+
+async def _run(stage: Stage, options: argparse.Namespace) -> None:
+    parts = options.part or _USUAL
+    for scheduler in options.scheduler or ("nomad", "kubernetes"):
+        if set(parts) & set(_USUAL):
+            print(scheduler)
+        if "throughput" in parts:
+            await throughput.measure(stage, scheduler, options.rounds)
+        if "latency" in parts:
+            await latency.measure(stage, scheduler)
+        if "idle" in parts:
+            await memory.idling(stage, scheduler)
+        if "memory" in parts:
+            await (memory.importing(stage, scheduler) if scheduler == "nomad" else memory.listing(stage))
+    if "million" in parts:
+        await million.measure(stage, options.allocations)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description="Measure alloclog. Needs Linux.")
+    parser.add_argument("--part", action="append", choices=[*_USUAL, "million"], help="default: all but million")
+    parser.add_argument("--scheduler", action="append", choices=["nomad", "kubernetes"])
+    parser.add_argument("--rounds", type=int, default=3, help="of throughput")
+    parser.add_argument("--allocations", type=int, default=1_000_000, help="for million")
+    parser.add_argument("--directory", type=Path, help="where to put the data, which is removed at the end")
+    options = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    print(f"Python {platform.python_version()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
+    with staged(options.directory) as stage:
+        asyncio.run(_run(stage, options))
+
+
+if __name__ == "__main__":
+    main()

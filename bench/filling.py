@@ -1,0 +1,82 @@
+"""Fills a database with a month of history: one copy of the recording is stored for real, and its rows are cloned.
+
+Clones have ids, names and times of their own in every column. Their payloads and documents are the original's.
+"""
+
+import asyncio
+import random
+from datetime import timedelta
+
+import asyncpg
+
+from bench.stage import DATABASE_SIZE
+from bench.workload import Workload
+from listener.pipeline.batches import store_batch
+from listener.sources import SCHEDULERS
+from listener.store.database import Database
+from listener.streams.decoding import decode
+from listener.streams.masks import Masker
+
+CLUSTER = "bench"
+_MARK = "feedface"
+_SPAN = timedelta(days=30)
+_AT_A_TIME = 20
+_COLUMNS = """
+    SELECT relname, array_agg(attname ORDER BY attnum), array_agg(atttypid::regtype::text ORDER BY attnum)
+    FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+    WHERE relnamespace = 'alloclog_data'::regnamespace AND relkind = 'r' GROUP BY 1"""
+
+
+async def fill(url: str, allocations: int) -> tuple[int, int]:
+    """Returns the number of allocations and the size."""
+    intake = SCHEDULERS["nomad"].intake(Masker(b"bench"), live=False)
+    lines = Workload("nomad", 1).lines(mark=_MARK)
+    entries = [entry for line in lines for entry in intake.saved(decode(line.text)) or []]
+    async with Database(url, None, writes=True).session() as connection:  # type: ignore[arg-type]
+        await store_batch(connection, CLUSTER, SCHEDULERS["nomad"], entries, imported=True)
+        [(each, age)] = await connection.fetch("SELECT count(*), now() - max(finished_at) FROM alloclog.allocations")
+        copies = allocations // each
+        marks = random.Random(0).sample(range(2**32), copies)
+        clones = [(f"{mark:08x}", age - _SPAN * (1 - (n + 1) / copies)) for n, mark in enumerate(marks)]
+        await connection.execute("CREATE SCHEMA originals")
+        statements = [await _set_aside(connection, *table) for table in await connection.fetch(_COLUMNS)]
+        await asyncio.gather(*(_clone(url, list(filter(None, statements[half::2])), clones) for half in (0, 1)))
+        await connection.execute("DROP SCHEMA originals CASCADE")
+        await connection.execute("VACUUM ANALYZE")
+        count = await connection.fetchval("SELECT count(*) FROM alloclog.allocations")
+        return count, int(await connection.fetchval(DATABASE_SIZE))
+
+
+async def _set_aside(connection: asyncpg.Connection, table: str, names: list[str], types: list[str]) -> str | None:
+    """Returns the statement that clones the table's marked rows, if it has any."""
+    columns = dict(zip(names, types, strict=True))
+    texts = [f'"{name}"' for name, kind in columns.items() if kind == "text" and name != "body"]
+    marked = f"FROM alloclog_data.{table} WHERE concat({', '.join(texts)}) LIKE '%{_MARK}%'"
+    if not texts or not await connection.fetchval(f"SELECT count(*) {marked}"):
+        return None
+    await connection.execute(f"CREATE TABLE originals.{table} (LIKE alloclog_data.{table} INCLUDING STORAGE)")
+    await connection.execute(f"INSERT INTO originals.{table} SELECT * {marked}; DELETE {marked}")
+
+    def value(name: str, kind: str) -> str:
+        if name in texts:
+            return f"replace(o.{name}, '{_MARK}', c.mark)"
+        if name == '"stored_at"':
+            return "now() + c.shift - $3"
+        return f"o.{name} + c.shift" if kind.startswith("timestamp") else f"o.{name}"
+
+    values = ", ".join(value(f'"{name}"', kind) for name, kind in columns.items())
+    return f"""
+        INSERT INTO alloclog_data.{table}
+        SELECT {values} FROM unnest($1::text[], $2::interval[]) AS c (mark, shift),
+            LATERAL (SELECT * FROM originals.{table} WHERE c.mark <> '' AND $3::interval IS NOT NULL OFFSET 0) o"""
+
+
+async def _clone(url: str, statements: list[str], clones: list[tuple[str, timedelta]]) -> None:
+    connection = await asyncpg.connect(url, server_settings={"synchronous_commit": "off"})
+    try:
+        for statement in statements:
+            for start in range(0, len(clones), _AT_A_TIME):
+                marks, shifts = zip(*clones[start : start + _AT_A_TIME], strict=True)
+                await connection.execute(statement, marks, shifts, clones[-1][1])
+    finally:
+        await connection.close()

@@ -1,0 +1,137 @@
+"""Ingest, commands and pages on a database that holds a million Nomad allocations."""
+
+import asyncio
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from urllib.parse import urlencode
+
+import aiohttp
+import asyncpg
+
+from bench import throughput
+from bench.filling import CLUSTER, fill
+from bench.stage import Stage
+from tools.lab.processes import free_port
+
+_BYTES_NEEDED = 20_000
+"""For each allocation, with the write-ahead log and room to spare."""
+_TIMES = 5
+_REPORTS = (
+    *("failures-by-cause", "failures-by-job", "failures-by-node", "flaky-jobs", "suspect-nodes", "waiting-times"),
+    *("scheduled-jobs", "scheduled-runs", "missed-runs", "usage", "capacity"),
+)
+_NEWEST_FAILURES = "SELECT * FROM failures ORDER BY at DESC LIMIT 20"
+_BUSY = "SELECT active_time FROM pg_stat_database WHERE datname = $1"
+_SESSIONS = "SELECT count(*) FROM pg_stat_activity WHERE datname = $1 AND backend_type = 'client backend'"
+
+
+async def measure(stage: Stage, allocations: int) -> None:
+    free, needed = shutil.disk_usage(stage.directory).free, allocations * _BYTES_NEEDED
+    if free < needed:
+        sys.exit(f"this needs {needed / 1e9:.0f} GB in {stage.directory.parent}, and {free / 1e9:.0f} GB are free")
+    with stage.database() as url:
+        began = time.monotonic()
+        count, size = await fill(url, allocations)
+        print(f"{count:,} allocations, {size / 1e9:.1f} GB, made in {time.monotonic() - began:.0f} s")
+        stage.postgres.execute("CHECKPOINT")
+        await time_queries(stage, url)
+        await _compare_ingest(stage, url)
+    print(f"  alloclog --help: {statistics.median(_help_seconds() for _ in range(11)) * 1000:.0f} ms")
+
+
+async def time_queries(stage: Stage, url: str) -> None:
+    connection = await asyncpg.connect(url)
+    try:
+        failed = await connection.fetchrow(
+            """SELECT a.id, a.node, a.job, a.namespace FROM alloclog.allocations a
+            WHERE state = 'failed' AND name NOT LIKE '%/%' ORDER BY queued_at DESC LIMIT 1 OFFSET 1000"""
+        )
+        large = await connection.fetchrow(
+            "SELECT job, namespace, count(*) FROM alloclog.allocations GROUP BY 1, 2 ORDER BY 3 DESC LIMIT 1"
+        )
+    finally:
+        await connection.close()
+    assert failed
+    assert large
+    large_job = f"a job of {large['count']:,}"
+    commands = {
+        "why, of an allocation": ("why", failed["id"][:13]),
+        "why, of a job": ("why", failed["job"]),
+        f"why, of {large_job}": ("why", large["job"]),
+        "ls": ("ls",),
+        "ls --state failed --since 2h": ("ls", "--state", "failed", "--since", "2h"),
+        "the newest failures": ("sql", _NEWEST_FAILURES),
+        **{f"report {name}": ("report", name) for name in _REPORTS},
+    }
+    for name, arguments in commands.items():
+        times = [await _query_time(stage, url, arguments) for _ in range(_TIMES)]
+        print(f"  {name}: {statistics.median(times):,.0f} ms of queries (the first time {times[0]:,.0f})")
+    pages = {
+        "overview": "",
+        "failures": "failures",
+        "allocations": "allocations",
+        "search": f"search?{urlencode({'q': failed['job'][:6]})}",
+        "job": _page("job", namespace=failed["namespace"], name=failed["job"]),
+        large_job: _page("job", namespace=large["namespace"], name=large["job"]),
+        "allocation": _page("allocation", id=failed["id"]),
+        "revisions": _page("revisions", id=failed["id"]),
+        "node": _page("node", name=failed["node"]),
+        "usage": "usage",
+    }
+    await _time_pages(stage, url, pages)
+
+
+def _page(path: str, **query: str) -> str:
+    return f"{path}?{urlencode({'cluster': CLUSTER, **query})}"
+
+
+async def _query_time(stage: Stage, url: str, arguments: tuple[str, ...]) -> float:
+    """In milliseconds, by PostgreSQL's own count of the time that the command's sessions were active."""
+    watcher, name = await asyncpg.connect(stage.postgres.admin_url), url.rpartition("/")[2]
+    try:
+        before = await watcher.fetchval(_BUSY, name)
+        async with stage.alloclog(url, *arguments) as command:
+            if await command.process.wait():
+                raise RuntimeError(f"alloclog {' '.join(arguments)} failed")
+        while await watcher.fetchval(_SESSIONS, name):  # noqa: ASYNC110 - a session reports its time as it ends
+            await asyncio.sleep(0.02)
+        return float(await watcher.fetchval(_BUSY, name) - before)
+    finally:
+        await watcher.close()
+
+
+async def _time_pages(stage: Stage, url: str, pages: dict[str, str]) -> None:
+    address = f"127.0.0.1:{free_port()}"
+    async with stage.alloclog(url, "serve", "--listen", address) as server, aiohttp.ClientSession() as session:
+
+        async def get(path: str) -> float:
+            began = time.monotonic()
+            async with session.get(f"http://{address}/{path}", raise_for_status=True) as response:
+                await response.read()
+            return (time.monotonic() - began) * 1000
+
+        await server.until_true(lambda: get("readyz"), 0.1)
+        for name, path in pages.items():
+            times = [await get(path) for _ in range(_TIMES)]
+            print(f"  page of {name}: {statistics.median(times):,.0f} ms (the first time {times[0]:,.0f})")
+
+
+async def _compare_ingest(stage: Stage, url: str) -> None:
+    full, empty = [], []
+    for wave in range(3):
+        backlog = throughput.Backlog("nomad", throughput.COPIES["nomad"], wave)
+        with stage.database() as other:
+            empty.append((await throughput.ingest(stage, backlog, other)).rate)
+        full.append((await throughput.ingest(stage, backlog, url)).rate)
+    rate, usual = statistics.median(full), statistics.median(empty)
+    print(f"  ingest: {rate:,.0f} revisions a second, {rate / usual:.0%} of the {usual:,.0f} on an empty database")
+
+
+def _help_seconds() -> float:
+    began = time.monotonic()
+    subprocess.run([Path(sys.executable).with_name("alloclog"), "--help"], capture_output=True, check=True)
+    return time.monotonic() - began

@@ -1,0 +1,46 @@
+"""The second process itself. It ends at the first fault, and when the listener closes its input or dies."""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from listener.model.entries import Progress
+from listener.pipeline.batches import store_batch
+from listener.pipeline.collector import collect_seldom
+from listener.pipeline.overflow import Answer, Request, framed
+from listener.pipeline.spoolfile import entries_in
+from listener.sources import SCHEDULERS
+from listener.store import clusters
+from listener.store.database import Database, transaction
+
+T = TypeVar("T")
+
+
+def _receive(shape: type[T]) -> T:
+    return msgspec.msgpack.decode(sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4))), type=shape)
+
+
+def _send(message: object) -> None:
+    sys.stdout.buffer.write(framed(message))
+    sys.stdout.buffer.flush()
+
+
+async def _serve() -> None:
+    async with Database(_receive(str), Path(), writes=False).session() as connection:
+        collect_seldom()
+        _send("ready")
+        while request := _receive(Request):
+            async with transaction(connection):
+                if await clusters.is_behind(connection, request.cluster, request.committed):
+                    return
+            entries = entries_in(request.batches)
+            stored = await store_batch(connection, request.cluster, SCHEDULERS[request.scheduler], entries)
+            _send(Answer(stored, [entry for entry in entries if isinstance(entry, Progress)]))
+            del entries
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve())
