@@ -1,7 +1,7 @@
 """A period's failures over time, where they gather, and how the recording is doing."""
 
 from collections import Counter, defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec import Struct
@@ -17,6 +17,7 @@ RANKED = 5000
 """Among about so many of the newest failures, the worst jobs and nodes are found."""
 _BUCKETS = 60
 _SHOWN = 8
+_SHORT = timedelta(days=3)
 
 
 class Stream(Struct):
@@ -85,7 +86,8 @@ async def gaps(views: Snapshot, cluster: str | None, period: Period) -> list[Lis
 
 
 async def overview(views: Snapshot, wanted: Filter, period: Period) -> Overview:
-    await failures.join_by_index(views)
+    if period.until - period.since <= _SHORT:
+        await failures.join_by_index(views)
     step = period.step(_BUCKETS)
     arguments = Arguments([period.since, period.until])
     where = f"at >= $1 AND at < $2 AND {wanted.conditions(arguments)}"
@@ -100,6 +102,7 @@ async def overview(views: Snapshot, wanted: Filter, period: Period) -> Overview:
         totals[row["cause"]] += row["count"]
     known = {row["cause"]: row for row in await views.rows("SELECT cause, blame, description FROM causes")}
 
+    await failures.join_by_index(views)
     ranked = Period(max(_start_of_newest(list(buckets.values())), period.since), period.until)
     # OFFSET 0, or the planner reads all allocations in the order of the groups.
     sql = f"""
