@@ -86,12 +86,14 @@ async def gaps(views: Snapshot, cluster: str | None, period: Period) -> list[Lis
 
 
 async def overview(views: Snapshot, wanted: Filter, period: Period) -> Overview:
-    if period.until - period.since <= _SHORT:
+    narrowed = bool(wanted.columns.get("namespace"))
+    # A namespace is known only after the join, which over a long period is quicker by reading all allocations.
+    if not narrowed or period.until - period.since <= _SHORT:
         await failures.join_by_index(views)
     step = period.step(_BUCKETS)
     arguments = Arguments([period.since, period.until])
     where = f"at >= $1 AND at < $2 AND {wanted.conditions(arguments)}"
-    source = "failures" if wanted.columns.get("namespace") else "failure_times"
+    source = "failures" if narrowed else "failure_times"
     sql = f"""
         SELECT date_bin(${len(arguments) + 1}, at, 'epoch') AS start, cause, count(*)
         FROM {source} WHERE {where} GROUP BY 1, 2 ORDER BY 2"""
@@ -102,7 +104,6 @@ async def overview(views: Snapshot, wanted: Filter, period: Period) -> Overview:
         totals[row["cause"]] += row["count"]
     known = {row["cause"]: row for row in await views.rows("SELECT cause, blame, description FROM causes")}
 
-    await failures.join_by_index(views)
     ranked = Period(max(_start_of_newest(list(buckets.values())), period.since), period.until)
     # OFFSET 0, or the planner reads all allocations in the order of the groups.
     sql = f"""
