@@ -5,6 +5,8 @@ from listener.cli.text import escaped, say
 from listener.model.errors import UsageError
 from listener.store import distributing
 
+READERS = "On Citus, a role from `db grant` can read the views only if it may also read the tables; see docs/citus.md."
+
 
 async def distribute(file: str | None) -> None:
     settings = config.load(file)
@@ -13,5 +15,7 @@ async def distribute(file: str | None) -> None:
     async with settings.database(writes=True) as database, database.session() as connection:
         spread = await distributing.distribute(connection)
     say(f"distributed {spread.new_tables} tables" if spread.new_tables else "all tables are distributed already")
+    if spread.new_tables:
+        say(READERS)
     for cluster, worker in spread.workers.items():
         print(escaped(f"{cluster}: on {worker}"))

@@ -1,5 +1,6 @@
 """Spreads the tables over the workers of a Citus cluster, so that each cluster's history lies on one."""
 
+import re
 from typing import NamedTuple
 
 from listener.model.errors import AlloclogError
@@ -31,8 +32,9 @@ _DEFINE_AGAIN = f"""
     ) o
     WHERE pg_has_role(owner, 'USAGE') AND (tableoid, oid) NOT IN (SELECT classid, objid FROM pg_dist_object)
     ORDER BY oid"""
-ONE_CONNECTION = "SET LOCAL citus.multi_shard_modify_mode = 'sequential'"
-"""Lets a transaction change both distributed tables and functions. Without Citus it does nothing."""
+# Lets one transaction change both distributed tables and functions.
+_ONE_CONNECTION = "SET LOCAL citus.multi_shard_modify_mode = 'sequential'"
+_STATEMENT = re.compile(r"(?:--[^\n]*|'[^']*'|\$\$.*?\$\$|[^;])++(?:;|\Z)", re.DOTALL)
 _INSTALLED = "SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'citus')"
 _DISTRIBUTED = f"SELECT EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = '{_FIRST}'::regclass)"
 
@@ -53,11 +55,12 @@ async def distribute(connection: Connection) -> Spread:
         async with transaction(connection):
             await connection.execute(statement)
     async with transaction(connection):
-        await connection.execute(ONE_CONNECTION)
+        await connection.execute(_ONE_CONNECTION)
         # Batches take the tables in another order, and would deadlock with this.
         for cluster, scheduler in (await clusters.select(connection)).items():
             await clusters.lock(connection, cluster, scheduler)
-        count = await _distribute_pending(connection)
+        count = await _distribute_tables(connection)
+        await _distribute_code(connection)
     async with transaction(connection):
         query = f"""
             SELECT name, nodename || ':' || nodeport FROM unnest($1::text[]) name
@@ -67,10 +70,21 @@ async def distribute(connection: Connection) -> Spread:
     return Spread(count, {row[0]: row[1] for row in rows})
 
 
-async def catch_up(connection: Connection) -> None:
-    """For a migration's transaction: where the tables are distributed, its new ones follow."""
-    if await connection.fetchval(_INSTALLED) and await connection.fetchval(_DISTRIBUTED):
-        await _distribute_pending(connection)
+async def is_distributed(connection: Connection) -> bool:
+    return bool(await connection.fetchval(_INSTALLED) and await connection.fetchval(_DISTRIBUTED))
+
+
+async def run_migration(connection: Connection, script: str) -> None:
+    """For a migration's transaction. Where the tables are distributed, its new ones follow."""
+    if not await is_distributed(connection):
+        await connection.execute(script)
+        return
+    await connection.execute(_ONE_CONNECTION)
+    # Of some statements, Citus sends the workers the whole text that they came in.
+    for statement in _STATEMENT.findall(script.strip()):
+        if await connection.execute(statement) == "CREATE TABLE":
+            await _distribute_tables(connection)  # At once, since a view on the workers can't read a local table.
+    await _distribute_code(connection)
 
 
 async def _require_citus(connection: Connection) -> None:
@@ -89,14 +103,24 @@ async def _require_citus(connection: Connection) -> None:
         raise AlloclogError("this Citus has no workers; have a superuser add them with citus_add_node")
 
 
-async def _distribute_pending(connection: Connection) -> int:
+async def _distribute_tables(connection: Connection) -> int:
     tables = [row[0] for row in await connection.fetch(_PENDING)]
     for table in tables:
         beside = "none" if table == _FIRST else _FIRST
         await connection.execute("SELECT create_distributed_table($1, 'cluster', colocate_with => $2)", table, beside)
         # Citus would leave the rows on the coordinator too, where neither retention nor `db redact` reaches them.
         await connection.execute("SELECT truncate_local_data_after_distributing_table($1)", table)
+    return len(tables)
+
+
+async def _distribute_code(connection: Connection) -> None:
     for query in (_STOP_INLINING, _DEFINE_AGAIN):
         for (statement,) in await connection.fetch(query):
             await connection.execute(statement)
-    return len(tables)
+
+
+ONE_CONNECTION = _ONE_CONNECTION
+
+
+async def catch_up(connection: Connection) -> None:
+    await run_migration(connection, "SELECT")

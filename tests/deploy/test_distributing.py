@@ -54,7 +54,7 @@ async def test_distributing_filled_tables_changes_no_view_and_no_report(history,
         found = {}
         for (source,) in await history.tuples(SOURCES):
             for where in ("true",) if source == "causes" else ("true", "cluster = 'kubernetes'"):
-                rows = await history.tuples(f"SELECT to_jsonb(r)::text FROM {source} r WHERE {where}")
+                rows = await history.tuples(f"SELECT r::text FROM {source} r WHERE {where}")
                 found[f"{source} WHERE {where}"] = [text for (text,) in rows]
         return found
 
@@ -75,16 +75,19 @@ async def test_distributing_filled_tables_changes_no_view_and_no_report(history,
 @pytest.mark.usefixtures("citus")
 async def test_a_later_migrations_tables_and_reports_are_distributed_too(history):
     await history.store("nomad", recording(CLUSTERS["nomad"]))
+    script = """
+        ALTER TABLE runs ADD later text;
+        CREATE INDEX runs_later ON runs (later);
+        -- It's a comment; with a semicolon.
+        CREATE TABLE notes (cluster text COLLATE "C" PRIMARY KEY, note text);
+        INSERT INTO notes VALUES ('test', 'it''s; kept');
+        CREATE OR REPLACE VIEW alloclog.rejects AS
+            SELECT cluster, at, error, payload, note FROM rejects JOIN notes USING (cluster);
+        CREATE FUNCTION alloclog.later(n text) RETURNS SETOF bigint LANGUAGE sql STABLE
+            AS $$ SELECT count(*) FROM alloclog.failures WHERE cluster = n; $$"""
     async with transaction(history.connection):
-        await history.connection.execute(f"""
-            {distributing.ONE_CONNECTION};
-            ALTER TABLE runs ADD later text;
-            CREATE TABLE notes (cluster text COLLATE "C" PRIMARY KEY);
-            INSERT INTO notes VALUES ('test');
-            CREATE FUNCTION alloclog.later(n text) RETURNS SETOF bigint LANGUAGE sql STABLE
-                AS 'SELECT count(*) FROM alloclog.failures WHERE cluster = n'""")
-        await distributing.catch_up(history.connection)
+        await distributing.run_migration(history.connection, script)
     [colocation] = {table["colocationid"] for table in await history.rows(TABLES)}
     assert colocation is not None
-    assert await history.tuples("TABLE alloclog_data.notes") == [("test",)]
+    assert await history.tuples("TABLE alloclog_data.notes") == [("test", "it's; kept")]
     assert await history.one("SELECT * FROM later('test')") == await history.one("SELECT count(*) FROM failures")

@@ -15,6 +15,7 @@ from listener.store.reading import query
 from tests.faults.replay import ReplayNomad
 from tests.faults.support import Run, begun
 from tests.support.history import recording
+from tools.lab.citus import CitusDatabases
 
 CONFIG = Path(__file__).parents[2] / "config"
 SINCE, UNTIL = "'2026-12-25T00:00:00Z'", "'2026-12-26T00:00:00Z'"
@@ -36,6 +37,9 @@ async def test_a_granted_role_gets_rows_for_each_panel_and_only_of_the_chosen_cl
     role = f"grafana_{url.username}"
     postgres.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'pw'", database=url.path[1:])
     await grants.let_read(history.connection, role, logs=False)
+    if isinstance(postgres, CitusDatabases):
+        for right in ("USAGE ON", "SELECT ON ALL TABLES IN"):
+            await history.connection.execute(f"GRANT {right} SCHEMA alloclog_data TO {role}")
     dashboard = json.loads((CONFIG / "grafana-dashboard.json").read_text())
 
     reader = Database(url._replace(netloc=f"{role}:pw@{url.hostname}:{url.port}").geturl(), None, writes=False)
