@@ -155,7 +155,7 @@ def _extract_resources(out: Extraction, allocation: payloads.Allocation, now: La
         note_held(out, held, now.modified_at, count(allocation.AllocModifyIndex))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _read_allocated(raw: bytes) -> tuple[list[str | None], dict[str, Role], Packed | None]:
     allocated = _decode_allocated(raw) if raw else None
     if allocated is None:
@@ -174,22 +174,24 @@ def _hosts(endpoint: payloads.Endpoint) -> tuple[str | None, ...]:
 
 def _extract_tasks(out: Extraction, now: Latest, tasks: dict[str, payloads.TaskState]) -> None:
     eventful = now.client_status == "unknown"
-    newest = None
+    starts = []
     for name, state in tasks.items():
         runs.extract_task(out, name, state)
-        starts = [from_text(state.StartedAt)]
-        for event in state.Events or []:
-            at = from_nanos(event.Time)
-            newest = latest(newest, at)
-            eventful |= event.Type in ("Restarting", "Reconnected")
+        starts.append(from_text(state.StartedAt))
+        for event in state.Events or ():
             if event.Type == "Started":
-                starts.append(at)
-            elif event.Type == "Alloc Unhealthy" and at and "deadline" in (event.DisplayMessage or ""):
-                out.note(UNHEALTHY, (at, name, event.DisplayMessage or ""), lowest(at))
-        if first := min(filter(None, starts), default=None):
-            out.note(FIRST_START, first, lowest(first))
+                starts.append(from_nanos(event.Time))
+            elif event.Type in ("Restarting", "Reconnected"):
+                eventful = True
+            elif event.Type == "Alloc Unhealthy":
+                message, at = event.DisplayMessage or "", from_nanos(event.Time)
+                if at and "deadline" in message:
+                    out.note(UNHEALTHY, (at, name, message), lowest(at))
+    if first := min(filter(None, starts), default=None):
+        out.note(FIRST_START, first, lowest(first))
     # An allocation that simply starts and ends needs no sightings: its own times tell the story.
     if eventful and now.client_status not in ENDED:
+        newest = latest(*(from_nanos(event.Time) for state in tasks.values() for event in state.Events or ()))
         at = now.modified_at if now.client_status == "unknown" else newest or now.modified_at
         out.rows.append(
             Sighting(out.revision.id, at, out.revision.position, ALIVE.get(now.client_status, State.PENDING))
