@@ -19,11 +19,14 @@ def test_no_secret_is_kept_and_what_is_harmless_stays():
         "uris": [{"value": "https://example.com/a?sig=hunter2"}],
     }
     options = pairs(env="A=hunter2", label="password=hunter2", entrypoint="run hunter2", ulimit="nofile=4096")
+    options += pairs(**{"--env": "A=hunter2"})
+    mount = {"volume_capability": {"mount": {"mount_flags": ["password=hunter2"]}}}
     container = {
         "docker": {"image": "nginx:1", "parameters": options},
         "mesos": {"image": {"docker": {"name": "a", "credential": {"secret": "hunter2"}, "config": secret}}},
         "volumes": [
             {"source": {"secret": secret}},
+            {"source": {"csi_volume": {"static_provisioning": mount}}},
             {"source": {"docker_volume": {"driver_options": {"parameter": pairs(password="hunter2")}}}},
         ],
     }

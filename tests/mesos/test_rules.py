@@ -5,10 +5,24 @@ from decimal import Decimal
 import pytest
 
 from listener.model.entries import Reject
+from listener.sources.mesos.intake import MesosIntake
 from tests.analysis.asking import text, why
-from tests.mesos.made_up import added, agent, event, framework, life, running, scalar, status, subscribed, task, updated
+from tests.mesos.made_up import (
+    T,
+    added,
+    agent,
+    event,
+    framework,
+    life,
+    running,
+    scalar,
+    status,
+    subscribed,
+    task,
+    updated,
+)
 from tests.mesos.support import OUTCOMES, assert_order_is_irrelevant, second
-from tests.support.history import stamped
+from tests.support.history import MASKER, stamped
 from tests.upkeep.support import assert_true_to_its_revisions, prune
 
 PULL = "Failed to launch container: Failed to run 'docker -H unix:///docker.sock pull no:such': exited with status 1"
@@ -23,6 +37,9 @@ ENDINGS = [
     ("FAILED", "MAX_COMPLETION_TIME_REACHED", "Command terminated with signal Killed", "failed", "deadline", None, 9),
     ("FAILED", "CONTAINER_LAUNCH_FAILED", PULL, "failed", "image_pull", None, None),
     ("FAILED", "CONTAINER_LAUNCH_FAILED", "Failed to fetch all URIs", "failed", "setup_failed", None, None),
+    ("FAILED", "CONTAINER_LAUNCH_FAILED", "Failed to perform 'curl': curl: (6)", "failed", "image_pull", None, None),
+    ("FAILED", "CONTAINER_LAUNCH_FAILED", "Failed to fetch all URIs: /blob/a", "failed", "setup_failed", None, None),
+    ("FAILED", "IO_SWITCHBOARD_EXITED", "'IOSwitchboard' exited with status 1", "failed", "unknown", None, None),
     ("FAILED", "CONTAINER_LAUNCH_FAILED", "Failed to fork", "failed", "start_failed", None, None),
     ("FAILED", "EXECUTOR_REGISTRATION_TIMEOUT", None, "failed", "start_failed", None, None),
     ("FAILED", "EXECUTOR_TERMINATED", "Executor terminated", "failed", "unknown", None, None),
@@ -118,6 +135,56 @@ async def test_one_id_in_two_frameworks_or_on_two_agents_is_two_tasks(history):
     others = [running("0", framework_id="f-1"), running("0", agent_id="a-S1", framework_id="f-2")]
     await history.add("mesos", subscribed(running("0"), *others, frameworks=[framework(), framework("f-1", "spark")]))
     assert await history.tuples("SELECT namespace FROM allocations ORDER BY 1") == [("f-2",), ("marathon",), ("spark",)]
+
+
+async def test_an_update_finds_its_task_while_the_id_is_in_use_on_two_agents(history):
+    first, other = {"agent_id": {"value": "a-S0"}}, {"agent_id": {"value": "a-S1"}, "container": "c2"}
+    events = []
+    for name in ("gone", "returns"):
+        events += [*life(name, 1, 5, "UNREACHABLE", **first), added(task(name, agent_id="a-S1"))]
+        events.append(updated(name, "RUNNING", 6, **other))
+    events += [updated("gone", "GONE_BY_OPERATOR", 7, **first), updated("gone", "FINISHED", 9, container="c2")]
+    events += [added(running("returns", 1)), updated("returns", "FINISHED", 19, **other)]
+    await history.add("mesos", subscribed(), *events, updated("returns", "KILLED", 20, **first))
+    assert await history.tuples(
+        f"SELECT name, node_id, state, {second('finished_at')} FROM allocations ORDER BY 1, 2"
+    ) == [
+        ("gone", "a-S0", "lost", 7),
+        ("gone", "a-S1", "succeeded", 9),
+        ("returns", "a-S0", "stopped", 20),
+        ("returns", "a-S1", "succeeded", 19),
+    ]
+
+
+async def test_an_operators_own_resource_is_never_summed_with_cores_or_bytes(history):
+    disks = {"name": "disk", "type": "SET", "set": {"item": ["sda", "sdb"]}}
+    held = [scalar("cpus", 1), scalar("cpu", 3), scalar("mem", 0.5), scalar("memory", 5), scalar("disk", 1), disks]
+    await history.add("mesos", subscribed(running("t", resources=held)))
+    assert dict(await history.tuples("SELECT name, sum(amount)::text FROM resources GROUP BY name")) == {
+        "cpu": "1",
+        "memory": "524288",
+        "disk": "1048576",
+        "custom/cpu": "3",
+        "custom/memory": "5",
+        "custom/disk": "2",
+    }
+
+
+async def test_a_number_may_be_text_or_have_a_point(history):
+    ports = {"name": "ports", "type": "RANGES", "ranges": {"range": [{"begin": 80.0, "end": str(2**64 - 1)}]}}
+    started = status("t", "RUNNING", 0) | {"timestamp": f"{T + 7}.0"}
+    await history.add("mesos", subscribed(task("t", started, resources=[scalar("cpus", "0.25"), ports])))
+    assert await history.tuples(f"SELECT amount, {second('valid_from')} FROM resources ORDER BY name") == [
+        (Decimal("0.25"), 7),
+        (2**64 - 80, 7),
+    ]
+
+
+def test_a_snapshot_that_leaves_out_its_empty_parts_lists_nothing():
+    intake = MesosIntake(MASKER, live=True)
+    intake.event(subscribed(running("t")))
+    intake.event(event("SUBSCRIBED", get_state={}))
+    assert (intake.roster.unended(), intake.agents, intake.frameworks) == ([], {}, {})
 
 
 async def test_a_reuse_that_the_master_has_forgotten_is_a_second_run(history):

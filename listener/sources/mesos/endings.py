@@ -39,7 +39,10 @@ _SIGNALS = (
 )
 _SIGNAL = re.compile(f"terminated with signal ({'|'.join(map(re.escape, _SIGNALS))})?")
 _LAUNCH = ("Failed to launch container", "Failed to run docker container")
-_PULL = re.compile(r"(?i)docker\b.{0,200} pull |\bpull(ing)? (access|image)|manifest|\bblob\b|(fetch|find|get) image")
+# Mesos's own containerizer talks to a registry by running curl.
+_PULL = re.compile(
+    r"(?i)docker\b.{0,200} pull |\bpull(ing)? (access|image)|manifest|\bblob\b|(fetch|find|get) image|perform 'curl'"
+)
 _FETCH = re.compile(r"(?i)failed to fetch|\bsecret\b|\bvolume\b")
 
 
@@ -51,9 +54,10 @@ class Ending(NamedTuple):
 
 def ending(status: Status) -> Ending:
     message = status.message or ""
-    # The status in a failed launch's message is that of `docker pull` or the fetcher.
     launching = status.reason == "CONTAINER_LAUNCH_FAILED" or message.startswith(_LAUNCH)
-    exited, signalled = (None, None) if launching else (_EXIT.search(message), _SIGNAL.search(message))
+    # The status in these messages is that of a helper: `docker pull`, the fetcher, or the relay of the task's output.
+    of_helper = launching or status.reason == "IO_SWITCHBOARD_EXITED"
+    exited, signalled = (None, None) if of_helper else (_EXIT.search(message), _SIGNAL.search(message))
     exit_code = int(exited[1]) if exited else None
     signal = _SIGNALS.index(signalled[1]) + 1 if signalled and signalled[1] else None
     if status.state == "TASK_FINISHED":
@@ -62,7 +66,9 @@ def ending(status: Status) -> Ending:
         cause = _BY_REASON[status.reason]
     elif launching:
         fetching = Cause.SETUP_FAILED if _FETCH.search(message) else Cause.START_FAILED
-        cause = Cause.IMAGE_PULL if _PULL.search(message) else fetching
+        # A URI's own name can be anything.
+        pulling = _PULL.search(message) and "fetch all URIs" not in message
+        cause = Cause.IMAGE_PULL if pulling else fetching
     elif status.unhealthy:
         cause = Cause.UNHEALTHY
     elif status.state in _BY_STATE and (status.state == "TASK_KILLED" or status.reason != "EXECUTOR_TERMINATED"):

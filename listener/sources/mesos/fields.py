@@ -1,5 +1,7 @@
 """Mesos's protocol buffers as JSON, in which any field may be absent."""
 
+import contextlib
+
 from listener.model.times import SECOND, Micros, from_nanos, plausible
 from listener.streams.decoding import Document, mapping, mappings
 from listener.streams.values import integer
@@ -28,9 +30,17 @@ def time_of(holder: Document, field: str) -> Micros | None:
     return from_nanos(integer(mapping(holder.get(field)).get("nanoseconds")))
 
 
+def number(value: object) -> int | float | None:
+    """Protobuf's JSON allows any number to be written as text, and does so itself for those of 64 bits."""
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            value = int(value) if value.isdigit() else float(value)
+    return value if isinstance(value, int | float) and not isinstance(value, bool) else None
+
+
 def timestamp(status: Document) -> Micros | None:
-    seconds = status.get("timestamp")
-    return plausible(round(seconds * SECOND)) if isinstance(seconds, int | float) and abs(seconds) < 2**40 else None
+    seconds = number(status.get("timestamp"))
+    return plausible(round(seconds * SECOND)) if seconds is not None and abs(seconds) < 2**40 else None
 
 
 def reason(status: Document) -> str:

@@ -108,7 +108,8 @@ class MesosIntake(Intake):
     def _event(self, name: str, body: Document) -> list[Entry]:
         match name:
             case "SUBSCRIBED":
-                return self._snapshot(mapping(body.get("get_state")))
+                # It is whole, so a part that is left out is empty.
+                return self._snapshot({part: {} for part in _PARTS} | mapping(body.get("get_state")))
             case "GET_STATE":
                 return self._snapshot(body)
             case "GET_TASKS" | "GET_AGENTS" | "GET_FRAMEWORKS":
@@ -167,7 +168,7 @@ class MesosIntake(Intake):
         key = _key({**status, "framework_id": update.get("framework_id")})
         if not (state := text(status.get("state"))):
             raise UnreadableError("its status has no state")
-        known = self.roster.newest(key.framework, key.task)
+        known = self.roster.newest(key)
         ids = {"framework_id": update["framework_id"], "task_id": status["task_id"], "agent_id": status.get("agent_id")}
         task = decode(known.payload) if known else ids
         statuses = mappings(task.get("statuses"))

@@ -36,8 +36,8 @@ async def tails(api: Api, intake: MesosIntake, scheme: str, allocation_id: str, 
             if error.status:
                 break
         else:
-            newest = intake.roster.newest(key.framework, key.task) or known
-            reused = newest.id != known.id and newest.key == key and newest.state != "TASK_STAGING"
+            newest = intake.roster.newest(key) or known
+            reused = newest.id != known.id and newest.state != "TASK_STAGING"
             return {} if reused else {name: tail for name, tail in found.items() if tail is not None}
     raise failure
 

@@ -5,7 +5,9 @@ from typing import Any
 from listener.streams.decoding import Document, mapping, mappings
 from listener.streams.masks import Masker, apply
 
-_OPAQUE = frozenset({"secret", "credential", "config", "data", "node_stage_secrets", "node_publish_secrets"})
+_OPAQUE = frozenset(
+    {"secret", "credential", "config", "data", "node_stage_secrets", "node_publish_secrets", "mount_flags"}
+)
 # Options of `docker run`.
 _COMMANDS = ("entrypoint", "health-cmd")
 _VARIABLES = ("env", "e")
@@ -44,11 +46,12 @@ def _pair(pair: Any, masker: Masker, *, is_label: bool) -> Any:
     if not isinstance(pair, dict) or not pair.keys() <= {"key", "value"}:
         return masker.value(pair)
     key = pair.get("key")
+    option = str(key).lstrip("-")
     if is_label:
         _under_key(pair, key, masker.meta)
-    elif key in _VARIABLES:
+    elif option in _VARIABLES:
         apply(pair, "value", lambda assignment: masker.variables([assignment])[0])
-    elif key in _COMMANDS:
+    elif option in _COMMANDS:
         apply(pair, "value", masker.command)
     else:
         _under_key(pair, key, masker.by_key)

@@ -4,7 +4,7 @@ import contextlib
 
 from msgspec.structs import replace
 
-from listener.model.resources import MEBIBYTE, Amount, Ranges, Reservation, Resource, Unit
+from listener.model.resources import MEBIBYTE, Amount, Ranges, Reservation, Resource, Unit, plain
 from listener.model.validity import InvalidResourceError, checked, fixed_point, flagged, reservation_stack
 from listener.sources.mesos import fields
 from listener.sources.mesos.fields import text
@@ -16,6 +16,7 @@ _KNOWN = {
     "disk": ("disk", Unit.BYTES),
     "gpus": ("gpu", Unit.COUNT),
 }
+_MEASURED = ("cpu", "memory", "disk")
 _VALUES = {"SCALAR": "scalar", "RANGES": "ranges", "SET": "set"}
 
 
@@ -39,13 +40,17 @@ def of_task(task: Document, name: str) -> list[Resource]:
     return held
 
 
-def _name_and_unit(name: str) -> tuple[str, Unit]:
-    return _KNOWN.get(name, (name, Unit.COUNT))
+def _name_and_unit(name: str, *, scalar: bool = True) -> tuple[str, Unit]:
+    """An operator's own resource may have any name and type, but a count must not be summed with cores or bytes."""
+    common, unit = _KNOWN.get(name, (name, Unit.COUNT))
+    if common in _MEASURED and (unit is Unit.COUNT or not scalar):
+        return f"custom/{name}", Unit.COUNT
+    return common, unit
 
 
 def _resource(item: Document, task: str | None) -> Resource:
     resource = Resource(
-        *_name_and_unit(text(item.get("name")) or ""),
+        *_name_and_unit(text(item.get("name")) or "", scalar=item.get("type") not in ("RANGES", "SET")),
         task=task,
         allocation_role=text(mapping(item.get("allocation_info")).get("role")),
         # Empty messages, whose presence is their meaning.
@@ -78,7 +83,6 @@ def _valued(resource: Resource, item: Document) -> Resource:
         raise InvalidResourceError("it does not have exactly the one value that its type names")
     if field == "scalar":
         return replace(resource, amount=_amount(item[field], resource.unit))
-    resource = replace(resource, unit=Unit.COUNT)
     if field == "ranges":
         return replace(resource, ranges=_ranges(mapping(item[field]).get("range", [])))
     items = mapping(item[field]).get("item", [])
@@ -88,10 +92,9 @@ def _valued(resource: Resource, item: Document) -> Resource:
 
 
 def _amount(scalar: object, unit: Unit) -> Amount:
-    value = mapping(scalar).get("value")
-    if not isinstance(value, int | float) or isinstance(value, bool):
+    if (value := fields.number(mapping(scalar).get("value"))) is None:
         raise InvalidResourceError("its value is no number")
-    return fixed_point(value) * (MEBIBYTE if unit is Unit.BYTES else 1)
+    return plain(fixed_point(value) * (MEBIBYTE if unit is Unit.BYTES else 1))
 
 
 def _ranges(listed: object) -> Ranges:
@@ -101,9 +104,7 @@ def _ranges(listed: object) -> Ranges:
 
 
 def _bound(value: object) -> int:
-    """Protobuf's own JSON writes 64-bit numbers as text."""
-    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) <= 20:
-        value = int(value)
-    if not isinstance(value, int) or not 0 <= value < 2**64:
+    bound = fields.number(value)
+    if bound is None or not 0 <= bound < 2**64 or bound != int(bound):
         raise InvalidResourceError("a bound of a range is no whole number of 64 bits")
-    return value
+    return int(bound)

@@ -61,7 +61,8 @@ def _container(statuses: list[Document]) -> str | None:
 class Roster:
     def __init__(self) -> None:
         self._known: dict[str, Known] = {}
-        self._newest: dict[tuple[str, str], str] = {}
+        self._newest: dict[tuple[str, str], dict[str, str]] = {}
+        """By framework and task id, the newest allocation on each agent, in the order of their last news."""
         self._ends: defaultdict[str, set[_End]] = defaultdict(set)
         self._completed: defaultdict[str, deque[tuple[str, _End | None]]] = defaultdict(deque)
         self._removed: deque[str] = deque()
@@ -72,8 +73,13 @@ class Roster:
     def get(self, allocation_id: str) -> Known | None:
         return self._known.get(allocation_id)
 
-    def newest(self, framework: str, task: str) -> Known | None:
-        return self._known.get(self._newest.get((framework, task), ""))
+    def newest(self, key: Key) -> Known | None:
+        """A task that was given up on one agent can still get updates while its id is in use on another."""
+        by_agent = self._newest.get(key[:2], {})
+        if key.agent:
+            return self._known.get(by_agent.get(key.agent) or by_agent.get("", ""))
+        candidates = filter(None, map(self.get, reversed(by_agent.values())))
+        return max(candidates, key=lambda known: known.state in fields.LIVE, default=None)
 
     def unended(self) -> list[Known]:
         return [known for known in self._known.values() if known.state not in fields.ENDED]
@@ -103,7 +109,9 @@ class Roster:
     def hold(self, known: Known, task: Document) -> None:
         key, before = known.key, self._known.get(known.id)
         self._known[known.id] = known
-        self._newest[key.framework, key.task] = known.id
+        by_agent = self._newest.setdefault(key[:2], {})
+        by_agent.pop(key.agent, None)
+        by_agent[key.agent] = known.id
         if known.state not in fields.ENDED:
             return
         if end := _end_of(task):
@@ -155,7 +163,10 @@ class Roster:
         if known is None or known.state not in fields.ENDED:
             return
         del self._known[allocation_id]
-        if self._newest.get(known.key[:2]) == allocation_id:
-            del self._newest[known.key[:2]]
+        by_agent = self._newest.get(known.key[:2], {})
+        if by_agent.get(known.key.agent) == allocation_id:
+            del by_agent[known.key.agent]
+            if not by_agent:
+                del self._newest[known.key[:2]]
         if rest := self._ends.pop(known.key.id, set()) - {end}:
             self._ends[known.key.id] = rest
