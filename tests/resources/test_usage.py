@@ -140,7 +140,8 @@ async def test_claims_with_a_share_each_split_a_device_however_many_came_between
     assert await hours(history, 0, 10, "gpu") == {"long": 8} | {f"p{n}": 0.25 for n in range(1, 9)}
 
 
-async def test_a_shared_volume_is_split_too_and_mesos_work_is_charged_to_its_role(history):
+@pytest.mark.parametrize("agents", [None, []], ids=["agent seen", "agent never seen"])
+async def test_a_shared_volume_is_split_too_and_mesos_work_is_charged_to_its_role(history, agents):
     def holding(volume):
         disk = {"persistence": {"id": volume}, "volume": {"container_path": "data", "mode": "RW"}}
         cpus = mesos.scalar("cpus", 0.5, allocation_info={"role": f"etl/{volume}"})
@@ -151,7 +152,7 @@ async def test_a_shared_volume_is_split_too_and_mesos_work_is_charged_to_its_rol
         return mesos.task(name, *statuses, resources=holding(volume))
 
     tasks = [ran("a", "v", 0, 4), ran("b", "v", 2, 8), ran("c", "w", 0, 1)]
-    await history.add("mesos", mesos.subscribed(completed_tasks=tasks))
+    await history.add("mesos", mesos.subscribed(completed_tasks=tasks, agents=agents))
     held = await history.tuples("SELECT job, unit_hours FROM usage() WHERE name = 'disk'")
     assert dict(held) == {"a": 3 * GIB, "b": 5 * GIB, "c": GIB}
     table = await usage.report(history.connection, datetime.fromtimestamp(mesos.T, UTC), moment(0), by=["role"])

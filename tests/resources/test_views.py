@@ -50,6 +50,12 @@ async def test_a_pod_holds_its_effective_request(history):
     assert dict(await history.tuples(tasks)) == {"proxy": "0.1", "web": "0.5", "log": "0.25", None: "1.25"}
 
 
+async def test_a_pods_own_limit_caps_the_sum_of_its_containers_limits(history):
+    containers = (asks(name, {"cpu": "1500m"}, cpu="1") for name in "ab")
+    await history.add("kubernetes", m.pod(1, 0, *containers, spec={"resources": {"limits": {"cpu": "2500m"}}}))
+    assert await history.one("SELECT sum(amount), sum(limit_amount) FROM resources") == (2, Decimal("2.5"))
+
+
 async def test_a_pods_resources_get_the_common_names_and_a_bad_one_costs_no_other(history):
     limits = {"nvidia.com/gpu": 2, "hugepages-2Mi": "4Mi", "example.com/dongle": "1", "example.com/gpu": "1"}
     container = asks(limits=limits, cpu="1K", memory="12E", **{"ephemeral-storage": "1G"})
@@ -121,6 +127,15 @@ async def test_a_nomad_allocation_holds_what_the_scheduler_set_aside(history):
         ("memory", "proxy", "bytes", 32 * MIB, 32 * MIB, None, None),
         ("ports", None, "count", 3, None, None, [[80, 81], [25000, 25000]]),
     ]
+
+
+async def test_a_partition_of_a_gpu_is_no_whole_one_on_nomad_either(history):
+    group = {"Vendor": "nvidia", "Type": "gpu", "Name": "A100 MIG 1g.5gb"}
+    tasks = {"main": m.task(0, 0, Devices=[group | {"DeviceIDs": ["MIG-a"]}])}
+    node = m.client(5, 0, 8000, 4, Devices=[group | {"Instances": [{"ID": "MIG-a"}, {"ID": "MIG-b"}]}])
+    await history.add("nomad", node, m.allocation(11, 0, "running", tasks))
+    assert await history.tuples("SELECT name, amount FROM resources") == [("mig", 1)]
+    assert await history.tuples("SELECT name, capacity FROM node_resources WHERE unit = 'count'") == [("mig", 2)]
 
 
 def updates():

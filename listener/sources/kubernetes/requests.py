@@ -135,7 +135,7 @@ def _held(
                 total = max(*reported, 0 if infeasible and actual else whole[0][side][name])
             total += added if total or side == 0 else 0
             shares = [0 if role is Role.INIT else share for role, share in zip(roles, shares, strict=True)]
-            if side == 0 and sum(shares) > total:
+            if sum(shares) > total:
                 shares = [0] * len(shares)
             sides.append([*shares, max(total - sum(shares), 0)])
         for task, amount, limit in zip([*(each.name for each in given), None], *sides, strict=True):

@@ -7,6 +7,7 @@ from typing import Any
 from listener.model.resources import MEBIBYTE, Resource, Unit, plain
 from listener.model.validity import checked, flagged, ranges_of
 from listener.sources.nomad import payloads
+from listener.sources.nomad.devices import resource_of
 from listener.streams.decoding import Document, mapping, mappings
 from listener.streams.values import count, integer
 
@@ -84,9 +85,10 @@ def _scalar(name: str, unit: Unit, value: object, **fields: Any) -> Iterator[Res
         yield Resource(name, unit, plain(amount * (MEBIBYTE if unit is Unit.BYTES else 1)), **fields)
 
 
-def _devices(group: Document, **fields: Any) -> Resource:
+def _devices(group: Document, *, items: tuple[str, ...], **fields: Any) -> Resource:
     vendor, kind, model = (str(group.get(part) or "") for part in ("Vendor", "Type", "Name"))
-    return Resource(kind or "device", Unit.COUNT, provider_id=f"{vendor}/{kind}/{model}", **fields)
+    name = resource_of(kind, items[0] if items else "")
+    return Resource(name, Unit.COUNT, items=items, provider_id=f"{vendor}/{kind}/{model}", **fields)
 
 
 def _ids(values: object) -> tuple[str, ...]:

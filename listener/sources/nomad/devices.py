@@ -32,6 +32,11 @@ class _Allocation(Struct):
 _decode = msgspec.json.Decoder(_Allocation).decode
 
 
+def resource_of(kind: str | None, device: str) -> str:
+    """NVIDIA's plugin gives a partition the type of a whole GPU."""
+    return MIG if device.startswith("MIG-") else kind or "device"
+
+
 def extract(out: Extraction) -> None:
     revision = out.revision
     if b'"DeviceIDs"' not in revision.payload:
@@ -48,7 +53,7 @@ def extract(out: Extraction) -> None:
             # An id need only be unique on its node.
             pool=allocation.NodeID or "",
             device=device,
-            resource=MIG if device.startswith("MIG-") else group.Type or "device",
+            resource=resource_of(group.Type, device),
             task=name,
             uuid=device,
             model=group.Name,

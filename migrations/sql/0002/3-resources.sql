@@ -73,6 +73,9 @@ SELECT d.cluster, d.allocation_id, jsonb_build_object(
     )::text) AS resource
 FROM device_holders d JOIN allocations pod ON pod.cluster = d.cluster AND pod.id = d.allocation_id;
 
+-- Finds those who share a volume on a node that was never seen, and so has no name.
+CREATE INDEX allocations_by_unseen_node ON allocations (node_id) WHERE node IS NULL AND node_id IS NOT NULL;
+
 -- A pod's DRA devices are known apart from the pod, and join its list here. Each step reads allocations in its own
 -- FROM and none is a union, so that a join or a condition on the view reaches the indexes, on Citus too.
 -- Citus also needs every function in FROM to be immutable, which jsonb_to_recordset is not.
@@ -85,7 +88,7 @@ SELECT a.cluster, a.id AS allocation_id, a.namespace, a.job, a.labels, a.state, 
     CASE WHEN r ? 'shared' THEN ARRAY(
         SELECT tstzrange(o.placed_at, o.finished_at)
         FROM allocations o JOIN holdings h ON h.cluster = o.cluster AND h.allocation_id = o.id
-        WHERE o.cluster = a.cluster AND o.node = a.node AND o.node_id = a.node_id
+        WHERE o.cluster = a.cluster AND (o.node = a.node OR o.node IS NULL) AND o.node_id = a.node_id
             AND (o.finished_at IS NULL OR o.finished_at > greatest(a.placed_at, o.placed_at))
             AND o.placed_at < coalesce(a.finished_at, 'infinity')
             AND h.resources @> jsonb_build_array(jsonb_build_object(
