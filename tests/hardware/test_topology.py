@@ -62,6 +62,14 @@ async def test_why_adds_up_the_containers_under_the_pod_scope(history):
     assert "it asked for cpu 4; a had cpu 3 free (short of cpu)" in await text(history, "p")
 
 
+async def test_why_looks_for_room_in_numa_zones_and_not_in_the_socket_around_them(history):
+    zones = [zone("s", {"cpu": 6}) | {"type": "Socket"}, *(zone(name, {"cpu": 3}, parent="s") for name in "ab")]
+    await history.add("kubernetes", topology(1, 0, *zones), refused(15, {"cpu": 4}))
+    topology_then = (await why(history, "p")).topology
+    assert [each.name for each in topology_then.zones] == ["a", "b"]
+    assert topology_then.fits_no_zone
+
+
 async def test_why_blames_no_zone_without_evidence(history):
     await history.add("kubernetes", refused(15, {"cpu": 4}, qos="Burstable"))
     assert "no topology of one is recorded" in await text(history, "p")

@@ -91,11 +91,16 @@ async def topology(views: Snapshot, subject: Subject, dialect: Dialect, document
     key = (subject.cluster, allocation.node, subject.at)
     sql = f"""SELECT zone, name, min(available) AS free FROM topology_resources
         WHERE {then} AND available IS NOT NULL GROUP BY zone, name ORDER BY length(zone), zone, name"""
+    zones = await views.rows(
+        f"SELECT zone, type, policy, scope FROM topology_zones WHERE {then} ORDER BY valid_from DESC", *key
+    )
+    # The kubelet aligns to NUMA nodes. A socket around them, or a cache within, says nothing of that.
+    numa = {row["zone"] for row in zones if row["type"] == "Node"}
     free: dict[str, dict[str, Decimal]] = {}
     for row in await views.rows(sql, *key):
-        free.setdefault(row["zone"], {})[row["name"]] = row["free"]
-    manager = await views.rows(f"SELECT policy, scope FROM topology_zones WHERE {then} ORDER BY valid_from DESC", *key)
-    policy, scope = (manager[0]["policy"], manager[0]["scope"]) if manager else (None, None)
+        if row["zone"] in numa or not numa:
+            free.setdefault(row["zone"], {})[row["name"]] = row["free"]
+    policy, scope = (zones[0]["policy"], zones[0]["scope"]) if zones else (None, None)
     result = Topology(allocation.node, policy, scope, None, {}, [])
     names = {name for amounts in free.values() for name in amounts}
     for task, asked in dialect.aligned_requests(document, scope) if free else []:
