@@ -1,0 +1,32 @@
+-- What the older views hold for Mesos.
+
+COMMENT ON VIEW alloclog.allocations IS 'A Nomad allocation, a Kubernetes pod or a Mesos task.';
+COMMENT ON COLUMN alloclog.allocations.id IS 'The allocation''s id or the pod''s uid; on Mesos the task''s id, a slash, and a digest of its framework and agent.';
+COMMENT ON COLUMN alloclog.allocations.scheduler IS 'nomad, kubernetes or mesos.';
+COMMENT ON COLUMN alloclog.allocations.namespace IS 'The scheduler''s namespace; on Mesos, the framework''s name.';
+COMMENT ON COLUMN alloclog.allocations.job IS 'What its owner calls the job: a dispatch or periodic launch goes by its parent, a pod by its top owner, a Mesos task by its name or its group''s.';
+COMMENT ON COLUMN alloclog.allocations.job_kind IS 'Nomad''s job type, the kind of the pod''s top owner, or Task on Mesos.';
+COMMENT ON COLUMN alloclog.allocations.task_group IS 'Nomad''s task group; on Mesos, the task''s name if its job has another.';
+COMMENT ON COLUMN alloclog.allocations.node_id IS 'Nomad''s node id, or the Mesos agent''s; on Kubernetes, the node''s name.';
+COMMENT ON COLUMN alloclog.allocations.labels IS 'The pod''s or the Mesos task''s labels; on Nomad the job''s, the group''s and the dispatch''s meta, the most specific winning.';
+COMMENT ON VIEW alloclog.job_instances IS 'One execution of a job: a Nomad job from registration to purge, a pod''s direct owner, a bare pod, or a Mesos task.';
+COMMENT ON COLUMN alloclog.job_instances.id IS 'namespace/job@CreateIndex on Nomad; the uid on Kubernetes; the allocation''s id on Mesos.';
+COMMENT ON COLUMN alloclog.job_instances.job IS 'What its owner calls the job: a dispatch or periodic launch goes by its parent, a pod by its top owner, a Mesos task by its name or its group''s.';
+COMMENT ON COLUMN alloclog.job_instances.job_kind IS 'Nomad''s job type, the kind of the pod''s top owner, or Task on Mesos.';
+COMMENT ON COLUMN alloclog.task_runs.id IS 'The allocation''s id, the task, and Nomad''s attempt or the start of the container''s id; on Mesos, the allocation''s id and the attempt.';
+COMMENT ON COLUMN alloclog.task_runs.task IS 'The Nomad task, the container, or the Mesos task''s name.';
+COMMENT ON VIEW alloclog.events IS 'A Nomad task event, a Kubernetes Event with its latest count, or a Mesos task''s status.';
+COMMENT ON COLUMN alloclog.events.job IS 'What its owner calls the job: a dispatch or periodic launch goes by its parent, a pod by its top owner, a Mesos task by its name or its group''s.';
+COMMENT ON COLUMN alloclog.events.task IS 'The Nomad task, the container, or the Mesos task''s name.';
+COMMENT ON COLUMN alloclog.events.type IS 'Nomad''s event type, the Event''s reason, or the state in a Mesos status.';
+COMMENT ON COLUMN alloclog.failures.job IS 'What its owner calls the job: a dispatch or periodic launch goes by its parent, a pod by its top owner, a Mesos task by its name or its group''s.';
+COMMENT ON COLUMN alloclog.failures.task IS 'The Nomad task, the container, or the Mesos task''s name.';
+COMMENT ON COLUMN alloclog.nodes.node_id IS 'Nomad''s node id, or the Mesos agent''s; on Kubernetes, the node''s name.';
+COMMENT ON COLUMN alloclog.nodes.conditions IS 'Each condition''s status; on Nomad and Mesos, the node''s status and whether it drains.';
+COMMENT ON COLUMN alloclog.nodes.labels IS 'Its labels; on Nomad its meta, datacenter, class and pool; on Mesos its attributes, region and zone.';
+COMMENT ON COLUMN alloclog.revisions.version IS 'Nomad''s index or the resourceVersion, or 0 without one. Mesos has none, so there it is a number that only orders them.';
+COMMENT ON COLUMN alloclog.logs.stream IS 'stdout or stderr on Nomad and Mesos; output on Kubernetes, which merges the two.';
+COMMENT ON COLUMN alloclog.logs.task IS 'The Nomad task, the container, or the Mesos task''s name.';
+COMMENT ON COLUMN alloclog.coverage.stream IS 'events on Nomad and Mesos; a resource, such as pods, on Kubernetes.';
+COMMENT ON COLUMN alloclog.gaps.stream IS 'events on Nomad and Mesos; a resource, such as pods, on Kubernetes.';
+COMMENT ON COLUMN alloclog.streams.scheduler IS 'nomad, kubernetes or mesos.';
