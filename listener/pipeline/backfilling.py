@@ -17,7 +17,9 @@ async def backfill(connection: Connection) -> AsyncIterator[tuple[str, int]]:
         known = await clusters.select(connection)
         behind = [name for name in known if known[name] in SCHEDULERS and await backlog.exists(connection, name)]
     for cluster in behind:
-        while count := await _step(connection, cluster, known[cluster]):
+        count = _STEP
+        # Not until none is left: a listener of the earlier release may always have stored a few more.
+        while count == _STEP and (count := await _step(connection, cluster, known[cluster])):
             yield cluster, count
 
 

@@ -17,6 +17,8 @@ from listener.store.reading import query
 from listener.streams.decoding import decode, encode
 from listener.streams.masks import Masker
 
+_PIECE = 8
+
 
 class Redaction:
     def __init__(self, connection: Connection, secret: str, masker: Masker, data_dir: Path, *, dry_run: bool) -> None:
@@ -29,6 +31,7 @@ class Redaction:
         self._needles = [spelling.encode() for spelling in self._spellings]
         self._data_dir = data_dir
         self._dry_run = dry_run
+        self._repacked = False
         self.caveats: list[str] = []
         """Where it may still be."""
 
@@ -41,7 +44,7 @@ class Redaction:
             await self._drain_spools(cluster, scheduler_named(name))
             if counts := await self._redact(cluster, scheduler_named(name)):
                 found[cluster] = counts
-        if found and not self._dry_run:
+        if (found or self._repacked) and not self._dry_run:
             await erasing.sweep(self._connection)
         behind = await query(self._connection, "SELECT DISTINCT cluster FROM streams WHERE lag_seconds > 5")
         self.caveats += [
@@ -84,25 +87,32 @@ class Redaction:
             )
             mask = None if self._dry_run else self._mask
             counts.update(await erasing.replace_in_texts(connection, cluster, self._secret, mask))
-            # A dictionary can outlive the payload that it took the string from.
+            counts["tombstones"] = await erasing.delete_tombstones(
+                connection, cluster, self._secret, dry_run=self._dry_run
+            )
+            # A dictionary can outlive the payload that it took the string from, and may have taken only a piece.
             contents = await dictionaries.contents(connection, cluster)
             counts["dictionaries"] = sum(any(needle in content for needle in self._needles) for content in contents)
-            if contents and (counts["revisions"] or counts["dictionaries"]) and not self._dry_run:
+            if not self._dry_run and any(counts["revisions"] or self._has_piece(content) for content in contents):
                 await primary.repack(connection, cluster)
+                self._repacked = True
             if counts["revisions"] and not self._dry_run:
                 await derive_again(connection, cluster, scheduler)
         return +counts
+
+    def _has_piece(self, content: bytes) -> bool:
+        pieces = (n[start : start + _PIECE] for n in self._needles for start in range(max(len(n) - _PIECE, 0) + 1))
+        return any(piece in content for piece in pieces)
 
     async def _redact_revisions(self, cluster: str) -> int:
         """A revision keeps its digest, so a replay of it is still known, and doesn't bring the string back."""
         count = 0
         async for page in primary.read_revisions(self._connection, cluster):
-            suspects = (revision for revision in page if any(needle in revision.payload for needle in self._needles))
+            suspects = (r for r in page if self._secret in r.id or any(needle in r.payload for needle in self._needles))
             changes = [(old, new) for old in suspects if (new := self._revision(old)) != old]
             count += len(changes)
             if changes and not self._dry_run:
-                await erasing.delete_revisions(self._connection, cluster, [old for old, _ in changes])
-                await primary.add_revisions(self._connection, cluster, [new for _, new in changes])
+                await erasing.rewrite_revisions(self._connection, cluster, changes)
         return count
 
     async def _redact_rejects(self, cluster: str) -> int:

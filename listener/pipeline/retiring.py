@@ -57,7 +57,7 @@ async def retire(connection: Connection, cluster: str, data_dir: Path, *, dry_ru
             await store_batch(connection, cluster, scheduler, [*lists, later], imported=True)
         async with transaction(connection):
             await clusters.lock(connection, cluster, scheduler.name)
-            await retiring.end_streams(connection, cluster)
+            await retiring.end_streams(connection, cluster, identity.epoch)
     return found
 
 

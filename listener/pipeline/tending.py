@@ -8,12 +8,15 @@ from datetime import timedelta
 
 import structlog
 
+from listener.model.errors import AlloclogError
 from listener.model.retention_settings import RetentionSettings
 from listener.pipeline.backfilling import backfill
 from listener.pipeline.link import Link
 from listener.pipeline.recording import Recorder
 from listener.pipeline.retention.pruning import Pruning, describe, over_limit
+from listener.pipeline.tasks import whereabouts
 from listener.store import retiring
+from listener.store.connecting import CONNECTION_ERRORS
 from listener.store.database import DATABASE_ERRORS, Connection, Database, explain, transaction
 
 _FIRST_SECONDS = 5
@@ -57,15 +60,24 @@ class Tender:
             try:
                 await asyncio.sleep(_FIRST_SECONDS)
                 while True:
-                    try:
-                        await self._link.attempt(self.tend, None)
-                    except DATABASE_ERRORS as error:
-                        self._say_once("trouble", f"retention has to wait: {explain(error)}")
-                    else:
-                        self._said.discard("trouble")
-                    await asyncio.sleep(_ROUND_SECONDS)
+                    pause = await self._round()
+                    await asyncio.sleep(pause)
             finally:
                 self._link.close()
+
+    async def _round(self) -> float:
+        """Returns the seconds until the next. Nothing that goes wrong here may end the recording."""
+        try:
+            await self._link.attempt(self.tend, None)
+        except CONNECTION_ERRORS as error:
+            self._say_once("trouble", f"retention has to wait: {explain(error)}")
+            return _ROUND_SECONDS
+        except Exception as error:
+            reason = explain(error) if isinstance(error, (AlloclogError, *DATABASE_ERRORS)) else whereabouts(error)
+            self._log.warning(f"retention failed, and is tried again in ten minutes: {reason}")
+            return _CHECK_SECONDS
+        self._said.discard("trouble")
+        return _ROUND_SECONDS
 
     async def tend(self, connection: Connection) -> None:
         """One round: whatever is due."""

@@ -5,17 +5,14 @@ from collections.abc import AsyncIterator, Collection
 
 from listener.store.database import Connection
 from listener.store.primary import RULES
-from listener.store.retention.keys import CHOSEN, KEY, RevisionKey
+from listener.store.retention.keys import KEY, ONE, RevisionKey
 
 
 async def take(connection: Connection, cluster: str, limit: int) -> list[RevisionKey]:
     """The next ones, which count as done when the transaction commits."""
     query = f"SELECT {KEY} FROM revisions WHERE cluster = $1 AND rules < {RULES} ORDER BY id LIMIT {limit}"
     found = [RevisionKey(*row) for row in await connection.fetch(query, cluster)]
-    if found:
-        await connection.execute(
-            f"UPDATE revisions SET rules = {RULES} WHERE {CHOSEN}", cluster, *zip(*found, strict=True)
-        )
+    await connection.executemany(f"UPDATE revisions SET rules = {RULES} WHERE {ONE}", [(cluster, *k) for k in found])
     return found
 
 

@@ -32,7 +32,9 @@ async def pack(connection: Connection, cluster: str, payloads: Sequence[bytes]) 
     """Under the cluster's lock, which keeps `db redact` from removing the dictionary meanwhile."""
     query = "SELECT digest FROM dictionaries WHERE cluster = $1 ORDER BY created_at DESC LIMIT 1"
     digest = await connection.fetchval(query, cluster)
-    packer = (await _load(connection, cluster, [digest]))[digest].pack if digest else compression.pack
+    packer: Callable[[bytes], bytes] = compression.pack
+    if digest:
+        packer = (await _load(connection, cluster, [digest]))[digest].pack
     schedule = _schedules[cluster]
     schedule.packed += sum(map(len, payloads))
     if schedule.packed >= schedule.due:

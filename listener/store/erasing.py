@@ -1,21 +1,38 @@
 """Removes and rewrites primary data, for `db redact`."""
 
 from collections.abc import Sequence
+from hashlib import sha256
 
 from listener.model.entries import Reject, Revision
+from listener.store import compression
 from listener.store.database import Connection, transaction
 from listener.store.primary import digest_of_reject
+from listener.store.retention.keys import ONE, key_of
 
 # Besides revisions and rejects, where text from a cluster can lie that a rebuild does not replace.
 _TEXTS = {"logs": ("logs", "text"), "gaps": ("spans", "gap_reason"), "streams": ("leases", "problem")}
 
 
-async def delete_revisions(connection: Connection, cluster: str, revisions: Sequence[Revision]) -> None:
-    statement = """
-        DELETE FROM revisions
-        WHERE (cluster, id, kind, epoch, position, form, digest) = ($1, $2, $3, $4, $5, $6, $7)"""
-    keys = [(cluster, r.id, r.kind, r.epoch, r.position, r.form, r.digest) for r in revisions]
-    await connection.executemany(statement, keys)
+async def rewrite_revisions(connection: Connection, cluster: str, changes: Sequence[tuple[Revision, Revision]]) -> None:
+    """Each old one becomes the new, and keeps its age."""
+    # A replay may have brought back one whose id was masked before.
+    renamed = [(cluster, *key_of(new)) for old, new in changes if new.id != old.id]
+    await connection.executemany(f"DELETE FROM revisions WHERE {ONE}", renamed)
+    await connection.executemany(
+        f"UPDATE revisions SET id = $8, payload = $9 WHERE {ONE}",
+        [(cluster, *key_of(old), new.id, compression.pack(new.payload)) for old, new in changes],
+    )
+
+
+async def delete_tombstones(connection: Connection, cluster: str, secret: str, *, dry_run: bool) -> int:
+    """Those of pruned objects that had it in their name."""
+    rows = await connection.fetch("SELECT id, namespace FROM tombstones WHERE cluster = $1", cluster)
+    # By digest, since a server that logs statements would log the name.
+    found = [sha256(own.encode()).digest() for own, namespace in rows if secret in own or secret in (namespace or "")]
+    if found and not dry_run:
+        statement = "DELETE FROM tombstones WHERE cluster = $1 AND sha256(convert_to(id, 'UTF8')) = ANY($2)"
+        await connection.execute(statement, cluster, found)
+    return len(found)
 
 
 async def delete_rejects(connection: Connection, cluster: str, rejects: Sequence[Reject]) -> None:

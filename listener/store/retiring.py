@@ -37,7 +37,7 @@ async def end_of(connection: Connection, cluster: str, epoch: int) -> End:
     query = f"""
         SELECT coalesce({micros("greatest(max(observed_at), (SELECT max(to_at) FROM spans WHERE cluster = $1))")}, 0),
             coalesce(max(position) FILTER (WHERE epoch = $2), 0),
-            ARRAY(SELECT DISTINCT expected FROM dossiers WHERE cluster = $1 AND expected IS NOT NULL)
+            ARRAY(SELECT DISTINCT expected FROM dossiers WHERE cluster = $1 AND expected IS NOT NULL ORDER BY 1)
         FROM revisions WHERE cluster = $1"""
     return End(*await connection.fetchrow(query, cluster, epoch) or ())
 
@@ -52,16 +52,18 @@ async def open_ends(connection: Connection, cluster: str) -> Counter[str]:
     return Counter(dict((await connection.fetchrow(query, cluster) or {}).items()))
 
 
-async def end_streams(connection: Connection, cluster: str) -> None:
-    """See the view `proofs`."""
+async def end_streams(connection: Connection, cluster: str, epoch: int) -> None:
+    """See the view `proofs`. The epoch is the one in which the cluster ended."""
     statement = """
         INSERT INTO spans (cluster, stream, from_at, to_at, gap_reason)
         SELECT cluster, stream, to_at + interval '1 microsecond', to_at + interval '1 microsecond', 'retired'
         FROM proofs WHERE cluster = $1 AND next_at IS NULL AND NOT retired"""
     await connection.execute(statement, cluster)
     # The epoch that retiring opens is no restore: what was pruned stays so.
-    statement = "UPDATE tombstones SET epoch = (SELECT epoch FROM clusters WHERE cluster = $1) WHERE cluster = $1"
-    await connection.execute(statement, cluster)
+    statement = """
+        UPDATE tombstones SET epoch = (SELECT epoch FROM clusters WHERE cluster = $1)
+        WHERE cluster = $1 AND epoch = $2"""
+    await connection.execute(statement, cluster, epoch)
     for table in ("cursors", "leases"):
         await connection.execute(f"DELETE FROM {table} WHERE cluster = $1", cluster)
 

@@ -11,12 +11,15 @@ LASTING = timedelta(days=400)
 """For what can linger, as a completed pod does. Its deletion, or a list that lacks it, ends this sooner."""
 BRIEF = timedelta(days=1)
 """For what a scheduler soon forgets by itself."""
+# More than a cluster can hold. Nomad forgets without a word, so unbounded they would crowd history out of max_size.
+_MOST = 200_000
 
 
 class Tombstone(NamedTuple):
     id: str
     lasts: timedelta
     final: bool = False
+    """Ignored for an id with a slash, which is made of names and so can be given to new work."""
     namespace: str | None = None
 
 
@@ -26,7 +29,7 @@ async def add(connection: Connection, cluster: str, tombstones: Sequence[Tombsto
         return
     statement = f"""
         INSERT INTO tombstones (cluster, kind, id, epoch, position, until, final, namespace)
-        SELECT $1, kind, id, epoch, position, now() + lasts, final, namespace FROM (
+        SELECT $1, kind, id, epoch, position, now() + lasts, final AND id NOT LIKE '%/%', namespace FROM (
             SELECT DISTINCT ON (r.id, kind) kind, epoch, position, form, live, t.*
             FROM unnest($2::text[], $3::interval[], $4::boolean[], $5::text[]) AS t (id, lasts, final, namespace)
             JOIN revisions r ON r.cluster = $1 AND r.id = t.id
@@ -64,7 +67,8 @@ async def admit(connection: Connection, cluster: str, entries: Sequence[Entry]) 
     for listing in listings:
         statement = """
             DELETE FROM tombstones WHERE cluster = $1 AND kind = $2 AND (epoch, position) <= ($3, $4)
-                AND ($5::text[] IS NULL OR namespace = ANY($5)) AND id NOT IN (SELECT unnest($6::text[]))"""
+                AND ($5::text[] IS NULL OR namespace = ANY($5)) AND id IN (
+                    SELECT id FROM tombstones WHERE cluster = $1 AND kind = $2 EXCEPT SELECT unnest($6::text[]))"""
         place = listing.kind, listing.epoch, listing.position, listing.namespaces
         await connection.execute(statement, cluster, *place, listing.ids)
     refused = found.keys() - revived
@@ -72,4 +76,7 @@ async def admit(connection: Connection, cluster: str, entries: Sequence[Entry]) 
 
 
 async def expire(connection: Connection, cluster: str) -> None:
-    await connection.execute("DELETE FROM tombstones WHERE cluster = $1 AND until < now()", cluster)
+    statement = f"""
+        DELETE FROM tombstones WHERE cluster = $1 AND until < greatest(
+            now(), (SELECT until FROM tombstones WHERE cluster = $1 ORDER BY until DESC OFFSET {_MOST - 1} LIMIT 1))"""
+    await connection.execute(statement, cluster)

@@ -6,6 +6,7 @@ from listener.pipeline import exporting
 from listener.pipeline.rebuilding import rebuild
 from listener.pipeline.retention.pruning import Pruning
 from listener.sources import SCHEDULERS
+from listener.store.database import transaction
 from tests.support.history import assert_same
 
 # They tell of listeners and of the time of storing, not of the history.
@@ -14,18 +15,19 @@ _UNSTEADY = ("causes", "changes", "last_changes", "streams")
 
 async def everything(history, cluster="test"):
     """Every row of every public view, those of later migrations too."""
-    views = {}
-    for (view,) in await history.tuples("SELECT viewname FROM pg_views WHERE schemaname = 'alloclog' ORDER BY 1"):
-        if view not in _UNSTEADY:
-            rows = await history.tuples(
-                f"SELECT (to_jsonb(v) - 'cluster')::text FROM {view} v WHERE cluster = '{cluster}'"
-            )
-            views[view] = sorted(text for (text,) in rows)
-    return views
+    connection = history.connection
+    views = await connection.fetchval("SELECT array_agg(viewname) FROM pg_views WHERE schemaname = 'alloclog'")
+    rows = "SELECT (to_jsonb(v) - 'cluster')::text FROM {} v WHERE cluster = '{}'"
+    async with transaction(connection, read_only=True, path="alloclog"):
+        return {
+            view: sorted(text for (text,) in await connection.fetch(rows.format(view, cluster)))
+            for view in sorted(views)
+            if view not in _UNSTEADY
+        }
 
 
 async def now(history):
-    return (await history.one("SELECT clock_timestamp()"))[0]
+    return await history.connection.fetchval("SELECT clock_timestamp()")
 
 
 async def prune(history, scheduler, cutoff=None, page=500):

@@ -1,11 +1,13 @@
 """`db prune`, `db retire` and `db forget`, and the sizes in `status`."""
 
 import contextlib
+import json
 
 import pytest
 
+from listener.cli import app
 from listener.model.checkpoint import Lease, StreamState
-from listener.model.entries import Progress
+from listener.model.entries import Identity, Progress
 from listener.model.errors import AlloclogError, UsageError
 from listener.model.retention_settings import RetentionSettings
 from listener.model.times import SECOND
@@ -19,6 +21,19 @@ from tests.support.history import assert_same, recording, stamped
 from tests.upkeep.support import assert_true_to_its_revisions, column, everything, prune
 
 BEGAN = p.START * SECOND
+
+
+@pytest.fixture
+def command(alloclog, monkeypatch, capsys):
+    """In this process, which saves a start each time."""
+    for name, value in alloclog.environment.items():
+        monkeypatch.setenv(name, value)
+
+    async def run(*arguments, status=0):
+        assert (await app.run_async(arguments) or 0) == status
+        return capsys.readouterr()
+
+    return run
 
 
 def running(name="p", version=2):
@@ -42,19 +57,19 @@ def spool_in(data_dir):
     return contextlib.closing(spool)
 
 
-async def test_a_dry_run_says_what_prune_then_does(history, alloclog):
+async def test_a_dry_run_says_what_prune_then_does(history, command):
     await history.store("kubernetes", recording("kubernetes/kubelet-1.34"))
     await history.connection.execute("UPDATE alloclog_data.revisions SET stored_at = now() - interval '31 days'")
     before = await everything(history)
-    [status] = alloclog.json("status")
+    [status] = json.loads((await command("status", "--format", "json")).out)
     assert (status["size_bytes"] > 100_000, status["growth_bytes_a_day"]) == (True, 0)
-    assert alloclog("db", "prune").stdout == "test: removed nothing\n"
-    squeezed = alloclog("db", "prune", "--max-size", "2kB", "--dry-run")
-    assert "the size limit reaches ended work that was last stored by" in squeezed.stdout
-    assert "more than retention.max_size; all that is left is live" in squeezed.stderr
-    dry = alloclog("db", "prune", "--older-than", "30d", "--dry-run").stdout
+    assert (await command("db", "prune")).out == "test: removed nothing\n"
+    squeezed = await command("db", "prune", "--max-size", "2kB", "--dry-run")
+    assert "the size limit reaches ended work that was last stored by" in squeezed.out
+    assert "more than retention.max_size; all that is left is live" in squeezed.err
+    dry = (await command("db", "prune", "--older-than", "30d", "--dry-run")).out
     assert_same(await everything(history), before)
-    assert alloclog("db", "prune", "--older-than", "30d").stdout == dry.replace("would remove", "removed")
+    assert (await command("db", "prune", "--older-than", "30d")).out == dry.replace("would remove", "removed")
     assert (
         f"remove {len(before['allocations']) - len(await history.rows('SELECT id FROM allocations'))} allocations"
         in dry
@@ -67,18 +82,20 @@ def test_an_age_that_could_be_misread_is_refused(age):
         RetentionSettings(history=age)
 
 
-async def test_a_retired_cluster_has_nothing_open(history, alloclog):
+async def test_a_retired_cluster_has_nothing_open(history, alloclog, command):
     await follow(history, 0)
     await follow(history, 600, "other")
     with spool_in(alloclog.data_dir):
         pass
     before = await everything(history)
-    assert alloclog("db", "retire", "test", "--dry-run").stdout == "test: would close 1 allocation, 1 node, 1 stream\n"
+    assert (
+        await command("db", "retire", "test", "--dry-run")
+    ).out == "test: would close 1 allocation, 1 node, 1 stream\n"
     assert_same(await everything(history), before)
-    assert "test: no listener is running" in alloclog("status", "--check", status=1).stderr
+    assert "test: no listener is running" in (await command("status", "--check", status=1)).err
 
-    assert alloclog("db", "retire", "test").stdout == "test: closed 2 allocations, 1 node, 1 stream\n"
-    alloclog("status", "--check")
+    assert (await command("db", "retire", "test")).out == "test: closed 2 allocations, 1 node, 1 stream\n"
+    await command("status", "--check")
     retired = await everything(history)
     assert (retired["gaps"], retired["coverage"]) == ([], before["coverage"])
     ends = """
@@ -106,21 +123,37 @@ async def test_a_retired_cluster_can_be_followed_again(history, tmp_path):
     assert [at.timestamp() - p.START for at in await column(history, "SELECT from_at FROM gaps ORDER BY 1")] == [60, 99]
 
 
-async def test_forget_leaves_nothing_of_a_cluster_and_all_of_the_others(history, alloclog):
+async def test_retiring_does_not_renew_what_was_pruned_before_a_wipe(history, tmp_path):
+    async def store(index, epoch, status):
+        [job] = stamped("nomad", [p.job(index, 0, CreateIndex=index, Status=status)])
+        job.live, job.epoch, job.lineage = True, epoch, min(epoch, 1)
+        await history.store("nomad", [job])
+
+    await store(900, 0, "dead")
+    await prune(history, "nomad")
+    await history.store("nomad", [Identity([], 1, 1)])
+    await history.add("nomad", p.job(5, 0, ID="other"))
+    await retiring.retire(history.connection, "test", tmp_path, dry_run=False)
+    await store(10, 2, "running")
+    assert "web" in await column(history, "SELECT job FROM job_instances")
+
+
+async def test_forget_leaves_nothing_of_a_cluster_and_all_of_the_others(history, alloclog, command):
     for cluster in ("test", "other"):
         await follow(history, 0, cluster)
     await history.connection.execute("INSERT INTO alloclog_data.webhooks VALUES ('test', now(), now())")
     with spool_in(alloclog.data_dir):
         pass
     other = await everything(history, "other")
-    dry = alloclog("db", "forget", "test", "--dry-run").stdout
+    dry = (await command("db", "forget", "test", "--dry-run")).out
     assert "would delete 1 allocation, 1 job instance, 2 revisions, 1 coverage span, and the spool in" in dry
-    assert alloclog("db", "forget", "test").stdout == dry.replace("would delete", "deleted")
+    assert (await command("db", "forget", "test")).out == dry.replace("would delete", "deleted")
     for table in await sizes.tables(history.connection):
         assert await history.rows(f"SELECT cluster FROM alloclog_data.{table} WHERE cluster = 'test'") == []
     assert not directory_for(alloclog.data_dir, "test").exists()
     assert_same(await everything(history, "other"), other)
-    assert "no cluster named 'test'; recorded: other" in alloclog("db", "forget", "test", status=1).stderr
+    with pytest.raises(AlloclogError, match="no cluster named 'test'; recorded: other"):
+        await command("db", "forget", "test")
 
 
 @pytest.mark.parametrize("chore", [retiring.retire, retiring.forget])

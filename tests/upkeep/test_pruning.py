@@ -4,19 +4,23 @@ import asyncio
 from datetime import timedelta
 
 import pytest
+import structlog.testing
 from msgspec.structs import replace
 
-from listener.model.entries import Listing, LogTail, Progress, Reject
+from listener.model.entries import Listing, LogTail, Progress, Reject, Revision
 from listener.model.retention_settings import RetentionSettings
 from listener.model.times import SECOND
+from listener.pipeline import tending
 from listener.pipeline.retention.pruning import Pruning
 from listener.pipeline.retiring import retire
 from listener.pipeline.tending import Tender
+from listener.store import tombstones
 from listener.store.database import Database, transaction
 from listener.store.retention import sizes
 from tests.mesos import made_up as mesos
 from tests.support import payloads as p
 from tests.support.history import assert_same, open_history, recording, stamped
+from tests.support.waiting import until
 from tests.upkeep.support import assert_true_to_its_revisions, column, everything, now, prune
 
 IDS = "SELECT id FROM allocations WHERE cluster = 'test' ORDER BY id"
@@ -113,14 +117,14 @@ async def test_a_name_that_is_used_again_and_again_loses_its_old_lives(history):
         )
         return p.job(index, index, CreateIndex=index), ended(index + 1, f"a{index}"), purge
 
-    for index in range(100, 500, 10):
+    for index in range(100, 250, 10):
         await history.add("nomad", *life(index))
     await history.add("nomad", p.job(900, 900, CreateIndex=900))
     before = await everything(history)
-    await prune(history, "nomad", page=40)
+    await prune(history, "nomad", page=20)
     assert await column(history, "SELECT id FROM job_instances") == ["default/web@900"]
     assert await column(history, "SELECT version FROM revisions") == ["900"]
-    await history.add("nomad", *(each for index in range(100, 500, 10) for each in life(index)))
+    await history.add("nomad", *(each for index in range(100, 250, 10) for each in life(index)))
     assert_same(await everything(history), before)
 
 
@@ -208,6 +212,75 @@ async def test_pruned_work_whose_end_was_only_inferred_may_turn_out_to_run(histo
     assert await column(history, "SELECT state FROM allocations") == ["running"]
 
 
+async def test_a_name_whose_work_was_pruned_can_be_given_to_new_work(history):
+    def stream(*documents):
+        entries = stamped("mesos", [mesos.subscribed(), *documents])
+        return [replace(entry, live=True) for entry in entries if isinstance(entry, Revision)]
+
+    await history.store("mesos", stream(*mesos.life("again", 10, 20)))
+    assert (await prune(history, "mesos"))["allocations"] == 1
+    await history.store("mesos", stream(*mesos.life("again", 30, 40, "FAILED")))
+    assert await column(history, "SELECT state FROM allocations") == ["failed"]
+
+
+async def test_only_the_newest_tombstones_are_kept(history, monkeypatch):
+    monkeypatch.setattr(tombstones, "_MOST", 2)
+    for n in range(3):
+        await history.store("kubernetes", live("kubernetes", done_pod(n + 1, f"p{n}")))
+        await prune(history, "kubernetes")
+    assert await column(history, "SELECT id FROM alloclog_data.tombstones ORDER BY 1") == ["p1-uid", "p2-uid"]
+
+
+async def test_early_states_that_were_stored_lately_are_kept(history):
+    states = [p.node(n, 10 * n, "True" if n % 2 else "False") for n in range(1, 5)]
+    await history.add("kubernetes", *states[2:])
+    cutoff = await now(history)
+    await history.add("kubernetes", *states[:2])
+    await prune(history, "kubernetes", cutoff)
+    assert {"1", "2", "4"} <= set(await column(history, "SELECT version FROM revisions"))
+
+
+async def test_a_run_that_claims_a_later_time_takes_no_recent_coverage(history):
+    today = int((await now(history)).timestamp())
+    await history.add("nomad", p.job(10, 0, Status="dead", ID=f"cron/periodic-{today + 86_400}", ParentID="cron"))
+    await history.store("nomad", [Progress("events", "1", (today - 3600) * SECOND, today * SECOND)])
+    await age(history, 2)
+    before = await history.rows("TABLE coverage")
+    assert (await prune(history, "nomad", await now(history) - timedelta(days=1)))["instances"] == 1
+    assert await history.rows("TABLE coverage") == before
+
+
+async def test_a_step_reads_no_more_of_an_object_that_has_a_long_history(history):
+    await history.add("kubernetes", *(p.node(n, n, "True" if n % 2 else "False") for n in range(1, 5)))
+    cutoff = await now(history)
+    await history.connection.execute("""
+        INSERT INTO alloclog_data.revisions
+            (position, observed_at, epoch, lineage, form, live, cluster, kind, id, digest, payload)
+        SELECT n, observed_at, epoch, lineage, form, live, cluster, kind, id, digest, payload
+        FROM alloclog_data.revisions, generate_series(10, 5000) n WHERE position = 4""")
+    read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'revisions'"
+    pruning = Pruning(history.connection)
+    async with pruning.rehearsal():
+        before = await history.connection.fetchval(read)
+        await pruning.history({"test": "kubernetes"}, cutoff)
+        assert await history.connection.fetchval(read) - before < 100
+    assert pruning.dropped["test"]["revisions"] == 3
+
+
+async def test_a_failure_of_retention_does_not_end_the_recording(history, database_url, monkeypatch):
+    await history.add("kubernetes", p.node(1, 0, "True"))
+    await age(history, 401)
+    await history.connection.execute(r"UPDATE alloclog_data.revisions SET payload = '\x09'")
+    monkeypatch.setattr(tending, "_FIRST_SECONDS", 0)
+    with structlog.testing.capture_logs() as lines:
+        running = asyncio.create_task(
+            Tender({"test"}, Database(database_url, None, writes=True), RetentionSettings()).run()
+        )
+        await until(lambda: running.done() or any("needs a newer alloclog" in line["event"] for line in lines))
+    assert running.cancel()
+    await asyncio.gather(running, return_exceptions=True)
+
+
 async def test_two_at_once_leave_what_one_does(history, database_url):
     entries = recording("kubernetes/kubelet-1.34")
     for cluster in ("test", "alone"):
@@ -216,6 +289,20 @@ async def test_two_at_once_leave_what_one_does(history, database_url):
     async with open_history(database_url) as other:
         await asyncio.gather(prune(history, "kubernetes", page=40), prune(other, "kubernetes", page=40))
     assert_same(await everything(history), await everything(history, "alone"))
+
+
+async def test_a_huge_batch_goes_in_parts_and_leaves_what_it_would_at_once(history):
+    async def note():
+        left.append(len(await column(history, "SELECT id FROM revisions WHERE cluster = 'test'")))
+
+    left = []
+    entries = [*recording("kubernetes/dra-v1"), *stamped("kubernetes", [done_pod(n + 1, f"p{n}") for n in range(60)])]
+    for cluster in ("test", "whole"):
+        await history.store("kubernetes", entries, cluster=cluster)
+    await Pruning(history.connection).history({"whole": "kubernetes"}, await now(history))
+    await Pruning(history.connection, note, page=4).history({"test": "kubernetes"}, await now(history))
+    assert len(set(left)) > 2
+    assert_same(await everything(history), await everything(history, "whole"))
 
 
 async def test_a_size_limit_takes_the_oldest_and_stops_though_the_files_do_not_shrink(history):

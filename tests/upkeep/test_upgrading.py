@@ -13,6 +13,7 @@ from listener.pipeline.spoolfile import SpoolFile
 from listener.store import migrating
 from listener.store.connecting import connect
 from listener.store.database import Database
+from tests.support import payloads
 from tests.support.history import VIEWS, History, assert_same, open_history, recording
 from tests.support.waiting import until
 from tests.upkeep.support import column, everything
@@ -92,6 +93,17 @@ async def test_replaying_is_no_news_even_where_it_writes_rows_again(old, databas
         assert await history.rows("TABLE alloclog_data.outbox") == []
         await history.store("nomad", recording("nomad/failures-1.11")[:20])
         assert [step async for step in backfill(history.connection)] == []
+
+
+async def test_catching_up_ends_though_the_earlier_release_records_on(history):
+    await history.add("kubernetes", payloads.node(1, 0, "True"))
+    as_if_earlier = "UPDATE alloclog_data.revisions SET rules = DEFAULT"
+    await history.connection.execute(as_if_earlier)
+    steps = 0
+    async for _ in backfill(history.connection):
+        await history.connection.execute(as_if_earlier)
+        assert (steps := steps + 1) == 1
+    assert steps == 1
 
 
 async def test_a_migration_lets_readers_pass_while_a_long_one_holds_it_up(old, database_url, monkeypatch):

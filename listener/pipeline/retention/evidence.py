@@ -58,7 +58,7 @@ class Evidence:
         self._extractions: dict[RevisionKey, Extraction] = {}
 
     async def extract(self, wanted: Collection[RevisionKey]) -> dict[str, list[Extraction]]:
-        """By subject, in order."""
+        """By subject, in order, without those that another listener has pruned meanwhile."""
         for revision in await keys.read(*self._store, [key for key in wanted if key not in self._extractions]):
             extraction = Extraction(revision)
             try:
@@ -67,7 +67,7 @@ class Evidence:
                 extraction = Extraction(revision)
             self._extractions[keys.key_of(revision)] = extraction
         found: dict[str, list[Extraction]] = {}
-        for key in sorted(wanted):
+        for key in sorted(self._extractions.keys() & wanted):
             found.setdefault(key.subject, []).append(self._extractions[key])
         return found
 

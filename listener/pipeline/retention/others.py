@@ -28,17 +28,18 @@ class Others:
         self._reached = reached
 
     async def run(self, page: dict[str, list[Extraction]], gone: set[str]) -> None:
-        released = {own for other in gone for own in self._waiting.pop(other, ())}
+        released = {own for other in gone for own in self._waiting.pop(other, ())} - gone
         ids = ({id_of(subject) for subject in page} | released) - gone
         quiet = await finding.quiet(*self._store, ids, self._reached)
-        left = await finding.revisions_of(*self._store, ids)
+        # Of an object that lives on, the page is all that matters, however many revisions follow.
+        passed = await keys.remaining(*self._store, [keys.key_of(e.revision) for found in page.values() for e in found])
+        left = {key for key in passed if key.id in ids} | {*await finding.revisions_of(*self._store, quiet | released)}
         standings = await finding.standings(*self._store, {key.subject for key in left})
         ended = {key.subject for key in left if key.id in quiet and not standings.get(key.subject, UNKNOWN).expected}
-        passed = {keys.key_of(extraction.revision) for found in page.values() for extraction in found}
         objects = await self._evidence.extract(
             [k for k in left if k in passed or k.subject in ended or k.id in released]
         )
-        newest = {key.subject: key for key in left}
+        superseded = {key for key, is_newest in passed.items() if not is_newest}
 
         everything = [extraction for found in objects.values() for extraction in found]
         kept = (await finding.allocations(*self._store, _concerned(everything), self._reached)).keys()
@@ -74,10 +75,7 @@ class Others:
                 dropped += [
                     each
                     for each in extractions
-                    if (key := keys.key_of(each.revision)) in passed
-                    and key != newest[subject]
-                    and each not in useful
-                    and _is_superseded(each, stored)
+                    if keys.key_of(each.revision) in superseded and each not in useful and _is_superseded(each, stored)
                 ]
         # The last of each prefix stays: it is the state in force when the kept history begins.
         prefixes = await self._evidence.extract(await finding.prefixes(*self._store, bounds, self._reached))

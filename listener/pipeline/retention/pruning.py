@@ -1,6 +1,7 @@
 """Applies the limits of age and size, a step at a time."""
 
 import contextlib
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from datetime import UTC, datetime, timedelta
@@ -61,14 +62,21 @@ class Pruning:
 
     async def history(self, chosen: Mapping[str, str], cutoff: datetime) -> None:
         """Remove what was last stored by then, as far as nothing kept needs it."""
+        largest = 10 * self._page
         for cluster, scheduler in chosen.items():
             waiting: Waiting = {}
             after = _BEGINNING
             while after < cutoff:
-                async with self._step(cluster, scheduler) as remove:
-                    page, after = await finding.page(self._connection, cluster, after, cutoff, self._page)
-                    if page:
-                        await Step(remove, SCHEDULERS[scheduler].rules, waiting, cutoff).run(page, after)
+                # Without the lock, since the way to it may lead past all that other clusters keep.
+                async with self._transaction(read_only=True):
+                    page, reached = await finding.page(self._connection, cluster, after, cutoff, self._page)
+                # What a list or `db retire` found absent is one batch, however much. In parts, all are met at first,
+                # and can go whole only on a second round.
+                parts = [page[start : start + largest] for start in range(0, len(page), largest)]
+                for until, part in itertools.product([after, reached] if len(parts) > 1 else [reached], parts):
+                    async with self._step(cluster, scheduler) as remove:
+                        await Step(remove, SCHEDULERS[scheduler].rules, waiting, cutoff).run(part, until)
+                after = reached
             more = True
             while more:
                 async with self._step(cluster, scheduler) as remove:

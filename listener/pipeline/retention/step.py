@@ -91,7 +91,7 @@ class Step:
         finals = {subject for subject in chosen if any(over[own] for own in instances[subject])}
         lasts = {subject: LASTING if standings.get(subject, UNKNOWN).expected else BRIEF for subject in chosen}
         await tombstones.add(*self._store, [Tombstone(id_of(s), lasts[s], s in finals) for s in chosen])
-        await self._remove.instances(_union(instances[subject] for subject in chosen))
+        await self._remove.instances(_union(instances[subject] for subject in chosen), self._cutoff)
         await self._remove_whole(chosen, [row for subject in chosen for row in rows[subject]])
 
     async def _remove_lives(self, owners: dict[str, Dossier], rows: dict[str, list[Row]]) -> None:
@@ -120,7 +120,7 @@ class Step:
             await self._remove_allocations(allocations.values())
             members = (await finding.members(*self._store, [subject])).get(subject, [])
             await self._remove_members([member for member in members if id_of(member) in placements], owners)
-            await self._remove.instances(instances)
+            await self._remove.instances(instances, self._cutoff)
             await self._remove.rows(lost)
             await self._evidence.drop(extractions)
 
@@ -134,7 +134,7 @@ class Step:
         unrecorded = [own for own, subject in owned.items() if id_of(subject) not in recorded]
         staying = await finding.witnesses(*self._store, instances - over, unrecorded, [a.id for a in expired])
         await self._remove_allocations({*last.values(), *(a for a in expired if a.id not in staying)})
-        await self._remove.instances(over)
+        await self._remove.instances(over, self._cutoff)
 
     async def _remove_allocations(self, allocations: Collection[Allocation]) -> None:
         await tombstones.add(*self._store, [Tombstone(a.id, LASTING, a.final, a.namespace) for a in allocations])

@@ -13,10 +13,10 @@ from listener.store.sqltime import micros, stamp
 
 def _stored_since(object_id: str) -> str:
     """Whether a revision of the object, or of an Event about it, was stored after $3."""
-    # IS TRUE keeps the planner from going by the index of ages.
-    newer = (
-        "EXISTS (SELECT FROM revisions r WHERE r.cluster = $1 AND r.id = {} AND (r.stored_at > $3) IS TRUE OFFSET 0)"
-    )
+    # IS TRUE keeps the planner from going by the index of ages. Newest first, what is alive costs one row.
+    newer = """EXISTS (
+        SELECT FROM revisions r WHERE r.cluster = $1 AND r.id = {} AND (r.stored_at > $3) IS TRUE
+        ORDER BY r.kind DESC, r.epoch DESC, r.position DESC OFFSET 0)"""
     events = f"SELECT FROM events e WHERE e.cluster = $1 AND e.about = {object_id} AND {newer.format('e.id')} OFFSET 0"
     return f"({newer.format(object_id)} OR EXISTS ({events}))"
 
@@ -169,16 +169,22 @@ async def prefixes(
 ) -> list[RevisionKey]:
     """Of each kind and id, in order, the revisions up to the last that has such a form and was observed before then.
 
-    Absence counts as deletion.
+    Absence counts as deletion. None lies beyond the first that is too young, so the work is not by an object's length.
     """
     if not bounds:
         return []
     query = f"""
-        SELECT r.* FROM unnest($2::text[], $3::text[], $4::smallint[], $5::bigint[]) AS o (kind, id, form, before),
+        SELECT r.* FROM unnest($2::text[], $3::text[], $4::smallint[], $5::bigint[]) AS o (kind, id, form, before)
+        LEFT JOIN LATERAL (
+            SELECT epoch, position, form, digest FROM revisions
+            WHERE cluster = $1 AND id = o.id AND kind = o.kind
+                AND (stored_at <= $6 AND {micros("observed_at")} < o.before) IS FALSE
+            ORDER BY epoch, position, form, digest LIMIT 1) young ON true,
         LATERAL (
             SELECT epoch, position, form, digest FROM revisions
             WHERE cluster = $1 AND id = o.id AND kind = o.kind AND least(form, {Form.DELETED:d}) = o.form
-                AND stored_at <= $6 AND {micros("observed_at")} < o.before
+                AND (epoch, position, form, digest)
+                    < (coalesce(young.epoch, {2**31 - 1}), young.position, young.form, young.digest)
             ORDER BY epoch DESC, position DESC, form DESC, digest DESC LIMIT 1) last,
         LATERAL (
             SELECT {KEY} FROM revisions WHERE cluster = $1 AND id = o.id AND kind = o.kind

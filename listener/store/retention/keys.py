@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from asyncpg import Record
+
 from listener.model.entries import Revision
 from listener.model.rows import Row
 from listener.store import primary
@@ -11,8 +13,11 @@ from listener.store.database import Connection
 from listener.store.sqltime import stamp
 
 KEY = "id, kind, epoch, position, form, digest"
-CHOSEN = f"""cluster = $1 AND id = ANY($2) AND ({KEY}) IN (
-    SELECT * FROM unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[]))"""
+# One lookup for each key. Given many at once, the planner may read all revisions of their objects, or of the cluster.
+ONE = f"cluster = $1 AND ({KEY}) = ($2, $3, $4, $5, $6, $7)"
+_EACH = f"""unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[]) AS w ({KEY}),
+    LATERAL (SELECT {{}} FROM revisions r
+        WHERE cluster = $1 AND ({KEY}) = (w.id, w.kind, w.epoch, w.position, w.form, w.digest) OFFSET 0) found"""
 
 _TIME = re.compile(r"(.*_)?at|valid_from")
 _ARRAYS = {bool: "boolean", int: "bigint", bytes: "bytea"}
@@ -35,12 +40,21 @@ def key_of(revision: Revision) -> RevisionKey:
     return RevisionKey(revision.id, revision.kind, revision.epoch, revision.position, revision.form, revision.digest)
 
 
+async def _each(connection: Connection, cluster: str, columns: str, keys: Collection[RevisionKey]) -> list[Record]:
+    query = f"SELECT found.* FROM {_EACH.format(columns)}"
+    return await connection.fetch(query, cluster, *zip(*keys, strict=True)) if keys else []
+
+
 async def read(connection: Connection, cluster: str, keys: Collection[RevisionKey]) -> list[Revision]:
-    if not keys:
-        return []
-    query = f"SELECT {primary.COLUMNS} FROM revisions WHERE {CHOSEN}"
-    rows = await connection.fetch(query, cluster, *zip(*keys, strict=True))
-    return await primary.revisions_from(connection, cluster, rows)
+    return await primary.revisions_from(connection, cluster, await _each(connection, cluster, primary.COLUMNS, keys))
+
+
+async def remaining(connection: Connection, cluster: str, keys: Collection[RevisionKey]) -> dict[RevisionKey, bool]:
+    """Those that are still stored, with whether each is its object's newest."""
+    is_newest = """NOT EXISTS (
+        SELECT FROM revisions WHERE cluster = $1 AND id = r.id AND kind = r.kind
+            AND (epoch, position, form, digest) > (r.epoch, r.position, r.form, r.digest) OFFSET 0)"""
+    return {RevisionKey(*row[:6]): row[6] for row in await _each(connection, cluster, f"{KEY}, {is_newest}", keys)}
 
 
 def identity(row: Row) -> tuple[object, ...]:

@@ -51,19 +51,23 @@ class Removal:
             await self._delete(table, "subject = ANY($2)", list(subjects))
 
     async def revisions(self, chosen: Collection[RevisionKey]) -> None:
-        if chosen:
-            await self._delete("revisions", keys.CHOSEN, *zip(*chosen, strict=True))
+        arguments = [(self._cluster, *key) for key in set(chosen)]
+        await self._connection.executemany(f"DELETE FROM revisions WHERE {keys.ONE}", arguments)
+        self.counts["revisions"] += len(arguments)
 
     async def rows(self, rows: Iterable[Row]) -> None:
         for table, wanted, join, _, arrays in keys.matching(rows):
             await self._run(table, f"DELETE FROM {table} t USING {wanted} WHERE {join}", *arrays)
 
-    async def instances(self, ids: Collection[str]) -> None:
+    async def instances(self, ids: Collection[str], cutoff: datetime) -> None:
         """With their versions. Coverage then begins after their scheduled times, so that none reads as missed."""
         if not ids:
             return
-        query = "SELECT max(least(scheduled_for, now())) FILTER (WHERE scheduled_for IS NOT NULL) FROM instances"
-        due = await self._connection.fetchval(f"{query} WHERE cluster = $1 AND id = ANY($2)", self._cluster, list(ids))
+        # Whatever time a run claims, coverage after the cutoff is recent history.
+        query = """
+            SELECT max(least(scheduled_for, $3)) FROM instances
+            WHERE cluster = $1 AND id = ANY($2) AND scheduled_for IS NOT NULL"""
+        due = await self._connection.fetchval(query, self._cluster, list(ids), cutoff)
         versions = "SELECT id FROM job_versions WHERE cluster = $1 AND job_instance_id = ANY($2)"
         await self._delete("documents", f"id IN ({versions})", list(ids))
         for table, column in (("job_versions", "job_instance_id"), ("faults", "job_instance_id"), ("instances", "id")):

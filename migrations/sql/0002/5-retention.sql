@@ -3,6 +3,7 @@ CREATE INDEX revisions_by_age ON revisions (stored_at, cluster);
 -- What an earlier release stored, until this one's rules have been applied to it.
 CREATE INDEX revisions_outdated ON revisions (cluster, id) WHERE rules < 2;
 CREATE INDEX logs_by_age ON logs (cluster, captured_at);
+CREATE INDEX job_versions_by_instance ON job_versions (job_instance_id) WHERE job_instance_id IS NOT NULL;
 
 -- Pruned objects that their scheduler may still list, so that a list does not bring a part of them back.
 CREATE TABLE tombstones (

@@ -1,0 +1,9 @@
+import pytest
+
+from listener.store import dictionaries
+
+
+@pytest.fixture(autouse=True)
+def fresh_schedules():
+    """Or what earlier tests stored decides in which test a dictionary is trained, and adds to its sizes."""
+    dictionaries._schedules.clear()
