@@ -27,6 +27,7 @@ from listener.sources.nomad.settings import NomadSettings
 from listener.store.database import Connection, Database
 from listener.streams.masks import Masker, MaskSettings
 
+_CATCH_UP_SECONDS = 20
 _MAX_FILE_BYTES = 2**20
 
 
@@ -94,6 +95,10 @@ def load(file: str | None) -> Config:
 async def existing(file: str | None) -> AsyncIterator[Connection]:
     """A connection to a database that already holds history. None is created."""
     async with load(file).database(writes=False) as database, database.session() as connection:
+        if database.migrated:
+            from listener.cli.upkeep import catch_up
+
+            await catch_up(connection, _CATCH_UP_SECONDS)
         yield connection
 
 

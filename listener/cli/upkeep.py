@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import math
 import sys
 import time
 from collections import Counter
@@ -39,12 +40,15 @@ async def upgrade(file: str | None) -> None:
         say(f"{database.name} is up to date (migration {HEAD})")
 
 
-async def catch_up(connection: Connection) -> None:
-    """Apply this release's rules to all that an earlier one stored."""
+async def catch_up(connection: Connection, seconds: float = math.inf) -> None:
+    """Apply this release's rules to what an earlier one stored, for so long at most."""
     done: Counter[str] = Counter()
-    due = time.monotonic() + _PROGRESS_SECONDS
+    due, deadline = time.monotonic() + _PROGRESS_SECONDS, time.monotonic() + seconds
     async for cluster, count in backfill(connection):
         done[cluster] += count
+        if time.monotonic() >= deadline:
+            say("This release's new views may lack old history until `alloclog run` or `alloclog db upgrade` adds it.")
+            return
         if time.monotonic() >= due:
             due = time.monotonic() + _PROGRESS_SECONDS
             say(f"{cluster}: {done[cluster]:,} revisions of an earlier release so far")

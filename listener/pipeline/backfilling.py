@@ -25,7 +25,7 @@ async def backfill(connection: Connection) -> AsyncIterator[tuple[str, int]]:
 
 async def _step(connection: Connection, cluster: str, scheduler: str) -> int:
     async with transaction(connection):
-        await clusters.lock(connection, cluster, scheduler)
+        await clusters.lock_name(connection, cluster)
         revisions = await keys.read(connection, cluster, await backlog.take(connection, cluster, _STEP))
         async with backlog.unannounced(connection, cluster, {revision.id for revision in revisions}):
             result = await derive(connection, cluster, SCHEDULERS[scheduler].rules, revisions)

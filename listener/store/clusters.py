@@ -26,11 +26,16 @@ _END_STALLED_WRITERS = f"""
 
 async def lock(connection: Connection, cluster: str, scheduler: str) -> int:
     """Keep other writers of this cluster out until the transaction ends, and return its epoch."""
+    await lock_name(connection, cluster)
+    return await register(connection, cluster, scheduler)
+
+
+async def lock_name(connection: Connection, cluster: str) -> None:
+    """As `lock`, for work that must not bring back a cluster that was forgotten meanwhile."""
     key = f"{_LOCK_CLASS}, hashtext($1)"
     if not await connection.fetchval(f"{_NO_IDLING}, pg_try_advisory_xact_lock({key})", cluster, column=1):
         await end_stalled_writers(connection)
         await connection.execute(f"SELECT pg_advisory_xact_lock({key})", cluster)
-    return await register(connection, cluster, scheduler)
 
 
 async def end_stalled_writers(connection: Connection) -> None:

@@ -43,6 +43,7 @@ class Database:
         self.name = describe(url) if url else f"the private database in {data_dir}"
         self.linger = 0.0
         """For how many seconds the private server should outlast this process."""
+        self.migrated = False
         self.long_lived = False
         """Whether this process is to stay, so that its memory counts for more than its start."""
 
@@ -109,18 +110,21 @@ class Database:
         current = await self._is_current(connection)
         if current:
             return
-        if not self._writes:
-            advice = (
-                "start with `alloclog run` or `alloclog import`" if current is None else "run `alloclog db upgrade`"
+        if not self._writes and current is None:
+            raise IncompatibleDatabaseError(
+                f"{self.name} holds no history yet; start with `alloclog run` or `alloclog import`"
             )
-            state = "holds no history yet" if current is None else "is from an older release"
-            raise IncompatibleDatabaseError(f"{self.name} {state}; {advice}")
+        if not self._writes and not await _may_migrate(connection):
+            raise IncompatibleDatabaseError(
+                f"{self.name} is from an older release; run `alloclog db upgrade` as its owner, on the primary"
+            )
         if self.long_lived:
             await migrate_apart(await self.url(), HEAD)
         else:
             from listener.store.migrating import migrate
 
             await migrate(self._connect, lambda newest: newest >= HEAD)
+        self.migrated = True
 
     async def _is_current(self, connection: Connection) -> bool | None:
         """None if it has no schema yet. A newer schema is fine unless it says otherwise."""
@@ -141,6 +145,16 @@ class Database:
                 f"{self.name} needs alloclog {needed} or later, and this is {listener.__version__}"
             )
         return any(row["name"] >= HEAD for row in applied)
+
+
+async def _may_migrate(connection: Connection) -> bool:
+    """Not as a superuser either: the new tables would be that role's, and closed to the listeners."""
+    query = """
+        SELECT tableowner = current_user AND NOT pg_is_in_recovery()
+            AND NOT current_setting('default_transaction_read_only')::boolean
+        FROM pg_tables WHERE schemaname = 'alloclog_data' AND tablename = 'migrations'"""
+    async with transaction(connection, read_only=True):
+        return bool(await connection.fetchval(query))
 
 
 def _release(version: str) -> list[int]:

@@ -148,6 +148,8 @@ async def test_forget_leaves_nothing_of_a_cluster_and_all_of_the_others(history,
     dry = (await command("db", "forget", "test", "--dry-run")).out
     assert "would delete 1 allocation, 1 job instance, 2 revisions, 1 coverage span, and the spool in" in dry
     assert (await command("db", "forget", "test")).out == dry.replace("would delete", "deleted")
+    # As a listener does that had begun its round before.
+    await prune(history, "kubernetes")
     for table in await sizes.tables(history.connection):
         assert await history.rows(f"SELECT cluster FROM alloclog_data.{table} WHERE cluster = 'test'") == []
     assert not directory_for(alloclog.data_dir, "test").exists()

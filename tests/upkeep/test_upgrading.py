@@ -2,17 +2,19 @@
 
 import asyncio
 import contextlib
+import json
 import tarfile
 from pathlib import Path
 
 import asyncpg
 import pytest
 
+from listener.cli import config
 from listener.pipeline.backfilling import backfill
 from listener.pipeline.spoolfile import SpoolFile
 from listener.store import migrating
 from listener.store.connecting import connect
-from listener.store.database import Database
+from listener.store.database import Database, IncompatibleDatabaseError
 from tests.support import payloads
 from tests.support.history import VIEWS, History, assert_same, open_history, recording
 from tests.support.waiting import until
@@ -54,7 +56,9 @@ async def test_an_upgrade_keeps_all_rows_and_fills_the_new_views_as_a_fresh_impo
     before = {query: await column(old, f"SELECT q::text FROM ({query}) q") for query in queries}
     assert before["TABLE mine"]
 
-    assert "revisions of an earlier release are up to date" in alloclog("db", "upgrade").stderr
+    first = alloclog("sql", "SELECT count(*) > 0 AS filled FROM resources", "--format", "json")
+    assert "revisions of an earlier release are up to date" in first.stderr
+    assert json.loads(first.stdout) == [{"filled": True}]
     assert_same({query: await column(old, f"SELECT q::text FROM ({query}) q") for query in queries}, before)
     assert "earlier release" not in alloclog("db", "upgrade").stderr
 
@@ -67,6 +71,29 @@ async def test_an_upgrade_keeps_all_rows_and_fills_the_new_views_as_a_fresh_impo
             assert upgraded["resources"]
             assert_same(upgraded, await everything(fresh, cluster))
     postgres.drop_database(url)
+
+
+async def test_a_reader_that_migrates_leaves_a_long_replay_to_others(old, database_url, monkeypatch, capsys):
+    monkeypatch.setenv("ALLOCLOG_DATABASE_URL", database_url)
+    monkeypatch.setattr(config, "_CATCH_UP_SECONDS", 0)
+    async with config.existing(None) as connection:
+        assert "until `alloclog run` or `alloclog db upgrade`" in capsys.readouterr().err
+        assert [step async for step in backfill(connection)]
+
+
+@pytest.mark.parametrize("hindrance", ["another role", "read-only"])
+async def test_a_reader_that_may_not_migrate_says_who_can(old, database_url, postgres, hindrance):
+    name = await old.connection.fetchval("SELECT current_database()")
+    if hindrance == "read-only":
+        postgres.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+    else:
+        postgres.execute(
+            "ALTER TABLE alloclog_data.migrations OWNER TO pg_monitor",
+            "GRANT SELECT ON alloclog_data.migrations TO PUBLIC",
+            database=name,
+        )
+    with pytest.raises(IncompatibleDatabaseError, match="run `alloclog db upgrade` as its owner"):
+        await Database(database_url, None, writes=False).connect()
 
 
 async def test_its_spool_is_stored(old, database_url, tmp_path):

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 
 from listener.pipeline.retention.others import Waiting
@@ -74,21 +74,21 @@ class Pruning:
                 # and can go whole only on a second round.
                 parts = [page[start : start + largest] for start in range(0, len(page), largest)]
                 for until, part in itertools.product([after, reached] if len(parts) > 1 else [reached], parts):
-                    async with self._step(cluster, scheduler) as remove:
+                    async with self._step(cluster) as remove:
                         await Step(remove, SCHEDULERS[scheduler].rules, waiting, cutoff).run(part, until)
                 after = reached
             more = True
             while more:
-                async with self._step(cluster, scheduler) as remove:
+                async with self._step(cluster) as remove:
                     if not (more := await remove.rejects(cutoff)):
                         await remove.spans(cutoff)
                         await tombstones.expire(self._connection, cluster)
 
-    async def logs(self, chosen: Mapping[str, str], cutoff: datetime) -> None:
-        for cluster, scheduler in chosen.items():
+    async def logs(self, chosen: Iterable[str], cutoff: datetime) -> None:
+        for cluster in chosen:
             more = True
             while more:
-                async with self._step(cluster, scheduler) as remove:
+                async with self._step(cluster) as remove:
                     more = await remove.logs(cutoff)
 
     async def fit(self, limit: int) -> tuple[datetime | None, int]:
@@ -111,10 +111,10 @@ class Pruning:
         return contextlib.nullcontext() if self._rehearsing else transaction(self._connection, read_only=read_only)
 
     @contextlib.asynccontextmanager
-    async def _step(self, cluster: str, scheduler: str) -> AsyncIterator[Removal]:
+    async def _step(self, cluster: str) -> AsyncIterator[Removal]:
         remove = Removal(self._connection, cluster)
         async with self._transaction():
-            await clusters.lock(self._connection, cluster, scheduler)
+            await clusters.lock_name(self._connection, cluster)
             # The planner expects an early hit in a table where many rows share a value, and here most probes miss.
             await self._connection.execute("SET LOCAL enable_seqscan = off")
             yield remove
