@@ -60,7 +60,7 @@ def encode(document: object) -> bytes:
             text = _encoder.encode(decode(text))
     except RecursionError:
         raise UnreadableError(TOO_DEEP) from None
-    if b"\\u0000" in text:
+    if b"\\" in text and b"\\u0000" in text:  # One byte is found ten times as fast.
         text = _ESCAPED_NUL.sub(lambda m: m[0] if len(m[0]) == 2 else _REPLACEMENT.encode(), text)
     if _too_deep(document, text):
         raise UnreadableError(TOO_DEEP)

@@ -55,7 +55,12 @@ _ECHOES = {
         ("lifecycle hook (", r"lifecycle hook \(\[", r"\]\) for Container"),
     )
 }
-_ECHO_MARKERS = [marker.encode() for marker in _ECHOES]
+# Compact JSON has few spaces, so one search that starts at them beats a search for each marker.
+_ECHO_MARKER = re.compile(
+    " (?:{})".format(
+        "|".join(f"(?<={head} ){re.escape(tail)}" for head, _, tail in (each.partition(" ") for each in _ECHOES))
+    ).encode()
+)
 # What a message puts after the URL that it quotes.
 _PUNCTUATION = "\\':,)"
 _MAX_PASSES = 8
@@ -187,7 +192,7 @@ class Masker:
     def finish(self, document: Document) -> bytes:
         """The document as JSON, once `text` has seen every string in it."""
         payload = encode(document)
-        if self._patterns or any(marker in payload for marker in _ECHO_MARKERS):
+        if self._patterns or _ECHO_MARKER.search(payload):
             return encode(_map_texts(document, self.text))
         for sign in (b"?", b"@"):
             if sign in payload:

@@ -11,8 +11,10 @@ from yarl import URL
 
 from listener.model.errors import UsageError
 from listener.sources.kubernetes import kubeconfig
+from listener.sources.kubernetes.credentials import Credentials
 from listener.sources.kubernetes.proxies import proxy_for
 from listener.sources.kubernetes.settings import KubernetesChoice, KubernetesSettings
+from listener.sources.kubernetes.timing import Timing
 from tests.kubernetes.follower_support import connected, findings, follower, problem, proven, recording
 from tools.lab.certificates import Authority
 from tools.lab.kubernetes import READER
@@ -191,3 +193,25 @@ async def test_a_proxy_carries_the_streams_and_its_password_stays_out_of_message
         assert "canary" not in refusal
         async with recording(config, proxy=f"http://me:right@{address}") as feed:
             await connected(feed)
+
+
+@pytest.mark.parametrize(
+    ("user", "header"),
+    [
+        ({"token": "plain"}, "Bearer plain"),
+        ({"token": "plain", "tokenFile": "token"}, "Bearer filed"),
+        ({"username": "ops", "password": "sesame"}, "Basic b3BzOnNlc2FtZQ=="),
+        ({}, ""),
+    ],
+)
+async def test_each_kind_of_login_gives_its_header(tmp_path, user, header):
+    (tmp_path / "token").write_text("filed\n")
+    config = {
+        "current-context": "it",
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "clusters": [{"name": "it", "cluster": {"server": "https://127.0.0.1:1"}}],
+        "users": [{"name": "it", "user": user}],
+    }
+    (tmp_path / "config").write_text(json.dumps(config))
+    credentials = Credentials(KubernetesSettings(kubeconfig=str(tmp_path / "config")), Timing())
+    assert (await credentials.access()).authorization == header

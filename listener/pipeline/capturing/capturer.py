@@ -16,7 +16,7 @@ from listener.pipeline.recording import Cluster
 from listener.streams.feed import LogRequest
 from listener.streams.masks import Masker
 
-_MAX_SUSPECT_BYTES = 16 * 2**20
+_MAX_SUSPECT_BYTES = 8 * 2**20
 # Examining shares the event loop with the reader and the writer: it works this long, then rests that long.
 _WORK_SECONDS, _REST_SECONDS = 0.002, 0.01
 _FETCH_SECONDS = 20

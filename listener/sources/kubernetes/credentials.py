@@ -94,10 +94,18 @@ class Credentials:
     async def _load_header(self) -> str:
         """From a token, a token file, a password or an auth-provider."""
         user = self._context.user
-        if not user.keys() & {"token", "tokenFile", "username", "auth-provider"}:
-            return ""
-        if "tokenFile" in user:  # kubectl prefers the file, and the loader the token.
-            user = {"tokenFile": user["tokenFile"]}
+        if "tokenFile" in user:
+            return f"Bearer {_read_token(Path(user['tokenFile']))}"
+        if "auth-provider" in user:
+            return await self._ask_provider(user)
+        if "token" in user:
+            return f"Bearer {user['token']}"
+        if "username" in user and "password" in user:
+            return "Basic " + base64.b64encode(f"{user['username']}:{user['password']}".encode()).decode()
+        return ""
+
+    async def _ask_provider(self, user: Document) -> str:
+        """Only this needs kubernetes_asyncio, which takes 40 MB."""
         module = await asyncio.to_thread(importlib.import_module, _LOADER)
         # The loader is shown no certificates: it would keep their keys in files that all its users share.
         config = {
@@ -106,15 +114,12 @@ class Credentials:
             "users": [{"name": "it", "user": user}],
         }
         loaded = _Loaded()
-        source = f"the token file {user['tokenFile']}" if "tokenFile" in user else "the kubeconfig's user"
         try:
             async with asyncio.timeout(self._timing.plugin):
                 await module.KubeConfigLoader(config, active_context="it").load_and_set(loaded)
-        except UnicodeError:
-            raise ClusterError(f"{source} is not UTF-8 text") from None
         except Exception as error:  # The loader raises anything, and may quote a secret.
             cause = getattr(error, "strerror", None) or type(error).__name__
-            raise ClusterError(f"cannot get a token from {source}: {cause}") from None
+            raise ClusterError(f"cannot get a token from the kubeconfig's auth-provider: {cause}") from None
         return next(iter(loaded.api_key.values()), "")
 
     def _tls_context(self, issued: Document) -> ssl.SSLContext:
@@ -135,6 +140,15 @@ class _Loaded:
     """Stands in for the generated client's configuration."""
 
     api_key: dict[str, str] = field(default_factory=dict)
+
+
+def _read_token(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8")
+    except UnicodeError:
+        raise ClusterError(f"the token file {path} is not UTF-8 text") from None
+    except OSError as error:
+        raise ClusterError(f"cannot get a token from the token file {path}: {error.strerror}") from None
 
 
 def _pem(section: Document, name: str) -> bytes:
