@@ -96,7 +96,10 @@ class Redaction:
             if not self._dry_run and any(counts["revisions"] or self._has_piece(content) for content in contents):
                 await primary.repack(connection, cluster)
                 self._repacked = True
-            if counts["revisions"] and not self._dry_run:
+            if not counts["revisions"]:
+                # What a pruned allocation said of its owner or its node stays with them.
+                counts["diagnoses"] = await erasing.count_in_facts(connection, cluster, self._needles)
+            if (counts["revisions"] or counts["diagnoses"]) and not self._dry_run:
                 await derive_again(connection, cluster, scheduler)
         return +counts
 

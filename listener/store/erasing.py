@@ -63,6 +63,16 @@ async def replace_in_texts(connection: Connection, cluster: str, secret: str, ma
     return counts
 
 
+async def count_in_facts(connection: Connection, cluster: str, needles: Sequence[bytes]) -> int:
+    count = 0
+    for table, column, unpack in (("dossiers", "facts", compression.unpack), ("archived_facts", "value", bytes)):
+        await connection.execute(f"DECLARE facts CURSOR FOR SELECT {column} FROM {table} WHERE cluster = $1", cluster)
+        while page := await connection.fetch("FETCH 500 FROM facts"):
+            count += sum(any(needle in facts for needle in needles) for facts in (unpack(row[0]) for row in page))
+        await connection.execute("CLOSE facts")
+    return count
+
+
 async def sweep(connection: Connection) -> None:
     """Free the old versions of rows, and renew the planner's statistics, which quote common values."""
     query = (

@@ -105,6 +105,13 @@ async def test_redact_reaches_a_dictionary_that_has_outlived_its_payloads(histor
     assert await payloads(history) == {revision.id: revision.payload for revision in kept}
 
 
+async def test_redact_reaches_what_was_derived_from_a_revision_that_is_gone(history, tmp_path):
+    await history.add("kubernetes", p.pod(1, 0, "Failed", message=LEAK))
+    await history.connection.execute("DELETE FROM alloclog_data.revisions")
+    assert await redact(history, tmp_path) == {"diagnoses": 1}
+    assert LEAK not in str(await history.snapshot())
+
+
 async def test_redact_reaches_ids_also_of_what_was_pruned_or_replayed(history, tmp_path):
     def job(name, status):
         return [replace(r, live=True) for r in stamped("nomad", [p.job(10, 0, ID=f"{name}-{LEAK}", Status=status)])]
