@@ -36,7 +36,8 @@ _DEFINE_AGAIN = f"""
 _ONE_CONNECTION = "SET LOCAL citus.multi_shard_modify_mode = 'sequential'"
 _STATEMENT = re.compile(r"(?:--[^\n]*|'[^']*'|\$\$.*?\$\$|[^;])++(?:;|\Z)", re.DOTALL)
 _INSTALLED = "SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'citus')"
-_DISTRIBUTED = f"SELECT EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = '{_FIRST}'::regclass)"
+# The first migration asks before the table exists.
+_DISTRIBUTED = f"SELECT EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = to_regclass('{_FIRST}'))"
 
 
 class Spread(NamedTuple):
@@ -117,10 +118,3 @@ async def _distribute_code(connection: Connection) -> None:
     for query in (_STOP_INLINING, _DEFINE_AGAIN):
         for (statement,) in await connection.fetch(query):
             await connection.execute(statement)
-
-
-ONE_CONNECTION = _ONE_CONNECTION
-
-
-async def catch_up(connection: Connection) -> None:
-    await run_migration(connection, "SELECT")

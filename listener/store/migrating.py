@@ -61,7 +61,6 @@ async def _attempt(connect: Callable[[], Awaitable[asyncpg.Connection]], applied
 def _upgrade(connection: Connection, applied: Callable[[str], bool]) -> None:
     connection.execute(text(f"SELECT pg_advisory_xact_lock({_LOCK})"))
     connection.execute(text(f"SET LOCAL lock_timeout = '{_LOCK_WAIT}'"))
-    connection.execute(text(distributing.ONE_CONNECTION))
     # Asked first, since even IF NOT EXISTS needs the right to create schemas, and an administrator may have made them.
     for schema in ("alloclog", "alloclog_data"):
         if connection.scalar(text(f"SELECT to_regnamespace('{schema}')")) is None:
@@ -82,6 +81,5 @@ def apply(name: str, *, oldest_release: str) -> None:
     run = connection.connection.dbapi_connection.run_async  # type: ignore[union-attr]
     for script in sorted((DIRECTORY / "sql" / name).glob("*.sql")):
         statements = script.read_text(encoding="utf-8")
-        run(lambda raw, sql=statements: raw.execute(sql))
-        run(distributing.catch_up)
+        run(lambda raw, sql=statements: distributing.run_migration(raw, sql))
     connection.execute(text("INSERT INTO migrations VALUES (:name, :oldest)"), {"name": name, "oldest": oldest_release})
