@@ -94,10 +94,12 @@ async def command(alloclog, *arguments, **options):
 async def begun(alloclog, run, cluster="nomad"):
     """Until the listener is ready and its first span and lease are stored."""
     await run.ready()
-    query = """
-        SELECT FROM coverage WHERE cluster = $1
-        AND NOT EXISTS (SELECT FROM gaps WHERE cluster = $1 AND to_at IS NULL)"""
-    await until(lambda: alloclog.rows(query, cluster))
+    await until(lambda: alloclog.rows("SELECT stream FROM coverage WHERE cluster = $1", cluster))
+
+    async def none_open():
+        return await alloclog.rows("SELECT stream FROM gaps WHERE cluster = $1 AND to_at IS NULL", cluster) == []
+
+    await until(none_open)
 
 
 async def stored(alloclog, jobs, cluster="nomad"):

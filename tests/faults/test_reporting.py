@@ -35,7 +35,8 @@ async def test_health_metrics_status_and_json_logs_tell_how_recording_goes(alloc
         await run.stop()
     lines = [json.loads(line) for line in run.log.splitlines()]
     assert all({"time", "level", "message"} <= line.keys() for line in lines)
-    assert {"message": "following", "cluster": "nomad", "stream": "events"}.items() <= lines[1].items()
+    following = {"message": "following", "cluster": "nomad", "stream": "events"}
+    assert any(following.items() <= line.items() for line in lines)
     assert "no listener is running" in (await command(alloclog, "status", "--check", status=1)).stderr
 
 

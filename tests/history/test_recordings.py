@@ -82,8 +82,8 @@ def with_expectations(scheduler):
 def test_every_recording_imports_without_a_reject(alloclog):
     for name in NAMES:
         alloclog("import", path_of(name), "--cluster", name)
-    query = "SELECT count(DISTINCT cluster) AS clusters, (SELECT count(*) FROM rejects) AS rejects FROM revisions"
-    assert alloclog.json("sql", query) == [{"clusters": len(NAMES), "rejects": 0}]
+    assert alloclog.json("sql", "SELECT count(DISTINCT cluster) AS n FROM revisions") == [{"n": len(NAMES)}]
+    assert alloclog.json("sql", "SELECT cluster, error FROM rejects") == []
 
 
 async def exit_codes(history, where="true"):
@@ -185,22 +185,27 @@ async def test_both_event_apis_give_the_same_events(history):
 async def test_views_agree_with_each_other(history, name):
     await history.store(name.partition("/")[0], recording(name))
     contradictions = {
-        "the last transition is the state": """SELECT id FROM allocations a WHERE state <> (
-            SELECT to_state FROM transitions WHERE allocation_id = a.id AND task IS NULL ORDER BY step DESC LIMIT 1)""",
-        "ended work has no open run": """SELECT r.id FROM task_runs r JOIN allocations a ON a.id = allocation_id
+        "the last transition is the state": """SELECT a.id FROM allocations a
+            JOIN transitions t ON (t.cluster, t.allocation_id) = (a.cluster, a.id) WHERE t.task IS NULL
+            GROUP BY a.cluster, a.id, a.state HAVING a.state <> (array_agg(to_state ORDER BY step DESC))[1]""",
+        "ended work has no open run": """SELECT r.id FROM task_runs r
+            JOIN allocations a ON (a.cluster, a.id) = (r.cluster, r.allocation_id)
             WHERE a.finished_at IS NOT NULL AND r.finished_at IS NULL""",
-        "every fault is a failure": """SELECT id FROM allocations a WHERE cause <> 'requested'
-            AND NOT EXISTS (SELECT FROM failures WHERE allocation_id = a.id AND cause = a.cause)""",
-        "only what is stuck is unresolved": """SELECT f.id FROM failures f JOIN allocations a ON a.id = allocation_id
+        "every fault is a failure": """SELECT a.id FROM allocations a
+            LEFT JOIN failures f ON (f.cluster, f.allocation_id, f.cause) = (a.cluster, a.id, a.cause)
+            WHERE a.cause <> 'requested' AND f.id IS NULL""",
+        "only what is stuck is unresolved": """SELECT f.id FROM failures f
+            JOIN allocations a ON (a.cluster, a.id) = (f.cluster, f.allocation_id)
             WHERE (resolved_at IS NULL AND a.finished_at IS NOT NULL) OR resolved_at < at OR at IS NULL""",
         "times run forward": "SELECT id FROM allocations WHERE finished_at < started_at OR finished_at < queued_at",
-        "references hold": """SELECT id FROM allocations WHERE job_instance_id NOT IN (SELECT id FROM job_instances)
-            OR job_version_id NOT IN (SELECT id FROM job_versions WHERE document IS NOT NULL)
-            OR job_version_id IS NULL""",
+        "references hold": """SELECT a.id FROM allocations a
+            LEFT JOIN job_instances i ON (i.cluster, i.id) = (a.cluster, a.job_instance_id)
+            LEFT JOIN job_versions v ON (v.cluster, v.id) = (a.cluster, a.job_version_id)
+            WHERE i.id IS NULL OR v.document IS NULL""",
         "keys are unique": "SELECT id FROM failures GROUP BY id HAVING count(*) > 1",
-        "an instance whose work is done has ended": """SELECT id FROM job_instances i WHERE finished_at IS NULL
-            AND cause IS DISTINCT FROM 'unschedulable'
-            AND NOT EXISTS (SELECT FROM allocations WHERE job_instance_id = i.id AND finished_at IS NULL)""",
+        "an instance whose work is done has ended": """SELECT i.id FROM job_instances i
+            LEFT JOIN allocations a ON (a.cluster, a.job_instance_id) = (i.cluster, i.id) AND a.finished_at IS NULL
+            WHERE i.finished_at IS NULL AND i.cause IS DISTINCT FROM 'unschedulable' AND a.id IS NULL""",
     }
     assert {claim: rows for claim, sql in contradictions.items() if (rows := await history.tuples(sql))} == {}
 
