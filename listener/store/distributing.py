@@ -96,7 +96,7 @@ async def _require_citus(connection: Connection) -> None:
             )
         raise AlloclogError("this server has no Citus; set ALLOCLOG_DATABASE_URL to the coordinator of a Citus cluster")
     if connection.get_server_version().major < 18:
-        # Before, an SQL function was planned without its arguments' values, which Citus needs.
+        # Older versions plan an SQL function without its arguments' values, which Citus needs.
         raise AlloclogError("on Citus the reports need PostgreSQL 18 or later")
     if await connection.fetchval("SELECT groupid <> 0 FROM pg_dist_local_group"):
         raise AlloclogError("this is a worker; set ALLOCLOG_DATABASE_URL to the coordinator")

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from listener.sources.kubernetes import pages
 from listener.sources.kubernetes.api import Api
+from listener.sources.kubernetes.api_resources import Stream
 from listener.sources.kubernetes.continuity import cluster_uid
 from listener.sources.kubernetes.logs import log_path
 from listener.sources.kubernetes.problems import ClusterError, UnavailableError
-from listener.sources.kubernetes.resources import Stream
 from listener.streams.feed import Finding
 
 

@@ -11,8 +11,8 @@ from listener.model import times
 from listener.model.times import Micros
 from listener.sources.kubernetes import pages
 from listener.sources.kubernetes.api import Api
+from listener.sources.kubernetes.api_resources import Stream
 from listener.sources.kubernetes.problems import UnavailableError
-from listener.sources.kubernetes.resources import Stream
 from listener.streams.decoding import mapping
 from listener.streams.intake import position_of
 

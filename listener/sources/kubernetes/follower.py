@@ -4,10 +4,10 @@ import asyncio
 
 from listener.sources.kubernetes import checks, logs
 from listener.sources.kubernetes.api import Api
+from listener.sources.kubernetes.api_resources import streams_for
 from listener.sources.kubernetes.continuity import Continuity, DiscontinuityError, cluster_uid
 from listener.sources.kubernetes.credentials import Credentials
 from listener.sources.kubernetes.problems import ClusterError, UnavailableError
-from listener.sources.kubernetes.resources import streams_for
 from listener.sources.kubernetes.settings import KubernetesSettings
 from listener.sources.kubernetes.timing import Timing
 from listener.sources.kubernetes.watching import Watcher

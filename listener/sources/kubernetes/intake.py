@@ -6,6 +6,7 @@ from listener.sources.kubernetes import masking
 from listener.streams.decoding import Document, UnreadableError, encode, mapping, mappings, storable
 from listener.streams.intake import Intake, digest_of, position_of
 from listener.streams.masks import Masker
+from listener.streams.repeats import LastDigests
 
 GROUPS = {
     "Pod": ("",),
@@ -56,7 +57,7 @@ def _kind_by_shape(item: Document) -> str | None:
 class KubernetesIntake(Intake):
     def __init__(self, masker: Masker, *, live: bool) -> None:
         super().__init__(masker, live=live)
-        self._nodes: dict[str, bytes] = {}
+        self._nodes = LastDigests()
 
     def change(self, event: Document, kind: str | None = None) -> list[Entry]:
         """A line of a watch. Bookmarks and errors concern only the follower, and give nothing."""
@@ -125,8 +126,8 @@ class KubernetesIntake(Intake):
         node_id = object_id(node)
         if node_id is None:
             return False
-        known = self._nodes.pop(node_id, None)
         if form is Form.DELETED:
+            self._nodes.forget(node_id)
             return False
-        self._nodes[node_id] = digest_of(encode({**node, "metadata": {**node["metadata"], "resourceVersion": None}}))
-        return known == self._nodes[node_id]
+        digest = digest_of(encode({**node, "metadata": {**node["metadata"], "resourceVersion": None}}))
+        return self._nodes.repeats(node_id, digest)

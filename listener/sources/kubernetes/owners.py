@@ -1,6 +1,5 @@
-"""What owns pods: Jobs, ReplicaSets and the rest as job instances, and the versions of their specs."""
+"""What owns pods: Jobs, ReplicaSets and the rest as job instances."""
 
-import hashlib
 from typing import Any
 
 import msgspec
@@ -9,12 +8,11 @@ from msgspec import Struct
 from listener.model.dossier import Dossier
 from listener.model.entries import Form
 from listener.model.facts import Extraction, Slot, highest, lowest
-from listener.model.rows import Document, Fault, Instance, JobVersion, Row
+from listener.model.rows import Fault, Instance, Row
 from listener.model.times import MINUTE, SECOND, Micros, from_text, plausible
 from listener.model.words import Cause, State
-from listener.sources.kubernetes import payloads
+from listener.sources.kubernetes import payloads, versions
 from listener.sources.kubernetes.runs import Seen
-from listener.streams.decoding import encode
 from listener.streams.values import count, integer, texts
 
 KINDS = ("Job", "ReplicaSet", "CronJob")
@@ -58,12 +56,6 @@ class GivingUp(Struct, array_like=True):
     message: str | None
 
 
-class Template(Struct, array_like=True):
-    seen: Seen
-    version: str
-    at: Micros
-
-
 NAME = Slot("name", Name)
 DESCRIPTION = Slot("description", Description)
 SERIAL = Slot("serial", bool)
@@ -72,8 +64,6 @@ OUTCOME = Slot("outcome", Outcome)
 REMOVAL = Slot("removal", tuple[Seen, int, bool])
 """Where and when it went, and whether it was seen to be deleted."""
 GIVING_UP = Slot("giving-up", GivingUp)
-TEMPLATES = Slot("templates", Template, keep=10_000)
-"""Only a rollback or a change by hand gives a Job or a ReplicaSet a second one."""
 REFUSED_SINCE = Slot("refused", tuple[int, str | None, str | None])
 REFUSED_LAST = Slot("refusal", tuple[int, str | None])
 """From the Events that say a pod could not be created: times, namespace, name and message."""
@@ -84,7 +74,7 @@ def note_pod(out: Extraction, pod: payloads.Metadata) -> Name | None:
     owner, labels = pod.owner, texts(pod.labels)
     created_at = from_text(pod.creation_timestamp)
     if owner is None:
-        _note_pod_version(out, out.revision.id, pod.name, pod, "1")
+        versions.note_pod_version(out, out.revision.id, pod.name, pod, "1")
         return None
     name = Name(owner.kind or "", owner.uid or "", owner.name, pod.namespace, owner.kind or "", owner.name)
     suffix = f"-{labels.get('pod-template-hash')}"
@@ -94,35 +84,8 @@ def note_pod(out: Extraction, pod: payloads.Metadata) -> Name | None:
     out.note(NAME, name, rank, about=name.subject, reach=0)
     out.note(DESCRIPTION, Description(created_at, None, labels), rank, about=name.subject)
     if owner.kind not in KINDS:
-        _note_pod_version(out, name.id, name.job, pod, pod_version(labels))
+        versions.note_pod_version(out, name.id, name.job, pod, versions.pod_version(labels))
     return name
-
-
-def pod_version(labels: dict[str, Any]) -> str:
-    return str(labels.get("controller-revision-hash") or "1")
-
-
-def _note_pod_version(out: Extraction, instance_id: str, job: str | None, pod: payloads.Metadata, version: str) -> None:
-    """The oldest pod's spec stands for that of an owner that is not recorded."""
-    created_at = from_text(pod.creation_timestamp)
-    rank = lowest(created_at or 0) + out.first
-    version_id = f"{instance_id}/{version}"
-    row = JobVersion(
-        id=version_id,
-        rank=rank,
-        namespace=pod.namespace,
-        job=job,
-        job_instance_id=instance_id,
-        version=version,
-        valid_from=created_at,
-    )
-    out.rows += [row, Document(version_id, False, rank, _without_status(out.revision.payload))]
-
-
-def _without_status(payload: bytes) -> str:
-    fields = msgspec.json.decode(payload, type=dict[str, msgspec.Raw])
-    fields.pop("status", None)
-    return msgspec.json.encode(fields).decode()
 
 
 def extract(out: Extraction) -> None:
@@ -144,11 +107,11 @@ def extract(out: Extraction) -> None:
     out.note(NAME, name, b"\2" + out.first if top else b"\1" + out.last, reach=0)
     created_at = from_text(metadata.creation_timestamp)
     if revision.kind == "CronJob":
-        _note_cron_version(out, metadata, created_at)
+        versions.note_cron_version(out, metadata, created_at)
         return
     description = Description(created_at, _scheduled_for(metadata, top), texts(metadata.labels))
     out.note(DESCRIPTION, description, b"\1" + out.last)
-    _note_template(out, metadata, spec)
+    versions.note_template(out, metadata, spec)
     if revision.kind == "Job":
         _extract_job(out, spec, owner.status or payloads.OwnerStatus())
     else:
@@ -167,33 +130,6 @@ def _scheduled_for(metadata: payloads.Metadata, top: payloads.Reference | None) 
     minutes = integer((metadata.name or "").removeprefix(f"{top.name}-"))
     annotated = from_text((metadata.annotations or {}).get("batch.kubernetes.io/cronjob-scheduled-timestamp"))
     return annotated or (plausible(minutes * MINUTE) if minutes else None)
-
-
-def _note_cron_version(out: Extraction, metadata: payloads.Metadata, created_at: Micros | None) -> None:
-    generation = count(metadata.generation) or 1
-    version = JobVersion(
-        id=f"{out.revision.id}/{generation}",
-        rank=out.first,
-        namespace=metadata.namespace,
-        job=metadata.name,
-        job_instance_id=None,
-        version=str(generation),
-        valid_from=created_at if generation == 1 else out.revision.observed_at,
-    )
-    out.rows += [version, Document(version.id, False, out.first, _without_status(out.revision.payload))]
-
-
-def _note_template(out: Extraction, metadata: payloads.Metadata, spec: payloads.OwnerSpec) -> None:
-    """Scaling changes the generation but not the template, which is what pods are made from."""
-    revision = out.revision
-    digest = hashlib.sha256(encode(spec.template)).hexdigest()[:10]
-    rollout = count((metadata.annotations or {}).get("deployment.kubernetes.io/revision"))
-    # A rollback takes an old ReplicaSet up again, under a new number.
-    name = f"{digest}.{rollout}" if rollout else digest
-    version = rollout or count(metadata.generation) or 1
-    template = Template((revision.epoch, revision.position), str(version), revision.observed_at)
-    out.note(TEMPLATES, template, out.first, key=(name,), reach=0)
-    out.rows.append(Document(f"{revision.id}/{name}", False, out.first, _without_status(revision.payload)))
 
 
 def _extract_job(out: Extraction, spec: payloads.OwnerSpec, status: payloads.OwnerStatus) -> None:
@@ -221,13 +157,6 @@ def note_event(out: Extraction, about: payloads.Reference, event: payloads.Event
         out.note(GIVING_UP, giving_up, b"\0" + out.first, about=subject, reach=0)
 
 
-def version_of(owner: Dossier, pod_seen: Seen) -> str | None:
-    """The template that was current when the pod first showed."""
-    templates = sorted((template.seen, key[0]) for key, template in owner.recent(TEMPLATES))
-    current = [digest for seen, digest in templates if seen <= pod_seen] or [digest for _, digest in templates[:1]]
-    return f"{owner.id}/{current[-1]}" if current else None
-
-
 def diagnose(owner: Dossier) -> list[Row]:
     name, description = owner.get(NAME), owner.get(DESCRIPTION)
     refused = owner.get(REFUSED_SINCE)
@@ -237,18 +166,7 @@ def diagnose(owner: Dossier) -> list[Row]:
         return []
     description = description or Description(refused[0] if refused else None, None, {})
     rows: list[Row] = [_instance(owner, name, description)]
-    templates = sorted(owner.recent(TEMPLATES), key=lambda item: item[1].seen)
-    for number, (key, template) in enumerate(templates):
-        rows.append(
-            JobVersion(
-                id=f"{owner.id}/{key[0]}",
-                namespace=name.namespace,
-                job=name.job,
-                job_instance_id=owner.id,
-                version=template.version,
-                valid_from=template.at if number else description.created_at,
-            )
-        )
+    rows += versions.diagnose(owner, name.namespace, name.job, description.created_at)
     if refused and (last := owner.get(REFUSED_LAST)):
         rows.append(
             Fault(

@@ -7,7 +7,7 @@ from listener.model.rules import FOREVER, Links
 from listener.model.times import SECOND, Micros, latest
 from listener.model.verdicts import Reason, Verdict, first_to_fail
 from listener.model.words import Cause, Role, State
-from listener.sources.kubernetes import endings, nodes, owners
+from listener.sources.kubernetes import endings, nodes, owners, versions
 from listener.sources.kubernetes import pod_facts as facts
 from listener.sources.kubernetes.runs import ContainerRuns, first_start_from
 
@@ -87,8 +87,8 @@ def _version_id(pod: Dossier, now: facts.Latest, owner: Dossier) -> str | None:
     if now.owner is None:
         return f"{pod.id}/1"
     if now.owner.kind not in owners.KINDS:
-        return f"{now.owner.id}/{owners.pod_version(now.labels)}"
-    return owners.version_of(owner, pod.get(facts.FIRST_SEEN) or now.seen)
+        return f"{now.owner.id}/{versions.pod_version(now.labels)}"
+    return versions.version_of(owner, pod.get(facts.FIRST_SEEN) or now.seen)
 
 
 def _silences(pod: Allocation, node: Dossier) -> list[Sighting]:

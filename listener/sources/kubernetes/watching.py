@@ -10,10 +10,10 @@ from listener.model.entries import Entry, Listing, Reject
 from listener.model.times import Micros
 from listener.sources.kubernetes import bridging, pages
 from listener.sources.kubernetes.api import Api, Query, Reply
+from listener.sources.kubernetes.api_resources import Location, Stream
 from listener.sources.kubernetes.continuity import Checkpoint, Continuity
 from listener.sources.kubernetes.intake import KubernetesIntake, object_id
 from listener.sources.kubernetes.problems import ClusterError, ExpiredError, UnavailableError, UnreadableAnswerError
-from listener.sources.kubernetes.resources import Location, Stream
 from listener.streams.backoff import Backoff
 from listener.streams.decoding import mapping
 from listener.streams.feed import Feed, Trail

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from typing import Self
@@ -17,6 +15,7 @@ from listener.sources.mesos.credentials import API, Credentials
 from listener.sources.mesos.timing import Timing
 from listener.streams.decoding import Document, UnreadableError, decode, encode, mapping
 from listener.streams.limits import MAX_RECORD_BYTES
+from listener.streams.network import why_distrusted, why_unreachable
 
 # Masters can point at each other for a moment during an election.
 _MAX_REDIRECTS = 3
@@ -136,17 +135,14 @@ def _leader(url: URL, location: str) -> URL:
 def _describe(error: Exception, url: URL) -> str:
     name = shown(url)
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        reason = getattr(error.certificate_error, "verify_message", "it is not trusted").rstrip(".")
+        reason = why_distrusted(error)
         return f"the certificate of {name} is refused ({reason}): check `ca_cert`"
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         return f"cannot connect to {name}: timed out"
     if isinstance(error, TimeoutError):
         return f"{name} has fallen silent"
     if isinstance(error, aiohttp.ClientConnectorError):
-        cause = error.os_error
-        if isinstance(cause, ssl.SSLError):
+        if isinstance(error.os_error, ssl.SSLError):
             return f"no TLS connection to {name} could be made: check the scheme and `client_cert`"
-        known = cause.errno and not isinstance(cause, socket.gaierror)
-        reason = os.strerror(cause.errno or 0) if known else cause.strerror or "connection failed"
-        return f"cannot connect to {name}: {reason.lower()}"
+        return f"cannot connect to {name}: {why_unreachable(error)}"
     return f"{name} dropped the connection"

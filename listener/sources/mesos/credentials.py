@@ -11,6 +11,7 @@ from yarl import URL
 
 from listener.model.errors import UsageError
 from listener.sources.mesos.settings import MesosSettings
+from listener.streams.network import load_client_certificate
 
 API = "/api/v1"
 
@@ -81,10 +82,5 @@ class Credentials:
         if settings.skip_verify:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         if settings.client_cert and settings.client_key:
-            certificate, key = Path(settings.client_cert).expanduser(), Path(settings.client_key).expanduser()
-            try:
-                # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
-                context.load_cert_chain(certificate, key, password="")
-            except OSError:
-                raise UsageError(f"{certificate} and {key} are not a PEM certificate and its unencrypted key") from None
+            load_client_certificate(context, settings.client_cert, settings.client_key)
         return context

@@ -1,8 +1,6 @@
 """Nomad's HTTP API at one address. Whatever goes wrong becomes one line that is safe to show."""
 
 import contextlib
-import os
-import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +17,7 @@ from listener.sources.nomad.timing import Timing
 from listener.streams.decoding import UnreadableError, decode
 from listener.streams.intake import position_of
 from listener.streams.limits import MAX_RECORD_BYTES
+from listener.streams.network import why_distrusted, why_unreachable
 
 Query = Sequence[tuple[str, str | int]]
 
@@ -168,7 +167,7 @@ class Api:
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            reason = getattr(error.certificate_error, "verify_message", "it is not trusted").rstrip(".")
+            reason = why_distrusted(error)
             return f"the certificate of {self.shown} is refused ({reason}): check `ca_cert` and `tls_server_name`"
         if isinstance(error, aiohttp.ConnectionTimeoutError):
             return f"cannot connect to {self.shown}: timed out"
@@ -179,10 +178,7 @@ class Api:
         if "WRONG_VERSION_NUMBER" in str(error) or "RECORD_LAYER_FAILURE" in str(error):
             return f"{self.shown} does not speak TLS: use http://"
         if isinstance(error, aiohttp.ClientConnectorError) and not isinstance(error.os_error, ssl.SSLError):
-            cause = error.os_error
-            known = cause.errno and not isinstance(cause, socket.gaierror)
-            reason = os.strerror(cause.errno or 0) if known else cause.strerror or "connection failed"
-            return f"cannot connect to {self.shown}: {reason.lower()}"
+            return f"cannot connect to {self.shown}: {why_unreachable(error)}"
         # Under TLS 1.3 a server refuses a client's certificate after the handshake, often with a bare disconnect.
         if self._tls and (not self._credentials.settings.client_cert or "ALERT" in str(error)):
             return f"{self.shown} dropped the connection: if it wants a client certificate, check `client_cert`"

@@ -11,6 +11,7 @@ from yarl import URL
 
 from listener.model.errors import UsageError
 from listener.sources.nomad.settings import NomadSettings
+from listener.streams.network import load_client_certificate
 
 
 @dataclass(frozen=True)
@@ -99,12 +100,7 @@ class Credentials:
         if authorities and not loaded:
             raise UsageError(f"{settings.ca_cert or settings.ca_path} holds no CA certificate in PEM form")
         if settings.client_cert and settings.client_key:
-            certificate, key = Path(settings.client_cert).expanduser(), Path(settings.client_key).expanduser()
-            try:
-                # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
-                context.load_cert_chain(certificate, key, password="")
-            except OSError:
-                raise UsageError(f"{certificate} and {key} are not a PEM certificate and its unencrypted key") from None
+            load_client_certificate(context, settings.client_cert, settings.client_key)
         return context
 
 

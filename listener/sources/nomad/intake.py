@@ -6,6 +6,7 @@ from listener.sources.nomad import masking
 from listener.streams.decoding import Document, UnreadableError, mapping, mappings, storable
 from listener.streams.intake import Intake, position_of
 from listener.streams.masks import Masker
+from listener.streams.repeats import LastDigests
 
 KINDS = ("Allocation", "Job", "Evaluation", "Deployment", "Node")
 """Also the names of the stream's topics."""
@@ -48,7 +49,7 @@ def _form_of(kind: str, item: Document) -> Form:
 class NomadIntake(Intake):
     def __init__(self, masker: Masker, *, live: bool) -> None:
         super().__init__(masker, live=live)
-        self._nodes: dict[str, bytes] = {}
+        self._nodes = LastDigests()
 
     def frame(self, frame: Document) -> list[Entry]:
         events = frame.get("Events") or []
@@ -123,7 +124,6 @@ class NomadIntake(Intake):
         if revision.kind != "Node":
             return False
         if revision.form is not Form.FULL:
-            self._nodes.pop(revision.id, None)
+            self._nodes.forget(revision.id)
             return False
-        known, self._nodes[revision.id] = self._nodes.get(revision.id), revision.digest
-        return known == revision.digest
+        return self._nodes.repeats(revision.id, revision.digest)

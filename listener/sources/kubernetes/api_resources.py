@@ -13,7 +13,7 @@ _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 @dataclass(frozen=True)
-class Resource:
+class ApiResource:
     plural: str
     kind: str
     group: str = ""
@@ -23,16 +23,16 @@ class Resource:
 
 
 RESOURCES = (
-    Resource("pods", "Pod"),
-    Resource("events", "Event"),
-    Resource("nodes", "Node", namespaced=False),
-    Resource("jobs", "Job", "batch"),
-    Resource("cronjobs", "CronJob", "batch"),
-    Resource("replicasets", "ReplicaSet", "apps"),
-    Resource("resourceclaims", "ResourceClaim", "resource.k8s.io", None),
-    Resource("resourceslices", "ResourceSlice", "resource.k8s.io", None, namespaced=False),
-    Resource("devicetaintrules", "DeviceTaintRule", "resource.k8s.io", None, namespaced=False),
-    Resource("noderesourcetopologies", "NodeResourceTopology", "topology.node.k8s.io", None, namespaced=False),
+    ApiResource("pods", "Pod"),
+    ApiResource("events", "Event"),
+    ApiResource("nodes", "Node", namespaced=False),
+    ApiResource("jobs", "Job", "batch"),
+    ApiResource("cronjobs", "CronJob", "batch"),
+    ApiResource("replicasets", "ReplicaSet", "apps"),
+    ApiResource("resourceclaims", "ResourceClaim", "resource.k8s.io", None),
+    ApiResource("resourceslices", "ResourceSlice", "resource.k8s.io", None, namespaced=False),
+    ApiResource("devicetaintrules", "DeviceTaintRule", "resource.k8s.io", None, namespaced=False),
+    ApiResource("noderesourcetopologies", "NodeResourceTopology", "topology.node.k8s.io", None, namespaced=False),
 )
 
 
@@ -44,7 +44,7 @@ class Location:
 
 @dataclass(frozen=True)
 class Stream:
-    resource: Resource
+    resource: ApiResource
     namespace: str | None
     optional: bool
 
