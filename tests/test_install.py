@@ -1,6 +1,5 @@
 """Installed outside the checkout as a user would, alloclog records a live cluster into its private PostgreSQL."""
 
-import asyncio
 import json
 import os
 import shutil
@@ -13,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import tools.programs
+from tests.support.labs import shared
 from tests.support.waiting import until
 from tools.lab.nomad import NomadLab
 from tools.programs import CHECKOUT, programs
@@ -89,7 +89,7 @@ def commands(outside, user):
         # A repository of the files as they are now, where the user can reach it.
         source = user.home / "source"
         for name in ("listener", "migrations"):
-            shutil.copytree(CHECKOUT / name, source / name)
+            shutil.copytree(CHECKOUT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
         for path in CHECKOUT.iterdir():
             if path.is_file() and path.name != ".git":
                 shutil.copy(path, source)
@@ -113,9 +113,7 @@ def commands(outside, user):
 
 @pytest.fixture(scope="module")
 def nomad(tmp_path_factory):
-    lab = asyncio.run(NomadLab(tmp_path_factory.mktemp("nomad")).__aenter__())
-    yield lab
-    lab.close()
+    yield from shared(NomadLab(tmp_path_factory.mktemp("nomad")))
 
 
 @pytest.mark.parametrize(("source", "who", "version"), [case for case in COVER if IS_ROOT or case[1] == "user"])

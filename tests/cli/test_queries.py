@@ -14,7 +14,7 @@ from tests.support.recordings import path_of
 
 @pytest.fixture(scope="module")
 def alloclog(postgres, tmp_path_factory):
-    command = Alloclog(tmp_path_factory.mktemp("queries") / "data", postgres.create_database())
+    command = Alloclog(tmp_path_factory.mktemp("queries") / "data", postgres.create_database(migrated=True))
     command("import", path_of("nomad/failures-1.11"), path_of("kubernetes/failures-1.34"))
     return command
 

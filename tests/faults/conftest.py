@@ -1,4 +1,3 @@
-import asyncio
 import os
 import subprocess
 
@@ -6,6 +5,7 @@ import pytest
 
 from tests.faults.replay import ReplayNomad
 from tests.faults.support import SmallDisk
+from tests.support.labs import shared
 from tools.lab.nomad import NomadLab
 
 
@@ -18,12 +18,7 @@ async def nomad():
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     """A real Nomad with no client, shared by a module's tests."""
-    lab = NomadLab(tmp_path_factory.mktemp("nomad"), client=False, event_buffer_size=2000)
-    try:
-        asyncio.run(lab.start())
-        yield lab
-    finally:
-        lab.close()
+    yield from shared(NomadLab(tmp_path_factory.mktemp("nomad"), client=False, event_buffer_size=2000))
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ async def test_a_signal_in_the_middle_of_a_batch_gives_the_rows_of_a_clean_run(
     alloclog, postgres, nomad, tmp_path, number
 ):
     frames = records("nomad/failures-1.11")
-    clean = Alloclog(tmp_path / "clean", postgres.create_database())
+    clean = Alloclog(tmp_path / "clean", postgres.create_database(migrated=True))
     key = {"ALLOCLOG_MASK_KEY": "shared"}
     async with Run(clean, "--nomad", nomad.url, env=key) as steady:
         async with Run(alloclog, "--nomad", nomad.url, env=key) as run:

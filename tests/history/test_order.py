@@ -107,7 +107,7 @@ async def test_export_then_import_and_rebuild_change_no_row(history, alloclog, p
     lines = alloclog("export").stdout.split("\n")[:-1]
     assert {json.loads(line)["alloclog"] for line in lines} == {1}
     random.Random(0).shuffle(lines)
-    copy = Alloclog(tmp_path / "elsewhere", postgres.create_database())
+    copy = Alloclog(tmp_path / "elsewhere", postgres.create_database(migrated=True))
     copy("import", "-", stdin="\n".join(lines))
     alloclog("db", "rebuild")
     async with open_history(copy.url) as imported:

@@ -79,11 +79,11 @@ def with_expectations(scheduler):
     return [n for n in NAMES if n.startswith(scheduler) and (RECORDINGS / f"{n}.expected.json").exists()]
 
 
-def test_every_recording_imports_without_a_reject(alloclog):
+async def test_every_recording_imports_without_a_reject(history):
     for name in NAMES:
-        alloclog("import", path_of(name), "--cluster", name)
-    assert alloclog.json("sql", "SELECT count(DISTINCT cluster) AS n FROM revisions") == [{"n": len(NAMES)}]
-    assert alloclog.json("sql", "SELECT cluster, error FROM rejects") == []
+        await history.import_file(path_of(name), name)
+    assert await history.one("SELECT count(DISTINCT cluster) FROM revisions") == (len(NAMES),)
+    assert await history.rows("SELECT cluster, error FROM rejects") == []
 
 
 async def exit_codes(history, where="true"):

@@ -19,32 +19,32 @@ EVIDENCE_SAYS_OTHERWISE = {
 }
 
 
-def load(alloclog, scheduler):
+async def load(history, scheduler):
     directory = wild() / scheduler
     files = json.loads((directory / "expected.json").read_text())["files"]
     for name in files:
-        alloclog("import", directory / name, "--cluster", name)
+        await history.import_file(directory / name, name)
     return files
 
 
-async def test_saved_pods_get_the_cause_that_their_evidence_supports(alloclog):
-    for name, truth in load(alloclog, "kubernetes").items():
+async def test_saved_pods_get_the_cause_that_their_evidence_supports(history):
+    for name, truth in (await load(history, "kubernetes")).items():
         view, order = ("job_instances", "submitted_at") if name.startswith("jobs/") else ("allocations", "queued_at")
-        rows = await alloclog.rows(f"SELECT * FROM {view} WHERE cluster = $1 ORDER BY {order}", name)
+        rows = await history.rows(f"SELECT * FROM {view} WHERE cluster = $1 ORDER BY {order}", name)
         cause = EVIDENCE_SAYS_OTHERWISE.get(name, CAUSES.get(truth["cause"], truth["cause"]))
         for row in rows[-1:] if "sequence" in name else rows:
             assert (row["state"], row["cause"]) == (STATES.get(truth["outcome"], truth["outcome"]), cause), name
             assert "exit_code" not in truth or row["exit_code"] == truth["exit_code"], name
         assert rows, name
     query = "SELECT state, cause FROM allocations WHERE cluster LIKE '%then-replaced%' ORDER BY queued_at LIMIT 1"
-    assert await alloclog.rows(query) == [{"state": "failed", "cause": "image_pull"}]
+    assert await history.rows(query) == [{"state": "failed", "cause": "image_pull"}]
 
 
-async def test_saved_nomad_replies_get_the_cause_that_their_evidence_supports(alloclog):
-    for name, truth in load(alloclog, "nomad").items():
-        rows = await alloclog.rows("SELECT * FROM allocations WHERE cluster = $1", name)
+async def test_saved_nomad_replies_get_the_cause_that_their_evidence_supports(history):
+    for name, truth in (await load(history, "nomad")).items():
+        rows = await history.rows("SELECT * FROM allocations WHERE cluster = $1", name)
         if truth["outcome"] == "not_placed":
-            [failure] = await alloclog.rows("SELECT * FROM failures WHERE cluster = $1", name)
+            [failure] = await history.rows("SELECT * FROM failures WHERE cluster = $1", name)
             assert (failure["kind"], failure["cause"]) == ("placement", "unschedulable")
             assert "missing compatible host volumes" in failure["message"]
             continue

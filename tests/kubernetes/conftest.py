@@ -1,8 +1,8 @@
-import asyncio
 import secrets
 
 import pytest
 
+from tests.support.labs import shared
 from tools.lab.kubelet import Kubelet
 from tools.lab.kubernetes import KubernetesLab
 
@@ -10,9 +10,7 @@ from tools.lab.kubernetes import KubernetesLab
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory):
     """One control plane for all tests, which keep apart by namespace."""
-    lab = asyncio.run(KubernetesLab(tmp_path_factory.mktemp("kubernetes")).__aenter__())
-    yield lab
-    asyncio.run(lab.__aexit__())
+    yield from shared(KubernetesLab(tmp_path_factory.mktemp("kubernetes")))
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Both schedulers in one process, from one config."""
+"""Nomad and Kubernetes in one process, from one config."""
 
 import contextlib
 import shutil

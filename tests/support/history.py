@@ -2,9 +2,10 @@
 
 import contextlib
 import copy
-import os
 
 from listener.pipeline.batches import store_batch
+from listener.pipeline.files import RecordFile
+from listener.pipeline.importing import Import
 from listener.sources import SCHEDULERS
 from listener.store.database import Database
 from listener.store.reading import query
@@ -43,6 +44,13 @@ class History:
         await self.store(scheduler, stamped(scheduler, documents))
         assert await self.rows("SELECT error FROM rejects") == []
 
+    async def import_file(self, path, cluster):
+        """As `alloclog import` does, without the cost of starting it."""
+        work = Import(self.connection, MASKER, cluster)
+        with RecordFile(str(path)) as file:
+            await work.read(file, lambda: None)
+        assert work.tally.rejected == 0, work.tally.first_rejects
+
     async def rows(self, sql, *arguments):
         return (await query(self.connection, sql, *arguments)).dicts()
 
@@ -64,7 +72,8 @@ class History:
 
 
 def _first_difference(rows):
-    start = max(len(os.path.commonprefix(rows[:2])) - 100, 0)
+    alike = next((n for n, pair in enumerate(zip(*rows[:2], strict=False)) if len(set(pair)) > 1), 0)
+    start = max(alike - 100, 0)
     return [f"{row[:60]} ... {row[start : start + 600]}" for row in rows[:2]]
 
 
