@@ -1,10 +1,11 @@
 """Each recording against what was really done, translated from the expected files' looser words."""
 
+import contextlib
 from collections import defaultdict
 
 import pytest
 
-from tests.support.history import recording
+from tests.support.history import open_history, recording
 from tests.support.recordings import NAMES, RECORDINGS, expected, path_of
 
 NOMAD = {
@@ -79,6 +80,32 @@ def with_expectations(scheduler):
     return [n for n in NAMES if n.startswith(scheduler) and (RECORDINGS / f"{n}.expected.json").exists()]
 
 
+@pytest.fixture(scope="module")
+def urls(postgres):
+    by_name = {}
+    yield by_name
+    for url in by_name.values():
+        postgres.drop_database(url)
+
+
+@pytest.fixture
+async def recorded(postgres, urls):
+    """Opens the history of one recording, which is stored once and which no test may add to."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def opened(name):
+            url = urls.get(name) or postgres.create_database(migrated=True)
+            history = await stack.enter_async_context(open_history(url))
+            if name not in urls:
+                # A recording of pressure goes on from another.
+                for part in dict.fromkeys([name.removesuffix("-pressure"), name]):
+                    await history.store(name.partition("/")[0], recording(part))
+                urls[name] = url
+            return history
+
+        yield opened
+
+
 async def test_every_recording_imports_without_a_reject(history):
     for name in NAMES:
         await history.import_file(path_of(name), name)
@@ -95,8 +122,8 @@ async def exit_codes(history, where="true"):
 
 
 @pytest.mark.parametrize("name", with_expectations("nomad"))
-async def test_nomad_allocations_are_as_they_really_went(history, name):
-    await history.store("nomad", recording(name))
+async def test_nomad_allocations_are_as_they_really_went(recorded, name):
+    history = await recorded(name)
     query = "SELECT a.*, v.version FROM allocations a JOIN job_versions v ON v.id = a.job_version_id"
     found = {row["id"]: row for row in await history.rows(query)}
     codes = await exit_codes(history, "exit_code IS NOT NULL")
@@ -134,15 +161,13 @@ async def assert_pods(history, name):
 
 
 @pytest.mark.parametrize("name", with_expectations("kubernetes"))
-async def test_pods_are_as_they_really_went(history, name):
-    if name.endswith("-pressure"):
-        await history.store("kubernetes", recording(name.removesuffix("-pressure")))
-    await history.store("kubernetes", recording(name))
+async def test_pods_are_as_they_really_went(recorded, name):
+    history = await recorded(name)
     await assert_pods(history, name)
 
 
-async def test_kubernetes_jobs_end_as_their_controller_says_with_the_root_cause(history):
-    await history.store("kubernetes", recording("kubernetes/failures-1.34"))
+async def test_kubernetes_jobs_end_as_their_controller_says_with_the_root_cause(recorded):
+    history = await recorded("kubernetes/failures-1.34")
     found = {row["id"]: row for row in await history.rows("SELECT * FROM job_instances")}
     for truth in expected("kubernetes/failures-1.34")["jobs_as_recorded"]:
         row = found[truth["uid"]]
@@ -157,16 +182,16 @@ async def test_kubernetes_jobs_end_as_their_controller_says_with_the_root_cause(
     assert scheduled.isoformat() == "2026-12-25T11:42:00+00:00"
 
 
-async def test_thirty_restarts_through_the_event_window_are_runs_once_or_holes(history):
-    await history.store("nomad", recording("nomad/failures-1.11"))
+async def test_thirty_restarts_through_the_event_window_are_runs_once_or_holes(recorded):
+    history = await recorded("nomad/failures-1.11")
     query = """SELECT attempt, r.exit_code FROM task_runs r JOIN allocations a ON a.id = allocation_id
         WHERE job = $1 ORDER BY 1"""
     assert await history.tuples(query, "event-cap") == [(n, 21 + n) for n in range(14)]
     assert await history.tuples(query, "fast-crash-loop") == [(n, 41 + n) for n in range(4, 12)]
 
 
-async def test_allocations_seen_only_in_plans_follow_their_job_through_updates_in_place(history):
-    await history.store("nomad", recording("nomad/bigframe-1.11"))
+async def test_allocations_seen_only_in_plans_follow_their_job_through_updates_in_place(recorded):
+    history = await recorded("nomad/bigframe-1.11")
     query = """SELECT state, cause, version, count(*) FROM allocations a JOIN job_versions v ON v.id = job_version_id
         GROUP BY 1, 2, 3"""
     assert await history.tuples(query) == [("stopped", "requested", "2", 1000)]
@@ -182,8 +207,8 @@ async def test_both_event_apis_give_the_same_events(history):
 @pytest.mark.parametrize(
     "name", ["nomad/failures-1.11", "nomad/failures-1.3", "kubernetes/failures-1.34", "kubernetes/kubelet-1.34"]
 )
-async def test_views_agree_with_each_other(history, name):
-    await history.store(name.partition("/")[0], recording(name))
+async def test_views_agree_with_each_other(recorded, name):
+    history = await recorded(name)
     contradictions = {
         "the last transition is the state": """SELECT a.id FROM allocations a
             JOIN transitions t ON (t.cluster, t.allocation_id) = (a.cluster, a.id) WHERE t.task IS NULL
@@ -210,8 +235,8 @@ async def test_views_agree_with_each_other(history, name):
     assert {claim: rows for claim, sql in contradictions.items() if (rows := await history.tuples(sql))} == {}
 
 
-async def test_allocations_at_gives_the_state_of_the_time(history):
-    await history.store("nomad", recording("nomad/failures-1.11"))
+async def test_allocations_at_gives_the_state_of_the_time(recorded):
+    history = await recorded("nomad/failures-1.11")
     queued, started, finished = await history.one(
         "SELECT queued_at, started_at, finished_at FROM allocations WHERE job = 'job-stop'"
     )
@@ -220,11 +245,11 @@ async def test_allocations_at_gives_the_state_of_the_time(history):
     assert [await history.tuples(query, t) for t in moments] == [[], [("pending",)], [("running",)], []]
 
 
-async def test_nodes_show_spans_of_their_state(history):
-    await history.store("nomad", recording("nomad/failures-1.11"))
-    await history.store("kubernetes", recording("kubernetes/failures-1.34"), cluster="k")
+async def test_nodes_show_spans_of_their_state(recorded):
+    history = await recorded("nomad/failures-1.11")
     query = "SELECT ready, schedulable, valid_to IS NULL FROM nodes WHERE node = $1 ORDER BY valid_from"
     assert (await history.tuples(query, "lab-3"))[-2:] == [(True, True, False), (False, True, True)]
     assert (await history.tuples(query, "lab-2"))[-1] == (True, False, True)
+    history = await recorded("kubernetes/failures-1.34")
     assert (await history.tuples(query, "node-doomed"))[-1] == (True, True, False)
     assert (await history.tuples(query, "node-silent"))[-1] == (False, True, True)
