@@ -54,5 +54,8 @@ async def allocations(connection: Connection, wanted: Filter, *, at: datetime | 
     await require_clusters(connection, wanted.columns.get("cluster", ()))
     arguments: list[object] = [limit, at] if at else [limit]
     source = "allocations_at($2)" if at else "allocations"
-    sql = f"SELECT {_COLUMNS} FROM {source} WHERE {wanted.conditions(arguments)} ORDER BY queued_at DESC, id LIMIT $1"
+    where = wanted.conditions(arguments)
+    if not at and (states := wanted.columns.get("state")) and set(states) <= {"pending", "running"}:
+        where += " AND finished_at IS NULL"  # No index has the state, and this follows from it.
+    sql = f"SELECT {_COLUMNS} FROM {source} WHERE {where} ORDER BY queued_at DESC, id LIMIT $1"
     return await query(connection, sql, *arguments)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from listener.analysis import usage
@@ -11,6 +11,7 @@ from listener.store.database import Connection
 from listener.store.reading import Table, query
 
 _DEFAULT_LENGTH = timedelta(days=1)
+_EARLIEST = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,9 @@ def named(name: str) -> Report:
 async def period(
     connection: Connection, clusters: Sequence[str], since: datetime | None, until: datetime | None, now: datetime
 ) -> Period:
-    ends = await _ends(connection, clusters)
+    until_or_now = until or now
+    # Of a cluster that is known to reach the period, it makes no difference where it ends.
+    ends = await _ends(connection, clusters, since or until_or_now - min(_DEFAULT_LENGTH, until_or_now - _EARLIEST))
     newest = max(ends.values(), default=now)
     moved = since is None and until is None and newest < now - _DEFAULT_LENGTH
     until = until or (newest.replace(microsecond=0) + timedelta(seconds=1) if moved else now)
@@ -89,14 +92,17 @@ async def period(
     return Period(since, until, moved, {cluster: end for cluster, end in ends.items() if end < since})
 
 
-async def _ends(connection: Connection, clusters: Sequence[str]) -> dict[str, datetime]:
-    """Only an import, which proves no coverage, has its revisions searched."""
+async def _ends(connection: Connection, clusters: Sequence[str], enough: datetime) -> dict[str, datetime]:
+    """Only an import, which proves no coverage, has its revisions searched, unless its newest work shows enough."""
     sql = """
         SELECT c.cluster, CASE WHEN $1::text[] = '{}' OR c.cluster = ANY($1) THEN coalesce(
             (SELECT max(to_at) FROM coverage WHERE cluster = c.cluster),
+            (SELECT max(r.observed_at) FROM revisions r WHERE r.cluster = c.cluster AND r.observed_at >= $2 AND r.id = (
+                SELECT id FROM allocations WHERE cluster = c.cluster AND queued_at IS NOT NULL
+                ORDER BY queued_at DESC LIMIT 1)),
             (SELECT max(observed_at) FROM revisions WHERE cluster = c.cluster)) END
         FROM last_changes c ORDER BY 1"""
-    ends = {row[0]: row[1] for row in (await query(connection, sql, list(clusters))).rows}
+    ends = {row[0]: row[1] for row in (await query(connection, sql, list(clusters), enough)).rows}
     if missing := [name for name in clusters if name not in ends]:
         raise AlloclogError(f"there is no cluster named {missing[0]!r}; recorded: {', '.join(ends) or 'none'}")
     return {cluster: end for cluster, end in ends.items() if end}

@@ -20,6 +20,8 @@ _SHORTEST_PREFIX = 4
 _LONGEST_NAME = 1000
 _NAMES_COMPARED = 3000
 _PAGES_OF_JOBS = 50
+_NEWEST_ALLOCATIONS = 1000
+_OF_JOBS = ("instance_names", "job_versions")
 _SCOPE = "($2::text IS NULL OR cluster = $2) AND ($3::text IS NULL OR namespace = $3)"
 _EXACT = "= $1"
 _STEM = "BETWEEN $1 || '/' AND $1 || '/~'"
@@ -90,7 +92,7 @@ async def find(views: Snapshot, wanted: Wanted, *, anything: bool = False) -> Ta
 
 
 async def is_node(views: Snapshot, wanted: Wanted) -> bool:
-    sql = "SELECT node FROM nodes WHERE node = $1 AND ($2::text IS NULL OR cluster = $2) LIMIT 1"
+    sql = "SELECT node FROM node_names WHERE node = $1 AND ($2::text IS NULL OR cluster = $2) LIMIT 1"
     return bool(await views.value(sql, wanted.name, wanted.cluster))
 
 
@@ -110,19 +112,26 @@ def _readings(wanted: Wanted) -> Iterator[Wanted]:
 
 async def _named(views: Snapshot, wanted: Wanted, nodes: bool) -> list[Target]:
     sql = f"""
-        SELECT 'job' AS kind, cluster, namespace, job, job AS name, NULL AS id FROM (
-            SELECT DISTINCT cluster, namespace, job FROM allocations WHERE job = $1 AND {_SCOPE}
-            UNION SELECT DISTINCT cluster, namespace, job FROM job_versions WHERE job = $1 AND {_SCOPE}
-            UNION (SELECT cluster, namespace, job FROM job_instances WHERE job = $1 AND {_SCOPE}
-                ORDER BY submitted_at DESC LIMIT 100)) jobs
-        UNION ALL
-        SELECT 'instance', cluster, namespace, job, name, id FROM job_instances
+        SELECT 'instance' AS kind, cluster, namespace, job, name, id FROM instance_names
         WHERE name = $1 AND job IS DISTINCT FROM $1 AND {_SCOPE}
         UNION ALL
         SELECT 'allocation', cluster, namespace, job, name, CASE WHEN count(*) = 1 THEN min(id) END FROM allocations
         WHERE name = $1 AND {_SCOPE} GROUP BY cluster, namespace, job, name"""
     found = [Target(**row) for row in await views.rows(sql, *wanted)]
-    return found + await _by_id(views, wanted, _EXACT, nodes)
+    return await _jobs(views, wanted) + found + await _by_id(views, wanted, _EXACT, nodes)
+
+
+async def _jobs(views: Snapshot, wanted: Wanted) -> list[Target]:
+    """Where the first and the last by cluster and namespace are the same job, its other rows need not be read."""
+
+    async def among(*parts: str) -> list[Target]:
+        select = "(SELECT cluster, namespace, job FROM {} WHERE job = $1 AND " + _SCOPE + " {})"
+        sql = " UNION ".join(select.format(*part.partition(" ")[::2]) for part in parts)
+        return [Target("job", **row, name=row["job"]) for row in await views.rows(sql, *wanted)]
+
+    ends = [f"{view} ORDER BY cluster {way}, namespace {way} LIMIT 1" for view in _OF_JOBS for way in ("ASC", "DESC")]
+    found = await among(*ends, f"allocations ORDER BY queued_at DESC LIMIT {_NEWEST_ALLOCATIONS}")
+    return await among(*_OF_JOBS, "allocations") if len(found) > 1 else found
 
 
 async def _unplaced(views: Snapshot, wanted: Wanted) -> list[Target]:
@@ -146,7 +155,7 @@ async def _by_id(views: Snapshot, wanted: Wanted, match: str, nodes: bool) -> li
         (SELECT 'allocation' AS kind, cluster, namespace, job, name, id FROM allocations
             WHERE id {match} AND {_SCOPE} {whole} ORDER BY id LIMIT {MAX_CANDIDATES + 1})
         UNION ALL
-        (SELECT 'instance', cluster, namespace, job, name, id FROM job_instances
+        (SELECT 'instance', cluster, namespace, job, name, id FROM instance_names
             WHERE id {match} AND {_SCOPE} {whole} ORDER BY id LIMIT {MAX_CANDIDATES + 1})"""
     rows = await views.rows(sql, *wanted)
     # A bare pod is its own instance, under the same id.
@@ -154,7 +163,8 @@ async def _by_id(views: Snapshot, wanted: Wanted, match: str, nodes: bool) -> li
     rows = [row for row in rows if row["kind"] == "allocation" or (row["cluster"], row["id"]) not in pods]
     if nodes and wanted.namespace is None:
         sql = f"""
-            SELECT 'node' AS kind, cluster, NULL AS namespace, NULL AS job, max(node) AS name, node_id AS id FROM nodes
+            SELECT 'node' AS kind, cluster, NULL AS namespace, NULL AS job, max(node) AS name, node_id AS id
+            FROM node_names
             WHERE (node = $1 OR node_id {match} {"" if match == _EXACT else "AND node_id <> node"})
                 AND ($2::text IS NULL OR cluster = $2)
             GROUP BY cluster, node_id"""
@@ -183,7 +193,7 @@ async def _near(views: Snapshot, wanted: Wanted, readings: list[Wanted]) -> list
         WITH recent AS (SELECT job, name FROM allocations ORDER BY queued_at DESC LIMIT {_NAMES_COMPARED})
         SELECT unnest($2::text[]) AS job, true AS is_job
         UNION (SELECT job, true FROM job_versions WHERE job >= $1 ORDER BY job LIMIT {_NAMES_COMPARED})
-        UNION (SELECT job, true FROM job_instances ORDER BY submitted_at DESC LIMIT 200)
+        UNION (SELECT job, true FROM instance_names ORDER BY submitted_at DESC LIMIT 200)
         UNION SELECT job, true FROM recent
         UNION SELECT name, false FROM recent"""
     start = names[-1][:2].lower()

@@ -46,7 +46,7 @@ async def join_by_index(views: Snapshot) -> None:
 
 
 async def page(views: Snapshot, wanted: Filter, period: Period, cursor: Cursor | None, limit: int) -> FailurePage:
-    """The view can't be read in order of time, so ever longer stretches are, until the page is full."""
+    """Ever longer stretches are read until the page is full, since with a filter the planner may sort all of one."""
     await join_by_index(views)
     found: list[ListedFailure] = []
     end, stretch = period.until, _FIRST_STRETCH

@@ -53,7 +53,8 @@ async def job(
     outcomes = [Outcome(**row) for row in await views.rows(sql, *key)]
     found = await lanes(views, cluster, wanted, cursor, limit)
     source = f"""(
-        SELECT * FROM failures WHERE {OF_JOB} AND kind = 'placement'
+        (SELECT * FROM failures WHERE {OF_JOB} AND kind = 'placement' AND allocation_id IS NULL AND at IS NOT NULL
+            {newest_first("at")} LIMIT {_FAILURES})
         UNION ALL SELECT * FROM failures WHERE cluster = $1 AND allocation_id = ANY($4)) f
         WHERE at IS NOT NULL {newest_first("at")} LIMIT {_FAILURES}"""
     failures = await views.all(ListedFailure, source, *key, [each.id for each in found.items])

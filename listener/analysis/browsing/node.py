@@ -107,11 +107,13 @@ async def node(
     for span in states:
         span.troubles = troubles({field: getattr(span, field) for field in span.__struct_fields__})
     during = (cluster, name, work.period.since, work.period.until if cursor else wanted.until)
+    # Only the id narrows the view's work. The devices of a node that was never seen have its name for one.
+    offered = f"node_resources WHERE node_id = ANY($5) AND {here} AND {_DURING}"
     return NodeHistory(
         cluster,
         name,
         states,
-        await views.all(Capacity, f"node_resources WHERE {here} AND {_DURING}", *during),
+        await views.all(Capacity, offered, *during, [*ids, name]),
         await views.all(DeviceTaint, f"device_taints WHERE {here} AND {_DURING}", *during),
         await views.all(ZoneResource, f"topology_resources WHERE {here} AND {_DURING}", *during),
         work,

@@ -93,10 +93,9 @@ async def overview(views: Snapshot, wanted: Filter, period: Period) -> Overview:
     step = period.step(_BUCKETS)
     arguments = Arguments([period.since, period.until])
     where = f"at >= $1 AND at < $2 AND {wanted.conditions(arguments)}"
-    source = "failures" if narrowed else "failure_times"
     sql = f"""
         SELECT date_bin(${len(arguments) + 1}, at, 'epoch') AS start, cause, count(*)
-        FROM {source} WHERE {where} GROUP BY 1, 2 ORDER BY 2"""
+        FROM failure_times WHERE {where} GROUP BY 1, 2 ORDER BY 2"""
     buckets = {start: Bucket(start, {}) for start in period.starts(step)}
     totals: Counter[str] = Counter()
     for row in await views.rows(sql, *arguments, step):
@@ -108,7 +107,7 @@ async def overview(views: Snapshot, wanted: Filter, period: Period) -> Overview:
     # OFFSET 0, or the planner reads all allocations in the order of the groups.
     sql = f"""
         SELECT cluster, namespace, job, node, cause, count(*)
-        FROM (SELECT cluster, namespace, job, node, cause FROM failures WHERE {where} OFFSET 0) f
+        FROM (SELECT cluster, namespace, job, node, cause FROM failure_times WHERE {where} OFFSET 0) f
         GROUP BY 1, 2, 3, 4, 5"""
     counts = await views.rows(sql, ranked.since, *arguments[1:])
     return Overview(

@@ -16,7 +16,7 @@ _PASSED = """kind <> 'run' AND resolved_at IS NOT NULL AND cause IS DISTINCT FRO
     ELSE CASE WHEN job_instance_id IS NULL THEN cause
         ELSE (SELECT cause FROM job_instances WHERE cluster = home AND id = f.job_instance_id) END END"""
 _NEWEST_FAILURES = 200
-_RECENT = 1000
+_RECENT = (100, 1000, 10_000)
 
 
 def is_fault(cause: str | None) -> bool:
@@ -66,9 +66,13 @@ async def choose(views: Snapshot, target: Target) -> Subject:
         where, arguments = f"{where} AND name = $4", [*arguments, target.name]
         failed = f"{OF_JOB} AND allocation_id IN (SELECT id FROM allocations WHERE {where})"
     # The search of a busy job's last stretch spares that of its whole history.
-    sql = f"SELECT queued_at FROM allocations WHERE {where} ORDER BY queued_at DESC OFFSET {_RECENT} LIMIT 1"
-    since = await views.value(sql, *arguments)
-    failure = since and await _newest_failure(views, f"{failed} AND at >= ${len(arguments) + 1}", *arguments, since)
+    failure = None
+    for count in _RECENT:
+        sql = f"SELECT queued_at FROM allocations WHERE {where} ORDER BY queued_at DESC OFFSET {count} LIMIT 1"
+        since = await views.value(sql, *arguments)
+        failure = since and await _newest_failure(views, f"{failed} AND at >= ${len(arguments) + 1}", *arguments, since)
+        if failure or not since:
+            break
     if failure := failure or await _newest_failure(views, failed, *arguments):
         return await _subject(views, target, failure.allocation_id, failure.job_instance_id, failure)
     if target.kind == "job":

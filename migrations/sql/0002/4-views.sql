@@ -168,16 +168,28 @@ CREATE OR REPLACE FUNCTION alloclog.waits(
     cluster text, namespace text, job text, job_instance_id text, allocation_id text, from_at timestamptz,
     to_at timestamptz, seconds numeric, started boolean, waited_for text, message text
 ) LANGUAGE sql STABLE AS $$
-    WITH holdups AS (
-        SELECT cluster, id, kind, at, resolved_at, namespace, job, job_instance_id, allocation_id, cause, message
-        FROM alloclog.failures_during(NULL, until, namespaces) f
-        WHERE f.kind <> 'run' AND f.cause IN ('unschedulable', 'image_pull', 'setup_failed', 'start_failed')
+    WITH waited AS (
+        SELECT cluster, id, namespace, job, job_instance_id, queued_at, started_at, finished_at FROM alloclog.allocations
+        WHERE (started_at IS NOT NULL OR state NOT IN ('running', 'succeeded'))
+            AND (coalesce(started_at, finished_at) < since) IS NOT TRUE
+            -- Lets an index do the work. The hour is for clocks that differ.
+            AND (finished_at IS NULL OR finished_at >= coalesce(since - interval '1 hour', '-infinity'))
+            AND (namespaces IS NULL OR namespace = ANY (namespaces))
+    ), holdups AS MATERIALIZED (
+        -- Only the instances of these allocations, and those with a try that reaches the period, can have waited in it.
+        SELECT cluster, id, kind, at, resolved_at, namespace, job, job_instance_id, cause, message FROM alloclog.failures
+        WHERE kind = 'placement' AND allocation_id IS NULL AND (namespaces IS NULL OR namespace = ANY (namespaces))
+            AND id = ANY (ARRAY(
+                SELECT id FROM alloclog.placement_tries
+                WHERE (until IS NULL OR at < until) AND (cluster, coalesce(job_instance_id, '')) IN (
+                    SELECT cluster, job_instance_id FROM waited
+                    UNION SELECT cluster, coalesce(job_instance_id, '') FROM alloclog.placement_tries
+                    WHERE (resolved_at < since) IS NOT TRUE)))
     ), placements AS (
         SELECT p.*, a.id AS placed
         FROM holdups p
         LEFT JOIN alloclog.allocations a ON a.cluster = p.cluster AND a.job_instance_id = p.job_instance_id
             AND a.queued_at BETWEEN p.at AND coalesce(p.resolved_at, 'infinity')
-        WHERE p.kind = 'placement'
     ), reasons AS (
         SELECT cluster, allocation_id, min(at) FILTER (WHERE kind = 'placement') AS at,
             (array_agg(cause ORDER BY length DESC, id))[1] AS cause,
@@ -187,18 +199,19 @@ CREATE OR REPLACE FUNCTION alloclog.waits(
             FROM placements WHERE placed IS NOT NULL
             UNION ALL
             SELECT h.cluster, h.allocation_id, h.id, h.kind, h.at, h.resolved_at - h.at, h.cause, h.message
-            FROM holdups h JOIN alloclog.allocations a ON a.cluster = h.cluster AND a.id = h.allocation_id
-            WHERE h.kind = 'allocation' AND h.at <= coalesce(a.started_at, 'infinity')
+            FROM alloclog.failures_during(NULL, until, namespaces) h
+            JOIN alloclog.allocations a ON a.cluster = h.cluster AND a.id = h.allocation_id
+            WHERE h.kind = 'allocation' AND h.cause IN ('unschedulable', 'image_pull', 'setup_failed', 'start_failed')
+                AND h.at <= coalesce(a.started_at, 'infinity')
         ) held
         GROUP BY cluster, allocation_id
     ), spans AS (
         SELECT a.cluster, a.namespace, a.job, a.job_instance_id, a.id AS allocation_id,
             least(r.at, a.queued_at) AS from_at, coalesce(a.started_at, a.finished_at) AS to_at,
             a.started_at IS NOT NULL AS started, r.cause, r.message
-        FROM alloclog.allocations a LEFT JOIN reasons r ON r.cluster = a.cluster AND r.allocation_id = a.id
-        WHERE (a.started_at IS NOT NULL OR a.state NOT IN ('running', 'succeeded'))
-            AND (coalesce(a.started_at, a.finished_at) < since) IS NOT TRUE
-            AND (namespaces IS NULL OR a.namespace = ANY (namespaces))
+        -- A left join, but one that is never done by a nested loop, however few reasons the planner expects.
+        FROM waited a FULL JOIN reasons r ON r.cluster = a.cluster AND r.allocation_id = a.id
+        WHERE coalesce(a.id, '') <> ''
         UNION ALL
         SELECT DISTINCT cluster, namespace, job, job_instance_id, NULL, at, resolved_at, false, cause, message
         FROM placements WHERE placed IS NULL OR resolved_at IS NULL
@@ -207,11 +220,11 @@ CREATE OR REPLACE FUNCTION alloclog.waits(
         SELECT c.cluster, least(until, now(), coalesce(
             (SELECT max(to_at) FROM alloclog.coverage WHERE cluster = c.cluster),
             (SELECT max(observed_at) FROM alloclog.revisions WHERE cluster = c.cluster))) AS at
-        FROM alloclog.last_changes c
+        FROM alloclog.last_changes c WHERE c.cluster IN (SELECT cluster FROM spans WHERE to_at IS NULL)
     )
     SELECT cluster, namespace, job, job_instance_id, allocation_id, from_at, to_at,
         round(greatest(extract(epoch FROM coalesce(to_at, ends.at) - from_at), 0), 3), started, cause, message
-    FROM spans JOIN ends USING (cluster)
+    FROM spans LEFT JOIN ends USING (cluster)
     WHERE from_at < coalesce(until, 'infinity') AND (since IS NULL OR coalesce(to_at, ends.at) >= since)
 $$;
 
@@ -296,4 +309,37 @@ CREATE OR REPLACE FUNCTION alloclog.scheduled_jobs(
     FROM (specs FULL JOIN counts USING (cluster, namespace, job)) j
     -- Takes each job to the worker that holds its instances.
     JOIN alloclog.last_changes c ON c.cluster = j.cluster
+$$;
+
+-- As before, but with IN for a join that the planner, expecting one troubled instance, did by a nested loop.
+CREATE OR REPLACE FUNCTION alloclog.flaky_jobs(
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, namespaces text[] DEFAULT NULL
+) RETURNS TABLE (
+    cluster text, namespace text, job text, instances bigint, failed bigint, recovered bigint, flips bigint,
+    troubled_share numeric
+) LANGUAGE sql STABLE AS $$
+    WITH troubled AS (
+        SELECT f.cluster, f.job_instance_id, coalesce(a.job_version_id, '')
+        FROM alloclog.failures_during(since, NULL, namespaces) f
+        JOIN alloclog.allocations a ON a.cluster = f.cluster AND a.id = f.allocation_id
+        WHERE f.job_instance_id IS NOT NULL AND f.blame <> 'platform' AND (f.kind = 'run' OR a.cause = f.cause)
+    ), outcomes AS (
+        SELECT i.cluster, i.namespace, i.job, i.state = 'failed' AS failed,
+            i.state = 'succeeded' AND (i.cluster, i.id, (
+                SELECT coalesce(a.job_version_id, '') FROM alloclog.allocations a
+                WHERE a.cluster = i.cluster AND a.id = i.deciding_allocation_id)) IN (SELECT * FROM troubled) AS recovered,
+            i.state <> lag(i.state) OVER (PARTITION BY i.cluster, i.namespace, i.job ORDER BY i.submitted_at, i.id)
+                AS flipped
+        FROM alloclog.job_instances i
+        WHERE (since IS NULL OR i.submitted_at >= since) AND (until IS NULL OR i.submitted_at < until)
+            AND (i.cluster, i.namespace, i.job) IN (
+                SELECT cluster, namespace, job FROM alloclog.failures_during(since, NULL, namespaces))
+            AND (i.state = 'succeeded' OR i.state = 'failed'
+                AND coalesce(i.cause, '') NOT IN (SELECT cause FROM alloclog.causes WHERE blame = 'platform'))
+    )
+    SELECT cluster, namespace, job, count(*), count(*) FILTER (WHERE failed), count(*) FILTER (WHERE recovered),
+        count(*) FILTER (WHERE flipped), round(count(*) FILTER (WHERE failed OR recovered) / count(*)::numeric, 3)
+    FROM outcomes
+    GROUP BY cluster, namespace, job
+    HAVING bool_or(recovered) OR count(*) FILTER (WHERE flipped) >= 2
 $$;
