@@ -63,10 +63,11 @@ class Command:
                 raise RuntimeError(f"alloclog ended:\n{self._log.read_text()[-2000:]}")
             await asyncio.sleep(pause)
 
-    async def following(self) -> None:
-        await self.until(
-            "SELECT bool_and(optional OR connected AND complete_until IS NOT NULL) FROM alloclog.streams", pause=0.3
-        )
+    async def following(self, cluster: str | None = None) -> None:
+        query = """
+            SELECT bool_and(optional OR connected IS TRUE AND complete_until IS NOT NULL) FROM alloclog.streams
+            WHERE cluster = coalesce($1, cluster)"""
+        await self.until(query, cluster, pause=0.3)
 
 
 class Stage:
@@ -105,8 +106,7 @@ class Stage:
 
 @contextlib.contextmanager
 def staged(parent: Path | None) -> Iterator[Stage]:
-    """The server is set up as the private one is, and removed with all data at the end."""
+    """The server has the private one's memory settings, and removed with all data at the end."""
     with tempfile.TemporaryDirectory(prefix="alloclog-bench-", dir=parent) as name:
-        settings = TUNING | {"default_toast_compression": "lz4"}
-        with PostgresLab(Path(name, "postgres"), fsync=True, settings=settings) as postgres:
+        with PostgresLab(Path(name, "postgres"), fsync=True, settings=TUNING) as postgres:
             yield Stage(Path(name), postgres)

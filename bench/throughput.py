@@ -3,6 +3,7 @@
 import asyncio
 import statistics
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 
 import asyncpg
@@ -34,6 +35,7 @@ class Ingest:
 class Backlog:
     def __init__(self, scheduler: str, copies: int, wave: int = 0) -> None:
         self.scheduler = scheduler
+        self.wave = wave
         self.lines = list(Workload(scheduler, copies).lines(wave))
         self.chunks = Feeder.chunks(self.lines)
         self.size = sum(len(line.text) for line in self.lines)
@@ -48,15 +50,15 @@ class Backlog:
         return list({(e.id, e.position, e.digest): e for e in entries if isinstance(e, Revision)}.values())
 
 
-async def ingest(stage: Stage, backlog: Backlog, database_url: str, cluster: str = "bench") -> Ingest:
+async def ingest(stage: Stage, backlog: Backlog, database_url: str) -> Ingest:
     """From the first byte offered until the last revision shows in the views."""
-    count = "SELECT count(*) FROM alloclog.revisions WHERE cluster = $1"
+    # A name of its own, or the listener would find that all earlier work has vanished. Tables and indexes are shared.
+    cluster, count = f"wave-{backlog.wave}", "SELECT count(*) FROM alloclog.revisions WHERE cluster = $1"
     async with (
         Feeder(backlog.scheduler, stage.directory) as feeder,
         stage.alloclog(database_url, "run", *feeder.flags, "--cluster", cluster) as listener,
     ):
-        await listener.following()
-        known = await listener.connection.fetchval(count, cluster)
+        await listener.following(cluster)
         pids = listener.process.pid, stage.postmaster
         before, began = list(map(cpu_seconds, pids)), time.monotonic()
         feeder.send(backlog.chunks)
@@ -64,7 +66,7 @@ async def ingest(stage: Stage, backlog: Backlog, database_url: str, cluster: str
             await listener.until(_INSERTED, cluster, end.kind, end.id, end.position)
         taken = time.monotonic() - began
         own, postgres = ((cpu_seconds(pid) - was) / backlog.revisions for pid, was in zip(pids, before, strict=True))
-        stored = await listener.connection.fetchval(count, cluster) - known
+        stored = await listener.connection.fetchval(count, cluster)
         if stored != backlog.revisions or await listener.connection.fetchval("SELECT count(*) FROM alloclog.rejects"):
             raise RuntimeError(f"{stored} of {backlog.revisions} revisions were stored, or some were rejected")
         size = await listener.connection.fetchval(DATABASE_SIZE)
@@ -77,21 +79,25 @@ async def measure(stage: Stage, scheduler: str, rounds: int) -> None:
         f"  {backlog.revisions:,} revisions, {backlog.size / 1e6:,.0f} MB; "
         f"{repeats(backlog.lines):.1%} of the allocations' share a batch with an earlier one"
     )
-    ours, upserts, copies = [], [], []
+    ours = []
+    others: defaultdict[str, list[float]] = defaultdict(list)
     for number in range(rounds):
         with stage.database() as url:
             ours.append(await ingest(stage, backlog, url))
             if number == 0:
                 growth = await _growth(stage, scheduler, url)
-        with stage.database() as url:
-            async with Feeder(scheduler, stage.directory) as feeder:
-                feeder.send(backlog.chunks)
-                upserts.append(await baselines.upserting(scheduler, feeder.url, url))
-        with stage.database() as url:
-            copies.append(await baselines.copying(backlog.lines, url))
+        for tuned in (False, True):
+            with stage.database() as url:
+                async with Feeder(scheduler, stage.directory) as feeder:
+                    feeder.send(backlog.chunks)
+                    rate = await baselines.upserting(scheduler, feeder.url, url, tuned=tuned)
+                others["(a) tuned" if tuned else "(a) an upsert for each event"].append(rate)
+            with stage.database() as url:
+                rate = await baselines.copying(backlog.lines, url, tuned=tuned)
+                others["(b) tuned" if tuned else "(b) a bare COPY"].append(rate)
     middle = sorted(ours, key=lambda run: run.rate)[len(ours) // 2]
     print(f"  alloclog run: {_rates([run.rate for run in ours])}")
-    for name, rates in (("(a) an upsert for each event", upserts), ("(b) a bare COPY", copies)):
+    for name, rates in others.items():
         print(f"  {name}: {_rates(rates)}; alloclog does {middle.rate / statistics.median(rates):.2f} times that")
     own, postgres = middle.listener_cpu * 1e6, middle.postgres_cpu * 1e6
     print(f"  CPU for a revision: listener {own:.0f} µs, PostgreSQL {postgres:.0f} µs")

@@ -10,9 +10,9 @@ from listener.cli.sources import checked_name
 from listener.cli.text import escaped, say
 from listener.model.errors import AlloclogError, UsageError
 from listener.pipeline import exporting
-from listener.pipeline.collector import collect_seldom
 from listener.pipeline.files import RecordFile
 from listener.pipeline.importing import Import, Tally
+from listener.pipeline.interpreter import tune_for_ingest
 
 _PROGRESS_SECONDS = 5
 
@@ -24,7 +24,7 @@ async def import_files(paths: Sequence[str], cluster: str | None, file: str | No
     settings = config.load(file)
     cluster = checked_name(cluster) if cluster is not None else None
     status = 0
-    collect_seldom()
+    tune_for_ingest()
     async with settings.database(writes=True) as database:
         for number, path in enumerate(paths, 1):
             try:

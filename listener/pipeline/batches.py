@@ -1,6 +1,6 @@
 """Stores one batch of a cluster's entries in one transaction: rows, coverage and cursor commit together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -22,6 +22,20 @@ def size_of(entry: Entry) -> int:
     if isinstance(entry, LogTail):
         return len(entry.text)
     return len(entry.payload) if isinstance(entry, Revision | Reject) else 100
+
+
+def in_batches(pieces: Iterable[list[Entry]]) -> Iterator[list[Entry]]:
+    """Whole pieces, until either bound is reached."""
+    batch: list[Entry] = []
+    size = 0
+    for piece in pieces:
+        batch += piece
+        size += sum(map(size_of, piece))
+        if len(batch) >= BATCH_ENTRIES or size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 @dataclass

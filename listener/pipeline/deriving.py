@@ -1,10 +1,9 @@
 """From revisions to rows: extract facts, merge them into dossiers, and diagnose all that they concern."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 import msgspec
 
@@ -15,16 +14,14 @@ from listener.model.rows import Failure, Fault, Row, Run, Sighting
 from listener.model.rules import Links, Rules
 from listener.store import derived, dossiers
 from listener.store.database import BAD_DATA_ERRORS, Connection, explain, savepoint
-from listener.store.trailing import Trailing, trailing
-
-T = TypeVar("T")
+from listener.store.trailing import Trailing, parts, trailing
 
 _encode = msgspec.msgpack.Encoder().encode
 _NOBODY = Dossier("")
 # So many dossiers are diagnosed at a time when one piece of evidence concerns a whole large job.
 _STEP = 2000
 # PostgreSQL writes the rows of so many while the next are worked out, with a turn for it after every few.
-_PART, _FEW = 400, 16
+_PART, _FEW = 250, 6
 
 
 @dataclass
@@ -73,10 +70,6 @@ def _fingerprint(value: object) -> int:
     return int.from_bytes(hashlib.blake2b(_encode(value), digest_size=8).digest())
 
 
-def _parts(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
 @dataclass
 class _Changes:
     """How some diagnoses differ from what was last stored."""
@@ -117,20 +110,22 @@ class _Pass:
         self._store = (connection, cluster)
         self._rules = rules
         self._writes = writes
+        self._rows = derived.RowWriter(connection, cluster, writes)
         self._known: dict[str, Dossier] = {}
         self._result = Derived()
 
     async def run(self, revisions: Sequence[Revision]) -> Derived:
         await self._load(f"{revision.kind}/{revision.id}" for revision in revisions)
         facts: list[Fact] = []
-        for part in _parts(revisions, _PART):
+        for part in parts(revisions, _PART):
             rows: list[Row] = []
-            for few in _parts(part, _FEW):
+            for few in parts(part, _FEW):
                 for extraction in filter(None, map(self._extract, few)):
                     facts += extraction.facts
                     rows += extraction.rows
                 await self._writes.breathe()
-            await self._writes.start(partial(derived.write_rows, *self._store, rows))
+            self._rows.add(rows)
+        self._rows.flush()
         subjects = dict.fromkeys(fact.subject for fact in facts)
         await self._load(subjects)
         touched = [self._known[subject] for subject in subjects]
@@ -144,11 +139,12 @@ class _Pass:
         # New evidence about an owner can change any run, however old.
         await self._make_whole(dossier for dossier in trimmed.values() if dossier.subject in affected)
         await self._settle(touched)
-        for others in _parts(sorted(affected.difference(subjects)), _STEP):
+        for others in parts(sorted(affected.difference(subjects)), _STEP):
             self._known = {}
             await self._load(others)
             await self._make_whole(self._known.values())
             await self._settle(list(self._known.values()))
+        self._rows.flush()
         return self._result
 
     def _extract(self, revision: Revision) -> Extraction | None:
@@ -173,7 +169,7 @@ class _Pass:
         """Returns, for each subject with news for those that link to it, how far back the news reaches."""
         reaches: dict[str, int] = {}
         known = self._known
-        for some in _parts(facts, _PART):
+        for some in parts(facts, _PART):
             for fact in some:
                 if known[fact.subject].merge(fact) and fact.reach is not None:
                     reaches[fact.subject] = min(fact.reach, reaches.get(fact.subject, fact.reach))
@@ -187,13 +183,15 @@ class _Pass:
         except Exception as error:
             raise _RulesError(_describe(error)) from error
         await self._load(subject for _, links in linked for subject in (links.owner, links.node) if subject)
-        for part in _parts(linked, _PART):
+        for part in parts(linked, _PART):
             changes = _Changes()
-            for few in _parts(part, _FEW):
+            for few in parts(part, _FEW):
                 for dossier, links in few:
                     changes.add(dossier, await self._diagnose(dossier, links))
                 await self._writes.breathe()
-            await self._writes.start(partial(self._save, part, changes))
+            self._result.rows += len(changes.rows)
+            self._writes.add(partial(self._prepare_for, changes), *dossiers.saving(*self._store, part))
+            self._rows.add(changes.rows)
 
     async def _diagnose(self, dossier: Dossier, links: Links) -> list[Row]:
         owner = self._known[links.owner] if links.owner else _NOBODY
@@ -206,9 +204,6 @@ class _Pass:
             except Exception as error:
                 raise _RulesError(_describe(error)) from error
 
-    async def _save(self, linked: Sequence[tuple[Dossier, Links]], changes: _Changes) -> None:
+    async def _prepare_for(self, changes: _Changes) -> None:
         self._result.failures += await derived.unknown_failures(*self._store, changes.failures)
-        self._result.rows += len(changes.rows)
-        await dossiers.save(*self._store, linked)
         await derived.retract(*self._store, faults=changes.retracted, sightings_of=changes.resighted)
-        await derived.write_rows(*self._store, changes.rows)

@@ -1,4 +1,4 @@
-"""A second process that stores full batches, so that reading and storing each have a core while a backlog lasts.
+"""A second process that stores large batches, so that reading and storing each have a core while a backlog lasts.
 
 It only saves time. A batch that it fails to store takes the usual way, where faults are told apart.
 """
@@ -18,8 +18,10 @@ from listener.pipeline.batches import Stored
 from listener.pipeline.spoolfile import Committed
 from listener.store.database import Database
 
+WORTH_BYTES = 2 * 2**20
+"""Batches get this large only while the writer falls behind."""
 _IDLE_SECONDS = 30
-_PATIENCE_SECONDS = 20
+_PATIENCE_SECONDS = 30
 _PAUSE_AFTER_FAILURE_SECONDS = 60
 
 
@@ -31,7 +33,7 @@ class Request(NamedTuple):
 
 
 class Answer(NamedTuple):
-    stored: Stored
+    stored: list[Stored]
     progress: list[Progress]
 
 
@@ -41,7 +43,7 @@ def framed(message: object) -> bytes:
 
 
 class Overflow:
-    """One for all clusters. The process starts with the first full batch, and ends when none has come for a while."""
+    """One for all clusters. The process starts with the first large batch, and ends when none has come for a while."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -8,8 +8,8 @@ from typing import TypeVar
 import msgspec
 
 from listener.model.entries import Progress
-from listener.pipeline.batches import store_batch
-from listener.pipeline.collector import collect_seldom
+from listener.pipeline.batches import in_batches, store_batch
+from listener.pipeline.interpreter import tune_for_ingest
 from listener.pipeline.overflow import Answer, Request, framed
 from listener.pipeline.spoolfile import entries_in
 from listener.sources import SCHEDULERS
@@ -30,16 +30,18 @@ def _send(message: object) -> None:
 
 async def _serve() -> None:
     async with Database(_receive(str), Path(), writes=False).session() as connection:
-        collect_seldom()
+        tune_for_ingest()
         _send("ready")
         while request := _receive(Request):
-            async with transaction(connection):
-                if await clusters.is_behind(connection, request.cluster, request.committed):
-                    return
-            entries = entries_in(request.batches)
-            stored = await store_batch(connection, request.cluster, SCHEDULERS[request.scheduler], entries)
-            _send(Answer(stored, [entry for entry in entries if isinstance(entry, Progress)]))
-            del entries
+            answer, scheduler = Answer([], []), SCHEDULERS[request.scheduler]
+            for entries in in_batches(map(entries_in, request.batches)):
+                async with transaction(connection):
+                    if await clusters.is_behind(connection, request.cluster, request.committed):
+                        return
+                answer.stored.append(await store_batch(connection, request.cluster, scheduler, entries))
+                answer.progress.extend(entry for entry in entries if isinstance(entry, Progress))
+                entries.clear()
+            _send(answer)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import structlog
 
 from listener.model.errors import AlloclogError
-from listener.pipeline.collector import collect_seldom
+from listener.pipeline.interpreter import tune_for_ingest
 from listener.pipeline.overflow import Overflow
 from listener.pipeline.recording import Recorder
 from listener.pipeline.tasks import first, leaf, whereabouts
@@ -43,7 +43,7 @@ async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
                 if len(failures) < len(recorders):
                     structlog.get_logger().error(f"{error}; this cluster is given up", cluster=recorder.cluster.name)
 
-    collect_seldom()
+    tune_for_ingest()
     database = recorders[0].database
     database.long_lived = True
     async with contextlib.aclosing(Overflow(database)) as overflow, asyncio.TaskGroup() as tasks:

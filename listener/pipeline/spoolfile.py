@@ -53,8 +53,7 @@ class Taken(NamedTuple):
     batches: list[bytes]
     last_id: int
     records: int
-    is_full: bool
-    """It reached a bound, so more is likely to wait."""
+    unpacked_size: int
 
     @property
     def size(self) -> int:
@@ -63,7 +62,7 @@ class Taken(NamedTuple):
     @property
     def entries(self) -> list[Entry]:
         """Unpacked anew each time."""
-        return entries_in(self.batches)
+        return [entry for packed in self.batches for entry in entries_in(packed)]
 
 
 class Contents(NamedTuple):
@@ -86,18 +85,14 @@ def _translated() -> Iterator[None]:
         raise SpoolDamagedError(str(error)) from None
 
 
-def entries_in(batches: Sequence[bytes]) -> list[Entry]:
-    entries: list[Entry] = []
+def entries_in(packed: bytes) -> list[Entry]:
     with _translated():
-        decompressor = zstandard.ZstdDecompressor()
-        for packed in batches:
-            # As a stream, because a damaged header can claim any size.
-            stream = decompressor.decompressobj()
-            unpacked = stream.decompress(packed)
-            if not stream.eof:
-                raise SpoolDamagedError("a batch is cut short")
-            entries += _decode_entries(unpacked)
-    return entries
+        # As a stream, because a damaged header can claim any size.
+        stream = zstandard.ZstdDecompressor().decompressobj()
+        unpacked = stream.decompress(packed)
+        if not stream.eof:
+            raise SpoolDamagedError("a batch is cut short")
+        return _decode_entries(unpacked)
 
 
 def directory_for(data_dir: Path, cluster: str) -> Path:
@@ -150,7 +145,7 @@ class SpoolFile:
     def take(self, after: int, records: int, size: int) -> Taken:
         """Whole batches, until either bound is reached."""
         batches: list[bytes] = []
-        count = 0
+        count = unpacked_size = 0
         query = "SELECT id, records, entries FROM batches WHERE id > ? ORDER BY id"
         # An open cursor would keep the connection, and the file, in use after it was set aside.
         with self._transaction() as db, contextlib.closing(db.execute(query, (after,))) as rows:
@@ -160,10 +155,10 @@ class SpoolFile:
                 after = number
                 batches.append(packed)
                 count += held
-                size -= zstandard.frame_content_size(packed)
-                if count >= records or size <= 0:
+                unpacked_size += zstandard.frame_content_size(packed)
+                if count >= records or unpacked_size >= size:
                     break
-        return Taken(batches, after, count, count >= records or size <= 0)
+        return Taken(batches, after, count, unpacked_size)
 
     def oldest(self, after: int) -> Micros | None:
         with self._transaction() as db:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from listener.model import times
 from listener.model.checkpoint import Checkpoint
 from listener.model.entries import Entry, Progress, Reject, Revision
-from listener.pipeline.batches import Stored, store_batch
+from listener.pipeline.batches import Stored, in_batches, store_batch
 from listener.pipeline.link import Link
-from listener.pipeline.overflow import Overflow, Request
+from listener.pipeline.overflow import WORTH_BYTES, Overflow, Request
 from listener.pipeline.spool import Spool
-from listener.pipeline.spoolfile import Taken
+from listener.pipeline.spoolfile import Taken, entries_in
 from listener.sources import Scheduler
 from listener.store import clusters
 from listener.store.database import BAD_DATA_ERRORS, Connection, transaction
@@ -43,13 +43,17 @@ class Writer:
             await self._spool.drop(taken, await self._store_taken(taken))
 
     async def _store_taken(self, taken: Taken) -> list[Progress]:
-        if self.overflow and taken.is_full and not self._link.problem:
+        if self.overflow and taken.unpacked_size >= WORTH_BYTES and not self._link.problem:
             request = Request(self._cluster, self._scheduler.name, self._spool.committed, taken.batches)
             if answer := await self.overflow.store(request):
-                self._stored(answer.stored)
+                for stored in answer.stored:
+                    self._stored(stored)
                 return answer.progress
-        await self._store(entries := taken.entries)
-        return [entry for entry in entries if isinstance(entry, Progress)]
+        progress = []
+        for entries in in_batches(map(entries_in, taken.batches)):
+            await self._store(entries)
+            progress += [entry for entry in entries if isinstance(entry, Progress)]
+        return progress
 
     async def _store(self, entries: Sequence[Entry]) -> None:
         """A value that the database refuses is singled out, since it would otherwise block the spool for good."""

@@ -1,8 +1,10 @@
 """Writes derived rows, a table at a time."""
 
 import typing
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -12,9 +14,11 @@ from listener.model import hardware, resources, rows
 from listener.model.rows import Failure, Row
 from listener.store.database import Connection
 from listener.store.sqltime import stamp
+from listener.store.trailing import Trailing, Write, trailing
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _TYPES = {bool: "boolean", int: "bigint", Decimal: "numeric", dict: "jsonb", list: "jsonb"}
+_ENOUGH = 150
 # Inside JSON, a document would have to be escaped here and parsed there.
 _DOCUMENTS = "unnest($2::text[], $3::boolean[], $4::bytea[], $5::text[]) AS batch (id, stub, rank, body)"
 
@@ -53,7 +57,7 @@ class _Table:
             ON CONFLICT (cluster, {", ".join(f'"{field}"' for field in key)})
             DO UPDATE SET {", ".join(changes + ["stored_at = excluded.stored_at"] * stamped)}{condition}"""
 
-    async def write(self, connection: Connection, cluster: str, batch: Iterable[Any]) -> None:
+    def writing(self, connection: Connection, cluster: str, batch: Iterable[Any]) -> Write:
         distinct: dict[object, Any] = {}
         for row in batch:
             held = distinct.setdefault(key := self._key(row), row)
@@ -63,19 +67,36 @@ class _Table:
             arguments: Iterable[object] = zip(*map(msgspec.structs.astuple, distinct.values()), strict=True)
         else:
             arguments = [_encode(list(distinct.values())).decode()]
-        await connection.execute(self._statement, cluster, *arguments)
+        return partial(connection.execute, self._statement, cluster, *arguments)
 
 
 _SHAPES: tuple[type[Row], ...] = (*rows.ROWS, *resources.ROWS, *hardware.ROWS)
 _TABLES = {shape: _Table(shape) for shape in _SHAPES}
 
 
+class RowWriter:
+    """Gathers rows by table, since a statement costs as much as twenty rows."""
+
+    def __init__(self, connection: Connection, cluster: str, writes: Trailing) -> None:
+        self._store = (connection, cluster)
+        self._writes = writes
+        self._gathered: defaultdict[type[Row], list[Row]] = defaultdict(list)
+
+    def add(self, batch: Iterable[Row]) -> None:
+        for row in batch:
+            self._gathered[type(row)].append(row)
+        self.flush(_ENOUGH)
+
+    def flush(self, least: int = 1) -> None:
+        for shape in [shape for shape, found in self._gathered.items() if len(found) >= least]:
+            self._writes.add(_TABLES[shape].writing(*self._store, self._gathered.pop(shape)))
+
+
 async def write_rows(connection: Connection, cluster: str, batch: Iterable[Row]) -> None:
-    by_shape: dict[type[Row], list[Row]] = {}
-    for row in batch:
-        by_shape.setdefault(type(row), []).append(row)
-    for shape, found in by_shape.items():
-        await _TABLES[shape].write(connection, cluster, found)
+    async with trailing() as writes:
+        writer = RowWriter(connection, cluster, writes)
+        writer.add(batch)
+        writer.flush()
 
 
 async def unknown_failures(connection: Connection, cluster: str, failures: Sequence[Failure]) -> list[Failure]:

@@ -28,7 +28,7 @@ _cache: dict[bytes, Dictionary] = {}
 """By the digest of their content, so none can go stale."""
 
 
-async def pack(connection: Connection, cluster: str, payloads: Sequence[bytes]) -> list[bytes]:
+async def packer_for(connection: Connection, cluster: str, payloads: Sequence[bytes]) -> Callable[[bytes], bytes]:
     """Under the cluster's lock, which keeps `db redact` from removing the dictionary meanwhile."""
     query = "SELECT digest FROM dictionaries WHERE cluster = $1 ORDER BY created_at DESC LIMIT 1"
     digest = await connection.fetchval(query, cluster)
@@ -40,7 +40,7 @@ async def pack(connection: Connection, cluster: str, payloads: Sequence[bytes]) 
     if schedule.packed >= schedule.due:
         schedule.packed, schedule.due = 0, min(schedule.due * 2, _LONGEST_WAIT)
         packer = await _improve(connection, cluster, packer, payloads)
-    return list(map(packer, payloads))
+    return packer
 
 
 async def unpack(connection: Connection, cluster: str, stored: Sequence[bytes]) -> list[bytes]:

@@ -1,6 +1,7 @@
 """Keeps dossiers, and finds those that a piece of evidence concerns."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import msgspec
 
@@ -9,6 +10,7 @@ from listener.model.facts import PRESENCE, Key, Presence
 from listener.model.rules import Links
 from listener.store.compression import pack, unpack
 from listener.store.database import Connection
+from listener.store.trailing import Write
 
 _decode_key = msgspec.msgpack.Decoder(Key).decode
 
@@ -47,6 +49,11 @@ async def dependents(connection: Connection, cluster: str, reaches: Mapping[str,
 
 
 async def save(connection: Connection, cluster: str, dossiers: Sequence[tuple[Dossier, Links]]) -> None:
+    for write in saving(connection, cluster, dossiers):
+        await write()
+
+
+def saving(connection: Connection, cluster: str, dossiers: Sequence[tuple[Dossier, Links]]) -> Iterator[Write]:
     archived = [
         (dossier.subject, old.series, msgspec.msgpack.encode(old.key), old.rank, old.value)
         for dossier, _ in dossiers
@@ -58,7 +65,7 @@ async def save(connection: Connection, cluster: str, dossiers: Sequence[tuple[Do
             SELECT $1, * FROM unnest($2::text[], $3::text[], $4::bytea[], $5::bytea[], $6::bytea[])
             ON CONFLICT (subject, cluster, series, key) DO UPDATE SET rank = excluded.rank, value = excluded.value
             WHERE (t.rank, t.value) <> (excluded.rank, excluded.value)"""
-        await connection.execute(statement, cluster, *zip(*archived, strict=True))
+        yield partial(connection.execute, statement, cluster, *zip(*archived, strict=True))
     if dossiers:
         statement = """
             INSERT INTO dossiers (cluster, subject, owner, owner_until, node, node_until, expected, facts)
@@ -72,7 +79,7 @@ async def save(connection: Connection, cluster: str, dossiers: Sequence[tuple[Do
             (dossier.subject, *links, dossier.kind if dossier.get(PRESENCE) else None, pack(dossier.encode()))
             for dossier, links in dossiers
         ]
-        await connection.execute(statement, cluster, *zip(*values, strict=True))
+        yield partial(connection.execute, statement, cluster, *zip(*values, strict=True))
 
 
 async def unlisted(connection: Connection, cluster: str, kind: str, ids: Sequence[str]) -> list[Presence]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import AsyncIterator, Iterable, Sequence
+from functools import partial
 
 from asyncpg import Record
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from listener.store import dictionaries
 from listener.store.compression import pack
 from listener.store.database import Connection
 from listener.store.sqltime import micros, stamp
+from listener.store.trailing import parts, trailing
 
 _KEY = "id, kind, epoch, position, form, digest"
 COLUMNS = f"{_KEY}, lineage, live, {micros('observed_at')}, payload"
@@ -44,9 +46,19 @@ async def add_revisions(connection: Connection, cluster: str, revisions: Iterabl
             payload = CASE WHEN excluded.observed_at < t.observed_at THEN excluded.payload ELSE t.payload END
         WHERE excluded.observed_at < t.observed_at OR excluded.live > t.live
         RETURNING {_KEY}, {micros("observed_at")}"""
-    payloads = await dictionaries.pack(connection, cluster, [revision.payload for revision in distinct.values()])
-    values = [(*key, r.lineage, r.live, r.observed_at) for key, r in distinct.items()]
-    stored = await connection.fetch(statement, cluster, *zip(*values, strict=True), payloads)
+    packer = await dictionaries.packer_for(connection, cluster, [revision.payload for revision in distinct.values()])
+    stored: list[Record] = []
+
+    async def insert(values: list[tuple[object, ...]]) -> None:
+        stored.extend(await connection.fetch(statement, cluster, *zip(*values, strict=True)))
+
+    async with trailing() as writes:
+        for part in parts(list(distinct.items()), 500):
+            values: list[tuple[object, ...]] = []
+            for few in parts(part, 50):
+                values += [(*key, r.lineage, r.live, r.observed_at, packer(r.payload)) for key, r in few]
+                await writes.breathe()
+            writes.add(partial(insert, values))
     return [revision for row in stored if (revision := distinct[row[:6]]).observed_at == row[6]]
 
 

@@ -2,32 +2,50 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+Write = Callable[[], Awaitable[object]]
+
+
+def parts(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 class Trailing:
-    """At most one write is under way. The caller must `finish` it before using the connection itself."""
+    """Writes are done one after another. The caller must `finish` them before using the connection itself."""
 
     def __init__(self) -> None:
-        self._write: asyncio.Future[None] | None = None
+        self._waiting: deque[Write] = deque()
+        self._writer: asyncio.Task[None] | None = None
 
-    async def start(self, write: Callable[[], Awaitable[None]]) -> None:
-        await self.finish()
-        self._write = asyncio.ensure_future(write())
+    def add(self, *writes: Write) -> None:
+        self._waiting += writes
+        # After a failure nothing more is written, and `finish` raises it.
+        if self._writer is None or (self._writer.done() and not self._writer.exception()):
+            self._writer = asyncio.create_task(self._write())
 
     async def breathe(self) -> None:
-        """Give the write a turn to send its next statement."""
+        """Let the writes go on: one turn of the loop reads the database's answer, and the next acts on it."""
+        if self._writer and not self._writer.done():
+            await asyncio.sleep(0)
         await asyncio.sleep(0)
 
     async def finish(self) -> None:
-        write, self._write = self._write, None
-        if write:
-            await write
+        writer, self._writer = self._writer, None
+        if writer:
+            await writer
 
     def abandon(self) -> None:
-        if self._write:
-            self._write.cancel()
-            self._write.add_done_callback(lambda write: write.cancelled() or write.exception())
+        if self._writer:
+            self._writer.cancel()
+            self._writer.add_done_callback(lambda writer: writer.cancelled() or writer.exception())
+
+    async def _write(self) -> None:
+        while self._waiting:
+            await self._waiting.popleft()()
 
 
 @contextlib.asynccontextmanager

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from listener.pipeline.batches import BATCH_ENTRIES
 from tests.faults.support import Run, begun, closed_gaps, spooled, stalled, stored, through
 from tests.support.command import Alloclog
 from tests.support.recordings import records
@@ -109,8 +108,8 @@ async def test_killing_the_second_process_loses_nothing(alloclog, nomad):
         async with stalled(alloclog) as held:
             nomad.register()
             await until(held)
-            nomad.register(3 * BATCH_ENTRIES)
-            await run.reaches("spool_records", 3 * BATCH_ENTRIES)
+            nomad.register(300, noise=10_000)
+            await run.reaches("spool_records", 300)
         os.kill(int(await until(children.read_text)), signal.SIGKILL)
         await stored(alloclog, nomad.jobs)
         assert await closed_gaps(alloclog) == []

@@ -1,4 +1,4 @@
-"""The second process, which stores full batches."""
+"""The second process, which stores large batches."""
 
 import asyncio
 import contextlib
@@ -32,10 +32,10 @@ async def test_it_stores_the_same_rows_and_tells_what_was_new(history, overflow)
     await history.store("nomad", entries, cluster="here")
     answer = await overflow.store(request(entries))
     assert_same(await history.snapshot(), await history.snapshot("here"))
-    assert (answer.stored.revisions,) == await history.one("SELECT count(*) FROM revisions WHERE cluster = 'test'")
-    assert {failure.cause for failure in answer.stored.failures} >= {"oom_killed", "image_pull"}
+    assert (answer.stored[0].revisions,) == await history.one("SELECT count(*) FROM revisions WHERE cluster = 'test'")
+    assert {failure.cause for failure in answer.stored[0].failures} >= {"oom_killed", "image_pull"}
     assert answer.progress == [SPAN]
-    assert (await overflow.store(request(entries))).stored.revisions == 0
+    assert (await overflow.store(request(entries))).stored[0].revisions == 0
 
 
 async def test_a_second_cluster_does_not_wait_for_it(overflow):

@@ -81,7 +81,8 @@ class Capturer:
                 self._examine(self._suspects.pop())
             if not self._suspects:
                 self._suspected.clear()
-            await asyncio.sleep(_REST_SECONDS)
+            # More finds would only push others off a list that is full.
+            await asyncio.sleep(_REST_SECONDS * (10 if len(self._waiting) >= self._settings.queue_length else 1))
 
     def _examine(self, revision: Revision) -> None:
         self._suspect_bytes -= len(revision.payload)
