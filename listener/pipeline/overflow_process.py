@@ -1,11 +1,11 @@
 """The second process itself. It ends at the first fault, and when the listener closes its input or dies."""
 
-import asyncio
 import sys
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+import uvloop
 
 from listener.model.entries import Progress
 from listener.pipeline.batches import in_batches, store_batch
@@ -45,4 +45,4 @@ async def _serve() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve())
+    uvloop.run(_serve())

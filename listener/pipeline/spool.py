@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 # A reader that outruns the disk by this much is made to wait.
 _BUFFER_BYTES = 2 * 2**20
+_GATHER_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 # The writer takes so many batches at a time, because a busy reader makes it wait for each call to the spool.
 _TURN = 5
@@ -131,6 +132,8 @@ class Spool:
     async def keep_writing(self) -> None:
         while True:
             await self.until(lambda: self._buffer or self.problem)
+            if self.backlog.records > BATCH_ENTRIES:  # Nobody waits for these, so more may share a sync.
+                await self._within(_GATHER_SECONDS, lambda: self._buffered >= _BUFFER_BYTES // 2)
             try:
                 await self.write()
             except SpoolUnwritableError as error:

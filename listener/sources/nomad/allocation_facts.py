@@ -52,6 +52,8 @@ class Latest(Struct, array_like=True):
     preempted_by: str | None
     rescheduled_from: str | None
     tasks: dict[str, TaskSummary]
+    plainly_dated: bool = False
+    """Its ModifyIndex and ModifyTime are as Nomad writes them, so a view can take them from the document."""
 
 
 class End(Struct, array_like=True):
@@ -142,7 +144,12 @@ def _latest(out: Extraction, allocation: payloads.Allocation, tasks: dict[str, p
             name: TaskSummary(count(state.Restarts), bool(state.Failed), from_text(state.FinishedAt))
             for name, state in tasks.items()
         },
+        plainly_dated=_is_within(allocation.ModifyIndex, 0, 2**40) and _is_within(allocation.ModifyTime, 1e18, 7e18),
     )
+
+
+def _is_within(value: object, low: float, high: float) -> bool:
+    return isinstance(value, int) and low <= value < high
 
 
 def _extract_resources(out: Extraction, allocation: payloads.Allocation, now: Latest) -> None:

@@ -85,10 +85,9 @@ def diagnose(allocation: Dossier, job: Dossier, node: Dossier) -> list[Row]:
             "client_status": now.client_status,
             "desired_status": now.desired_status,
             "create_index": now.create_index,
-            "modify_index": now.modify_index,
             "alloc_modify_index": allocation.get(facts.ALLOC_INDEX),
-            "modify_time": now.modified_at,
-        },
+        }
+        | ({} if now.plainly_dated else {"modify_index": now.modify_index, "modify_time": now.modified_at}),
     )
     return [row, *faults, *(run for task in runs for run in task), *holdings(allocation)]
 
