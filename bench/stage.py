@@ -106,7 +106,9 @@ class Stage:
 
 @contextlib.contextmanager
 def staged(parent: Path | None) -> Iterator[Stage]:
-    """The server has the private one's memory settings, and removed with all data at the end."""
-    with tempfile.TemporaryDirectory(prefix="alloclog-bench-", dir=parent) as name:
-        with PostgresLab(Path(name, "postgres"), fsync=True, settings=TUNING) as postgres:
-            yield Stage(Path(name), postgres)
+    """The server is tuned as the private one is, and goes with all its data at the end."""
+    with (
+        tempfile.TemporaryDirectory(prefix="alloclog-bench-", dir=parent) as name,
+        PostgresLab(Path(name, "postgres"), fsync=True, settings=TUNING) as postgres,
+    ):
+        yield Stage(Path(name), postgres)

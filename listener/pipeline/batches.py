@@ -15,7 +15,7 @@ from listener.store.database import Connection, transaction
 from listener.streams.intake import digest_of
 
 BATCH_ENTRIES = 2000
-BATCH_BYTES = 8 * 2**20
+BATCH_BYTES = 7 * 2**20
 
 
 def size_of(entry: Entry) -> int:

@@ -126,7 +126,7 @@ class Api:
                 timeout=aiohttp.ClientTimeout(total=None, connect=self.timing.answer),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 headers={"User-Agent": "alloclog"},
-                read_bufsize=2**20,
+                read_bufsize=2**17,
             )
         headers = [("Accept", accept), *access.impersonation]
         if access.authorization:

@@ -13,6 +13,11 @@ ALTER TABLE revisions ADD COLUMN rules smallint NOT NULL DEFAULT 1;
 -- Out of line, each new version of a document would leave its old one behind until the next vacuum.
 ALTER TABLE documents ALTER body SET STORAGE MAIN;
 
+-- Each revision replaces a row of these. By default, a fifth of a table may be dead before vacuum frees it.
+ALTER TABLE documents SET (autovacuum_vacuum_scale_factor = 0.03);
+ALTER TABLE dossiers SET (autovacuum_vacuum_scale_factor = 0.03);
+ALTER TABLE allocations SET (autovacuum_vacuum_scale_factor = 0.03);
+
 CREATE INDEX allocations_by_end ON allocations (finished_at);
 
 -- A third of an allocation's revisions change nothing in its row but these two, so the document gives them if it can.
