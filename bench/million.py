@@ -64,6 +64,12 @@ async def time_queries(stage: Stage, url: str) -> None:
         f"why, of {large_job}": ("why", large["job"]),
         "ls": ("ls",),
         "ls --state failed --since 2h": ("ls", "--state", "failed", "--since", "2h"),
+        "ls --state running": ("ls", "--state", "running"),
+        f"ls --job, of {large_job}": ("ls", "--job", large["job"]),
+        "ls --node": ("ls", "--node", failed["node"]),
+        "ls --cause, which nothing has": ("ls", "--cause", "disk_limit"),
+        "history": ("history", failed["id"][:13]),
+        "status": ("status",),
         "the newest failures": ("sql", _NEWEST_FAILURES),
         **{f"report {name}": ("report", name) for name in _REPORTS},
     }
@@ -72,6 +78,8 @@ async def time_queries(stage: Stage, url: str) -> None:
         print(f"  {name}: {statistics.median(times):,.0f} ms of queries (the first time {times[0]:,.0f})")
     pages = {
         "overview": "",
+        "overview of a namespace": f"?{urlencode({'namespace': failed['namespace']})}",
+        "overview of a week": "?since=7d",
         "failures": "failures",
         "allocations": "allocations",
         "search": f"search?{urlencode({'q': failed['job'][:6]})}",
@@ -81,6 +89,7 @@ async def time_queries(stage: Stage, url: str) -> None:
         "revisions": _page("revisions", id=failed["id"]),
         "node": _page("node", name=failed["node"]),
         "usage": "usage",
+        "usage of a day": "usage?since=1d",
     }
     await _time_pages(stage, url, pages)
 

@@ -39,6 +39,16 @@ async def test_a_name_that_a_jobs_allocations_share_means_their_newest_failure(r
     assert (await why(recorded, "deployment-revert.main[0]")).state == "failed"
 
 
+async def test_a_busy_job_hides_no_older_one_of_its_name(history, monkeypatch):
+    monkeypatch.setattr("listener.analysis.targets._NEWEST_ALLOCATIONS", 1)
+    await history.add("nomad", made.job(10, 0), made.allocation(12, 50, "running", CreateTime=made.nanos(50)))
+    assert (await find(history, "web")).namespace == "default"
+    await history.add("nomad", made.job(13, 0, Namespace="z"), made.allocation(14, 1, "running", ID="b", Namespace="m"))
+    with pytest.raises(AmbiguousTargetError) as raised:
+        await find(history, "web")
+    assert [candidate.namespace for candidate in raised.value.candidates] == ["default", "m", "z"]
+
+
 async def test_each_way_to_choose_means_one_thing(history):
     member = made.pod(1, 0, "Running", made.container(made.running(0)), owner=("StatefulSet", "web"), name="web-0")
     bare = made.pod(2, 0, "Running", made.container(made.running(0)), name="web-0", metadata={"uid": "bare"})

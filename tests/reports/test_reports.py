@@ -1,7 +1,9 @@
 import re
+import secrets
 from collections import Counter
 from decimal import Decimal
 
+import asyncpg
 import pytest
 
 from listener.analysis import reports
@@ -13,6 +15,7 @@ from listener.store.grants import let_read
 from tests.reports.made_up import HOUR, at, moment, ran
 from tests.support import payloads as p
 from tests.support.history import open_history
+from tools.lab.citus import CitusDatabases
 
 
 @pytest.mark.parametrize("column", ["cause", "job", "node"])
@@ -106,14 +109,37 @@ async def test_a_nomad_wait_starts_before_its_allocation_exists(history):
         p.allocation(22, at(103), "running", started, **placed),
     )
     assert await history.tuples(sql, moment(HOUR)) == [("a1", 103, True, "unschedulable")]
+    after_the_try = "SELECT seconds, waited_for FROM waits($1)"
+    assert await history.tuples(after_the_try, moment(102)) == [(103, "unschedulable")]
+    assert await history.tuples(after_the_try, moment(104)) == []
+
+
+async def test_an_imports_end_is_exact_wherever_it_decides_something(history):
+    await history.add("kubernetes", ran("long", 0, waited=HOUR), ran("newest", 100))
+
+    async def period(since, now):
+        return await reports.period(history.connection, [], since and moment(since), None, moment(now))
+
+    for since in (50, 200):
+        assert (await period(since, 2 * HOUR)).earlier == {}
+    assert (await period(2 * HOUR, 3 * HOUR)).earlier == {"test": moment(HOUR + 10)}
+    assert not (await period(None, 25 * HOUR)).moved
+    assert (await period(None, 26 * HOUR)).until == moment(HOUR + 11)
 
 
 async def test_a_reader_with_rights_on_the_views_alone_can_run_every_report_and_tail(recorded, postgres):
-    postgres.execute("CREATE ROLE report_reader LOGIN PASSWORD 'pw'")
+    role = f"reader_{secrets.token_hex(4)}"  # A server from outside keeps its roles from one run to the next.
+    postgres.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'pw'")
     async with open_history(recorded.url) as history:
-        await let_read(history.connection, "report_reader", logs=False)
-    reader = await connect(re.sub("//.*@", "//report_reader:pw@", recorded.url))
+        await let_read(history.connection, role, logs=False)
+    reader = await connect(re.sub("//.*@", f"//{role}:pw@", recorded.url))
     try:
+        if isinstance(postgres, CitusDatabases):  # Its workers check the rights on the tables.
+            with pytest.raises(asyncpg.InsufficientPrivilegeError, match="alloclog_data"):
+                await reader.fetch("SELECT * FROM alloclog.failures_by_cause()")
+            async with open_history(recorded.url) as history:
+                for right in ("USAGE ON", "SELECT ON ALL TABLES IN"):
+                    await history.connection.execute(f"GRANT {right} SCHEMA alloclog_data TO {role}")
         for report in REPORTS:
             assert await reader.fetch(f"SELECT * FROM alloclog.{report.function}()"), report.name
         assert await Tail(Filter(), moment(0), {}).look(reader)

@@ -52,12 +52,13 @@ async def job(
         GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2"""
     outcomes = [Outcome(**row) for row in await views.rows(sql, *key)]
     found = await lanes(views, cluster, wanted, cursor, limit)
+    sql = f"SELECT id FROM placement_tries WHERE {OF_JOB} AND is_first AND at IS NOT NULL {newest_first('at')} LIMIT $4"
+    unplaced = [row["id"] for row in await views.rows(sql, *key, _FAILURES)]
     source = f"""(
-        (SELECT * FROM failures WHERE {OF_JOB} AND kind = 'placement' AND allocation_id IS NULL AND at IS NOT NULL
-            {newest_first("at")} LIMIT {_FAILURES})
-        UNION ALL SELECT * FROM failures WHERE cluster = $1 AND allocation_id = ANY($4)) f
+        SELECT * FROM failures WHERE cluster = $1 AND kind = 'placement' AND id = ANY($2)
+        UNION ALL SELECT * FROM failures WHERE cluster = $1 AND allocation_id = ANY($3)) f
         WHERE at IS NOT NULL {newest_first("at")} LIMIT {_FAILURES}"""
-    failures = await views.all(ListedFailure, source, *key, [each.id for each in found.items])
+    failures = await views.all(ListedFailure, source, cluster, unplaced, [each.id for each in found.items])
     sql = f"""
         (SELECT job_kind FROM allocations WHERE {OF_JOB} ORDER BY queued_at DESC LIMIT 1)
         UNION ALL (SELECT job_kind FROM instance_names WHERE {OF_JOB} LIMIT 1)

@@ -24,7 +24,8 @@ FROM faults f;
 CREATE VIEW episodes AS
 SELECT cluster, id, at, namespace, job, job_instance_id, task_group, cause, is_try, is_first,
     (SELECT message FROM tries WHERE cluster = e.cluster AND id = e.last_id) AS message,
-    (SELECT resolved_at FROM tries WHERE cluster = e.cluster AND id = e.last_id) AS resolved_at
+    (SELECT resolved_at FROM tries WHERE cluster = e.cluster AND id = e.last_id) AS resolved_at,
+    resolved_at AS own_resolved_at
 FROM (
     SELECT f.*,
         coalesce((
@@ -52,37 +53,38 @@ FROM episodes WHERE is_try AND is_first;
 -- PostgreSQL reads a union in the order of an index, or joins it by one, only if no part has a join or a WHERE. So what
 -- failed and whose it was are two such unions, and a query can start from either: by time, or by job or node.
 CREATE OR REPLACE VIEW alloclog.failures AS
-SELECT f.cluster, f.id, f.kind, f.at, f.resolved_at, o.namespace, o.job, o.job_instance_id, o.allocation_id, f.run_id,
+SELECT f.cluster, f.id, f.kind, f.at, f.resolved_at, o.namespace, o.job, o.job_instance_id, f.allocation_id, f.run_id,
     f.task, o.node, f.cause, (SELECT c.blame FROM alloclog.causes c WHERE c.cause = f.cause) AS blame, f.exit_code,
     f.message
 FROM (
-    SELECT cluster, id, 'run' AS kind, finished_at AS at, resolved_at, id AS run_id, task, cause,
+    SELECT cluster, id, 'run' AS kind, finished_at AS at, resolved_at, allocation_id, id AS run_id, task, cause,
         exit_code, message, is_failure, allocation_id AS owner, 'placed' AS owner_kind
     FROM runs
     UNION ALL
-    SELECT cluster, id, 'allocation', at, resolved_at, NULL::text COLLATE "C", task, cause, NULL::bigint,
+    SELECT cluster, id, 'allocation', at, resolved_at, allocation_id, NULL::text COLLATE "C", task, cause, NULL::bigint,
         message, allocation_id IS NOT NULL, allocation_id, CASE cause WHEN 'unschedulable' THEN 'unplaced' ELSE 'placed' END
     FROM faults
     UNION ALL
-    SELECT cluster, id, 'placement', at, resolved_at, NULL::text COLLATE "C", NULL::text COLLATE "C", cause,
-        NULL::bigint, message, is_try AND is_first, id, 'try'
+    SELECT cluster, id, 'placement', at, resolved_at, NULL::text COLLATE "C", NULL::text COLLATE "C",
+        NULL::text COLLATE "C", cause, NULL::bigint, message, is_try AND is_first, id, 'try'
     FROM episodes
 ) f JOIN (
-    SELECT cluster, id, 'placed' AS kind, namespace, job, job_instance_id, id AS allocation_id, node, true AS is_owner
-    FROM allocations
+    SELECT cluster, id, 'placed' AS kind, namespace, job, job_instance_id, node, true AS is_owner FROM allocations
     UNION ALL
-    SELECT cluster, id, 'unplaced', namespace, job, job_instance_id, id, NULL::text COLLATE "C", true FROM allocations
+    SELECT cluster, id, 'unplaced', namespace, job, job_instance_id, NULL::text COLLATE "C", true FROM allocations
     UNION ALL
-    SELECT cluster, id, 'try', namespace, job, job_instance_id, NULL::text COLLATE "C", NULL::text COLLATE "C",
-        allocation_id IS NULL
-    FROM faults
+    SELECT cluster, id, 'try', namespace, job, job_instance_id, NULL::text COLLATE "C", allocation_id IS NULL FROM faults
 ) o ON o.cluster = f.cluster AND o.id = f.owner AND o.kind = f.owner_kind
 WHERE f.is_failure AND o.is_owner;
 
-CREATE VIEW alloclog.placement_tries AS SELECT cluster, id, job_instance_id, at, resolved_at FROM tries WHERE is_try;
+CREATE VIEW alloclog.placement_tries AS
+SELECT cluster, id, job_instance_id, at, own_resolved_at AS resolved_at, namespace, job, is_first FROM episodes WHERE is_try;
 COMMENT ON VIEW alloclog.placement_tries IS 'A try to place work that failed. Tries without a pause between them are one row of failures, with the id of the first.';
 COMMENT ON COLUMN alloclog.placement_tries.cluster IS 'The name that the cluster is recorded under.';
 COMMENT ON COLUMN alloclog.placement_tries.id IS 'The id of the try.';
 COMMENT ON COLUMN alloclog.placement_tries.job_instance_id IS 'The instance, in job_instances, if it was seen.';
 COMMENT ON COLUMN alloclog.placement_tries.at IS 'When it failed.';
 COMMENT ON COLUMN alloclog.placement_tries.resolved_at IS 'When this try was over; null while it lasts.';
+COMMENT ON COLUMN alloclog.placement_tries.namespace IS 'The namespace of the work.';
+COMMENT ON COLUMN alloclog.placement_tries.job IS 'The job of the work.';
+COMMENT ON COLUMN alloclog.placement_tries.is_first IS 'Whether it begins a row of failures, which then has its id.';

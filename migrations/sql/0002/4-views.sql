@@ -178,7 +178,7 @@ CREATE OR REPLACE FUNCTION alloclog.waits(
     ), holdups AS MATERIALIZED (
         -- Only the instances of these allocations, and those with a try that reaches the period, can have waited in it.
         SELECT cluster, id, kind, at, resolved_at, namespace, job, job_instance_id, cause, message FROM alloclog.failures
-        WHERE kind = 'placement' AND allocation_id IS NULL AND (namespaces IS NULL OR namespace = ANY (namespaces))
+        WHERE kind = 'placement' AND (namespaces IS NULL OR namespace = ANY (namespaces))
             AND id = ANY (ARRAY(
                 SELECT id FROM alloclog.placement_tries
                 WHERE (until IS NULL OR at < until) AND (cluster, coalesce(job_instance_id, '')) IN (
