@@ -48,6 +48,7 @@ class Overflow:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._process: Process | None = None
+        self._ended: Process | None = None
         self._idle: asyncio.TimerHandle | None = None
         self._free_at = 0.0 if (os.cpu_count() or 1) > 1 else math.inf
 
@@ -74,9 +75,9 @@ class Overflow:
         return answer
 
     async def aclose(self) -> None:
-        if process := self._process:
-            self._end()
-            await process.wait()
+        self._end()
+        if self._ended:
+            await self._ended.wait()
 
     async def _start(self) -> None:
         url = await self._database.url()
@@ -96,7 +97,7 @@ class Overflow:
         return await answers.readexactly(int.from_bytes(await answers.readexactly(4)))
 
     def _end(self) -> None:
-        process, self._process = self._process, None
-        if process and process.returncode is None:
+        if self._process:
+            self._ended, self._process = self._process, None
             with contextlib.suppress(ProcessLookupError):
-                process.kill()
+                self._ended.kill()
