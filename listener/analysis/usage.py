@@ -36,6 +36,7 @@ async def report(
     namespaces: Sequence[str] = (),
     jobs: Sequence[str] = (),
     step: timedelta | None = None,
+    with_capacity: bool = True,
 ) -> Table:
     """With a `step`, each row is of one stretch of that length, whose start is in the first column, `at`."""
     if step is not None and (step <= timedelta(0) or (until - since) / step > _MOST_STEPS):
@@ -76,7 +77,7 @@ async def report(
             GROUP BY {aliases}
         ) held LEFT JOIN (
             SELECT {keys[0]} AS k0, cluster AS k1, {", ".join(offers)}
-            FROM capacity_spans($1, $2, $3) WHERE {_CHOSEN} GROUP BY 1, 2
+            FROM capacity_spans($1, $2, $3) WHERE {_CHOSEN if with_capacity else "false"} GROUP BY 1, 2
         ) offered USING (k0, k1)
         ORDER BY k0, cpu_unit DESC NULLS LAST, {aliases}"""
     rows, first = (await query(connection, sql, *arguments)).rows, 0 if step else 1

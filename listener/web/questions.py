@@ -139,11 +139,12 @@ async def _revisions(asker: Asker, asked: parameters.Revisions) -> revisions.Rev
 
 
 async def _usage(asker: Asker, asked: parameters.Usage) -> used.Usage:
+    at_first = not (asked.since or asked.until)
     async with asker.views() as views:
         period = await periods.choose(views, asked.cluster, *asker.times(asked))
-        if not (asked.since or asked.until):
+        if at_first:
             period = await periods.shortened(views, period, used.AT_FIRST)
-    return await used.usage(asker.connection, period, asked.by, asked.cluster, asked.namespace)
+    return await used.usage(asker.connection, period, asked.by, asked.cluster, asked.namespace, quickly=at_first)
 
 
 class Question(NamedTuple):

@@ -8,9 +8,11 @@ from msgspec.structs import astuple
 from listener.analysis import usage as reports
 from listener.analysis.browsing.periods import Period
 from listener.store.database import Connection
+from listener.store.reading import query
 
-AT_FIRST = 5000
+AT_FIRST = 3000
 """The work grows with the period's allocations, so the default period holds about so many at most."""
+_MANY_NODES = 1000
 
 
 class Group(Struct):
@@ -39,19 +41,31 @@ class Usage(Struct):
     period: Period
     by: str
     items: list[Group]
+    with_capacity: bool
+    """False if the shares of capacity are left out, as they are for over 1,000 nodes unless a period is given."""
 
 
-async def usage(connection: Connection, period: Period, by: str, cluster: str | None, namespace: str | None) -> Usage:
+async def usage(
+    connection: Connection, period: Period, by: str, cluster: str | None, namespace: str | None, *, quickly: bool
+) -> Usage:
+    nodes = "SELECT count(*) FROM node_names WHERE $1::text IS NULL OR cluster = $1"
+    with_capacity = not quickly or (await query(connection, nodes, cluster)).rows[0][0] <= _MANY_NODES
     clusters, namespaces = ([name] if name else [] for name in (cluster, namespace))
     table = await reports.report(
-        connection, period.since, period.until, by=(by,), clusters=clusters, namespaces=namespaces
+        connection,
+        period.since,
+        period.until,
+        by=(by,),
+        clusters=clusters,
+        namespaces=namespaces,
+        with_capacity=with_capacity,
     )
     named = table.columns.index("allocations") - 1
     groups = [
         Group(row["cluster"], row.get("namespace"), values[named], *(row[name] for name in Group.__struct_fields__[3:]))
         for row, values in zip(table.dicts(), table.rows, strict=True)
     ]
-    return Usage(period, by, groups)
+    return Usage(period, by, groups, with_capacity)
 
 
 def table_of(found: Usage) -> Iterator[Sequence[object]]:
