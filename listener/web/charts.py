@@ -14,7 +14,7 @@ from listener.analysis.browsing.periods import DAY, Period
 from listener.analysis.postmortem.report import Allocation, Attempt
 from listener.model.words import Cause
 
-_THINNEST = 0.5
+THINNEST = 0.5
 _TICKS = 7
 
 
@@ -36,8 +36,8 @@ class Axis:
         start, end = start or self.period.since, end or self.period.until
         if min(start, end) > self.period.until or max(start, end) < self.period.since:
             return None
-        x = min(self.x(start), 100 - _THINNEST)
-        return Span(x, round(max(self.x(end) - x, _THINNEST), 3))
+        x = min(self.x(start), 100 - THINNEST)
+        return Span(x, round(max(self.x(end) - x, THINNEST), 3))
 
     def ticks(self) -> list[tuple[float, str]]:
         step = self.period.step(_TICKS)

@@ -1,7 +1,8 @@
 """Answers as HTML."""
 
 import functools
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -23,6 +24,8 @@ from listener.web.wording import Wording
 
 _LIMITS = {"MOST_ROWS": 300, "MOST_TAILS": 20, "COUNTED": COUNTED}
 _WORDS = {"CAUSES": list(Cause), "FAULTS": [cause for cause in Cause if cause.is_fault], "STATES": list(State)}
+_MENU = ("overview", "failures", "allocations", "usage")
+_SCOPE = ("cluster", "namespace", "since", "until")
 _UNITS = {"mhz": "MHz", "count": ""}
 
 
@@ -44,6 +47,7 @@ class Pages:
             lstrip_blocks=True,
         )
         templates.filters |= {**wording.phrases, "clock": _clock, "number": _number, "amount": _amount}
+        templates.filters["by_number"] = _by_number
         templates.filters["counted"] = lambda count, noun: counted(count, noun).replace(str(count), _number(count), 1)
         templates.globals |= {
             **_LIMITS,
@@ -52,7 +56,7 @@ class Pages:
             "charts": charts,
             "wording": wording,
         }
-        templates.globals |= {**_WORDS, "version": __version__}
+        templates.globals |= {**_WORDS, "MENU": _MENU, "version": __version__}
 
     def answer(
         self,
@@ -71,15 +75,22 @@ class Pages:
             it=answer,
             clusters=clusters,
             given=given,
+            kept={name: given.get(name) for name in _SCOPE if question.name in _MENU},
             # A changed filter starts again from the first page.
             here=functools.partial(link, question.name, **given | {"cursor": None}),
             json=link(f"{PREFIX[1:]}/{question.name}", **given),
         )
 
     def render(self, request: web.Request, template: str, *, status: int = 200, **values: Any) -> web.Response:
-        values = {"page": None, "json": None, "root": "../" * (request.rel_url.raw_path.count("/") - 1)} | values
+        root = "../" * (request.rel_url.raw_path.count("/") - 1)
+        values = {"page": None, "json": None, "kept": {}, "root": root} | values
         text = self._templates.get_template(f"{template}.html").render(status=status, **values)
         return web.Response(status=status, text=text, content_type="text/html")
+
+
+def _by_number(groups: Iterable[tuple[str, object]]) -> list[tuple[str, object]]:
+    """So that gpu-2 comes before gpu-10."""
+    return sorted(groups, key=lambda group: re.sub(r"\d+", lambda digits: digits[0].zfill(20), group[0]))
 
 
 def _clock(at: datetime | None) -> str:

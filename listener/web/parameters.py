@@ -11,6 +11,14 @@ from listener.model.errors import UsageError
 from listener.model.words import Cause, State
 
 _LONGEST = 2000
+_MOST = 1000
+_EXPECTED = {
+    "cause": f"one of {', '.join(Cause)}",
+    "state": f"one of {', '.join(State)}",
+    "limit": f"a number from 1 to {_MOST}",
+    "thorough": "true or false",
+    **dict.fromkeys(("before", "after"), "a revision's number, from 1"),
+}
 _TIMES = "RFC 3339, a date, or a span before now such as 2h or 7d. UTC unless it names a zone."
 
 Cluster = Annotated[str, Meta(description="The name that the cluster is recorded under.")]
@@ -19,7 +27,7 @@ Namespace = Annotated[str | None, Meta(description="Left out only for a job that
 Since = Annotated[str | None, Meta(description=f"The period's start: {_TIMES}")]
 Until = Annotated[str | None, Meta(description=f"The period's end: {_TIMES}")]
 Cursor = Annotated[str | None, Meta(description="The `next` of the page before, with the other parameters unchanged.")]
-Limit = Annotated[int, Meta(ge=1, le=1000, description="At most so many items.")]
+Limit = Annotated[int, Meta(ge=1, le=_MOST, description="At most so many items.")]
 Number = Annotated[Annotated[int, Meta(ge=1)] | None, Meta(description="A revision to compare; give both or neither.")]
 
 
@@ -103,18 +111,30 @@ def read(request: web.Request, kind: type[Parameters], *, strict: bool) -> Param
     """An empty value is none, as a form sends it. Links gather parameters of other sites, so only the API is strict."""
     given: dict[str, object] = {}
     for name in request.query:
-        values = [value.strip() if name in ("q", "label") else value for value in request.query.getall(name)]
-        values = [value for value in values if value]
+        values = [value for text in request.query.getall(name) if (value := _as_meant(name, text))]
         if name not in kind.__struct_fields__:
             if strict:
-                raise UsageError(f"there is no parameter {name!r}; choose from {', '.join(kind.__struct_fields__)}")
+                known = ", ".join(kind.__struct_fields__)
+                raise UsageError(f"there is no parameter {name!r}" + (f"; choose from {known}" if known else ""))
         elif any(len(value) > _LONGEST or re.search("[\0\ud800-\udfff]", value) for value in values):
             raise UsageError(f"`{name}` must be text of at most {_LONGEST} characters")
         elif len(values) > 1 and name != "label":
             raise UsageError(f"`{name}` may be given only once")
         elif values:
             given[name] = values if name == "label" else values[0]
-    try:
-        return msgspec.convert(given, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise UsageError(str(error).replace("$.", "").replace("Object missing required field", "give")) from None
+    for field in msgspec.structs.fields(kind):
+        if field.name in given:
+            try:
+                given[field.name] = msgspec.convert(given[field.name], field.type, strict=False)
+            except msgspec.ValidationError:
+                raise UsageError(f"`{field.name}` must be {_EXPECTED[field.name]}") from None
+        elif field.required:
+            raise UsageError(f"give `{field.name}`")
+    return kind(**given)
+
+
+def _as_meant(name: str, text: str) -> str:
+    if name in ("since", "until"):
+        # The + of a zone, pasted into a URL as it is, arrives as a space.
+        return re.sub(r"(T\d\d:[\d:.]+) (\d\d(:?\d\d)?)$", r"\1+\2", text.strip())
+    return text.strip() if name in ("q", "label") else text

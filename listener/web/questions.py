@@ -1,6 +1,7 @@
 """What can be asked. Each question is answered once, and shown as a page or as JSON."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -91,14 +92,21 @@ async def _allocations(asker: Asker, asked: parameters.Allocations) -> allocatio
 
 
 async def _search(asker: Asker, asked: parameters.Search) -> searching.Found:
+    text = asked.q
+    # The commands and the webhook name a job as CLUSTER/NAMESPACE/JOB.
+    if (whole := re.fullmatch("([^/]+)/[^/]+/(.+)", text)) and whole[1] in await asker.clusters():
+        text = whole[2]
     async with asker.views() as views:
-        return await searching.search(views, asked.q)
+        return await searching.search(views, text)
 
 
 async def _job(asker: Asker, asked: parameters.Job) -> job.Job:
     wanted, cursor = _filter(asked, *asker.times(asked), job=asked.name), Cursor.decode(asked.cursor)
     async with asker.views() as views:
-        return await job.job(views, asked.cluster, asked.namespace, asked.name, wanted, cursor, asked.limit)
+        found = await job.job(views, asked.cluster, asked.namespace, asked.name, wanted, cursor, asked.limit)
+    if not found.outcomes and (elsewhere := {each.namespace for each in found.allocations.items if each.namespace}):
+        raise UsageError(f"give `namespace`; a job of this name is in {', '.join(sorted(elsewhere))}")
+    return found
 
 
 async def _node(asker: Asker, asked: parameters.Node) -> node.NodeHistory:

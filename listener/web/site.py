@@ -76,7 +76,8 @@ class Site:
     def _problem(self, request: web.Request, status: int, message: str) -> web.Response:
         if request.path.startswith("/api/"):
             return refuse(request, status, message)
-        return self._pages.render(request, "problem", status=status, message=message)
+        sought = next(filter(None, map(request.query.get, ("id", "name", "job"))), None)
+        return self._pages.render(request, "problem", status=status, message=message, sought=sought)
 
     async def _troubles(self) -> list[str]:
         try:

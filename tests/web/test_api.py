@@ -199,6 +199,16 @@ async def test_a_time_without_a_zone_is_utc(site):
     ]
 
 
+async def test_a_zone_s_plus_needs_no_escaping(site):
+    answer = await site.api("overview?since=2020-03-01T04:00:00+01:00&until=2020-03-01T09:30+0530")
+    assert answer["period"] == {"since": "2020-03-01T03:00:00Z", "until": "2020-03-01T04:00:00Z"}
+
+
+async def test_a_job_is_found_as_why_names_it(site):
+    hits = (await site.api("search", q="nomad/default/deployment-revert"))["jobs"]
+    assert ("nomad", "deployment-revert") in {(hit["cluster"], hit["name"]) for hit in hits}
+
+
 async def test_bad_parameters_are_refused_by_name(site):
     for path, status, words in [
         ("failures?since=soon", 400, "not a time"),
@@ -207,8 +217,12 @@ async def test_bad_parameters_are_refused_by_name(site):
         ("overview?until=9999-01-01", 400, "between the years"),
         ("failures?cursor=x", 400, "cursor is damaged"),
         ("failures?cursor=WzFd", 400, "cursor is damaged"),
-        ("failures?limit=1001", 400, "limit"),
-        ("failures?cause=gremlins", 400, "cause"),
+        ("failures?limit=1001", 400, "`limit` must be a number from 1 to 1000"),
+        ("failures?cause=gremlins", 400, "`cause` must be one of exit_code"),
+        ("allocations?state=Failed", 400, "`state` must be one of pending"),
+        ("allocations?thorough=maybe", 400, "`thorough` must be true or false"),
+        ("revisions?cluster=nomad&id=x&before=1&after=0", 400, "`after` must be a revision's number"),
+        ("job?cluster=nomad&name=dispatch", 400, "give `namespace`; a job of this name is in default"),
         ("failures?jbo=x", 400, "no parameter 'jbo'"),
         ("failures?job=a&job=b", 400, "only once"),
         ("failures?job=%00", 400, "must be text"),

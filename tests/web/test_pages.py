@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from listener.analysis.browsing import usage
 from listener.analysis.browsing.overview import Bucket
 from listener.analysis.browsing.periods import Period
 from listener.model.words import Cause
@@ -49,6 +50,46 @@ async def test_a_search_for_a_label_lists_its_allocations(site, recorded):
     answer = await site.get("/search", q=f"{key}={value}")
     assert (answer.url.path, answer.url.query["label"]) == ("/allocations", f"{key}={value}")
     assert own in answer.body
+
+
+def address_of(words, page):
+    return html.unescape(re.search(rf'href="([^"]+)"[^>]*>{words}<', page)[1]).removeprefix("./")
+
+
+async def test_the_menu_keeps_the_scope_of_a_list(site):
+    page = await site.page("/failures", cluster="nomad", since="7d", job="exit-3")
+    assert address_of("Usage", page) == "usage?cluster=nomad&since=7d"
+    assert address_of("Usage", await site.page("/node", cluster="nomad", name="lab-1")) == "usage"
+
+
+async def test_zooming_in_on_a_burst_keeps_its_failures(site):
+    wide = await site.page("/", cluster="nomad", since="2020-01-01", until="2040-01-01")
+    close = await site.page("/" + address_of("Zoom in", wide))
+    assert re.findall(r"<h1>\d+ failures", close) == re.findall(r"<h1>\d+ failures", wide) != []
+    assert "2040" not in address_of("Failures", close)
+    assert "Zoom in" not in await site.page("/", cluster="nomad")
+
+
+async def test_a_short_id_in_an_address_leads_to_a_search(site, recorded):
+    [own] = await recorded.one("SELECT min(id) FROM allocations WHERE cluster = 'nomad'")
+    page = await site.page("/allocation", cluster="nomad", id=own[:8], status=404)
+    assert own in await site.page("/" + address_of("Search for it", page))
+
+
+async def test_a_node_s_devices_are_in_order_and_its_zones_have_units(site):
+    page = await site.page("/node", cluster="kubernetes", name="node-gpu")
+    assert re.findall(r'title="taint on gpu-(\d+)"', page) == list(map(str, range(11)))
+    page = await site.page("/node", cluster="kubernetes", name="node-numa")
+    assert '<td class="figure">32 GiB</td>' in page
+
+
+async def test_usage_says_when_it_leaves_capacity_out(site, monkeypatch):
+    assert "% of capacity" in await site.page("/usage")
+    monkeypatch.setattr(usage, "_MANY_NODES", 1)
+    page = await site.page("/usage")
+    assert "choose a period" in page
+    assert "% of capacity" not in page
+    assert "choose a period" not in await site.page("/usage", since="2020-01-01")
 
 
 async def test_each_fault_has_a_texture_of_its_own(site):
