@@ -66,7 +66,7 @@ async def test_the_demo_cleans_up_after_ctrl_c_and_then_runs_through_and_its_com
     assert max(map(len, results.splitlines())) <= WIDTH
 
     answers = []
-    for command in commands.strip().splitlines():
+    for command in commands.partition("Or see it in a browser:")[0].strip().splitlines():
         done = pasted(command, users_own)
         assert (done.returncode, bool(done.stdout)) == (0, True), f"{command}: {done.stderr}"
         answers.append(done.stdout)

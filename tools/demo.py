@@ -110,6 +110,7 @@ class Demo:
         shown = os.path.join(".", self.command.relative_to(Path.cwd())) if here else self.command  # noqa: PTH118
         for arguments in _NEXT:
             print(f"    {shlex.quote(str(shown))} {arguments}")
+        print(f"\nOr see it in a browser:\n\n    {shlex.quote(str(shown))} serve")
 
     def _prepare(self) -> None:
         places = {"data": self.directory / "data", "postgres": programs("postgresql-18"), "python": sys.executable}
