@@ -1,6 +1,6 @@
 """Ingest, commands and pages on a database that holds a million Nomad allocations."""
 
-import asyncio
+import re
 import shutil
 import statistics
 import subprocess
@@ -25,8 +25,7 @@ _REPORTS = (
     *("scheduled-jobs", "scheduled-runs", "missed-runs", "usage", "capacity"),
 )
 _NEWEST_FAILURES = "SELECT * FROM failures ORDER BY at DESC LIMIT 20"
-_BUSY = "SELECT active_time FROM pg_stat_database WHERE datname = $1"
-_SESSIONS = "SELECT count(*) FROM pg_stat_activity WHERE datname = $1 AND backend_type = 'client backend'"
+_DURATION = re.compile(rb"LOG:  duration: ([0-9.]+) ms")
 
 
 async def measure(stage: Stage, allocations: int) -> None:
@@ -68,6 +67,8 @@ async def time_queries(stage: Stage, url: str) -> None:
         f"ls --job, of {large_job}": ("ls", "--job", large["job"]),
         "ls --node": ("ls", "--node", failed["node"]),
         "ls --cause, which nothing has": ("ls", "--cause", "disk_limit"),
+        "ls --label, which nothing has": ("ls", "--label", "build=none"),
+        "ls --at 3d": ("ls", "--at", "3d"),
         "history": ("history", failed["id"][:13]),
         "status": ("status",),
         "the newest failures": ("sql", _NEWEST_FAILURES),
@@ -99,18 +100,15 @@ def _page(path: str, **query: str) -> str:
 
 
 async def _query_time(stage: Stage, url: str, arguments: tuple[str, ...]) -> float:
-    """In milliseconds, by PostgreSQL's own count of the time that the command's sessions were active."""
-    watcher, name = await asyncpg.connect(stage.postgres.admin_url), url.rpartition("/")[2]
-    try:
-        before = await watcher.fetchval(_BUSY, name)
-        async with stage.alloclog(url, *arguments) as command:
-            if await command.process.wait():
-                raise RuntimeError(f"alloclog {' '.join(arguments)} failed")
-        while await watcher.fetchval(_SESSIONS, name):  # noqa: ASYNC110 - a session reports its time as it ends
-            await asyncio.sleep(0.02)
-        return float(await watcher.fetchval(_BUSY, name) - before)
-    finally:
-        await watcher.close()
+    """In milliseconds: the sum of what PostgreSQL logs for parsing, planning and running each statement."""
+    database = f"ALTER DATABASE {url.rpartition('/')[2]}"
+    stage.postgres.execute(f"{database} SET log_duration = on")
+    start = stage.postgres.log.stat().st_size
+    async with stage.alloclog(url, *arguments) as command:
+        if await command.process.wait():
+            raise RuntimeError(f"alloclog {' '.join(arguments)} failed")
+    stage.postgres.execute(f"{database} RESET log_duration")
+    return sum(map(float, _DURATION.findall(stage.postgres.log.read_bytes()[start:])))
 
 
 async def _time_pages(stage: Stage, url: str, pages: dict[str, str]) -> None:

@@ -86,7 +86,7 @@ async def measure(stage: Stage, scheduler: str, rounds: int) -> None:
             ours.append(await ingest(stage, backlog, url))
             if number == 0:
                 growth = await _growth(stage, scheduler, url)
-        for tuned in (False, True):
+        for tuned in (False, True) if number == 0 else (False,):
             with stage.database() as url:
                 async with Feeder(scheduler, stage.directory) as feeder:
                     feeder.send(backlog.chunks)

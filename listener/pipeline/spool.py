@@ -33,7 +33,7 @@ _BUFFER_BYTES = 2 * 2**20
 _GATHER_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 # The writer takes so many batches at a time, because a busy reader makes it wait for each call to the spool.
-_TURN = 5
+TURN = 5
 # A full spool that the writer empties within this time only makes the reader wait. To stop it would also throw away
 # a listing, and one that is larger than the limit would never end.
 _BLOCKED_SECONDS = 2.0
@@ -159,7 +159,7 @@ class Spool:
         await self.until(lambda: self.backlog.records)
         while True:
             with contextlib.suppress(SpoolUnwritableError):
-                taken = await self._call(self._own.take, self._dropped, _TURN * BATCH_ENTRIES, _TURN * BATCH_BYTES)
+                taken = await self._call(self._own.take, self._dropped, TURN * BATCH_ENTRIES, TURN * BATCH_BYTES)
                 if not taken.records:
                     raise SpoolDamagedError("batches are missing")
                 return taken

@@ -113,7 +113,7 @@ async def test_another_cluster_is_refused_the_name_and_leaves_no_trace(alloclog,
     async with Run(alloclog, "--nomad", lab.url) as run:
         await begun(alloclog, run)
         refused = await command(twin, "run", "--nomad", nomad.url, status=2, env={"ALLOCLOG_MASK_KEY": "other"})
-        assert refused.stderr.splitlines()[1:] == [REFUSAL]
+        assert [line for line in refused.stderr.splitlines() if " info " not in line] == [REFUSAL]
         await run.ready()
     assert await alloclog.rows("SELECT FROM job_instances WHERE job = 'job-2'") == []
     query = "SELECT epoch, cardinality(mask_keys) AS keys FROM alloclog_data.clusters"

@@ -8,7 +8,7 @@ import pytest
 from listener.model.entries import Progress, Reject
 from listener.model.errors import AlloclogError
 from listener.pipeline.batches import BATCH_ENTRIES
-from listener.pipeline.spool import Spool
+from listener.pipeline.spool import TURN, Spool
 from listener.pipeline.spoolfile import SpoolDamagedError, directory_for
 
 
@@ -65,7 +65,7 @@ async def test_the_saved_cursor_never_passes_what_was_written(tmp_path):
 
 async def test_a_backlog_is_taken_in_bounded_batches(tmp_path):
     async with opened(tmp_path) as spool:
-        await write(spool, [step(1)] * BATCH_ENTRIES, [step(2)])
+        await write(spool, [step(1)] * BATCH_ENTRIES * TURN, [step(2)])
         await spool.drop(await spool.take())
         assert (await spool.take()).entries == [step(2)]
 

@@ -19,6 +19,9 @@ ALTER TABLE dossiers SET (autovacuum_vacuum_scale_factor = 0.03);
 ALTER TABLE allocations SET (autovacuum_vacuum_scale_factor = 0.03);
 
 CREATE INDEX allocations_by_end ON allocations (finished_at);
+-- For what is rare. Work that goes well enters neither.
+CREATE INDEX allocations_by_cause ON allocations (cause, queued_at) WHERE cause IS NOT NULL;
+CREATE INDEX allocations_by_state ON allocations (state, queued_at) WHERE state IN ('failed', 'lost', 'unknown');
 
 -- A third of an allocation's revisions change nothing in its row but these two, so the document gives them if it can.
 CREATE OR REPLACE VIEW alloclog.nomad_allocations AS
