@@ -27,5 +27,5 @@ class Timing:
     bridge: float = 20
     # That proof costs one small request for each write to the cluster that it spans.
     bridge_revisions: int = 2000
-    # The size that kubectl asks for: about 4 MB of pods.
-    page_size: int = 500
+    # About 2 MB of pods, which take seven times that once decoded.
+    page_size: int = 200

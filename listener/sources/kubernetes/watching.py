@@ -59,6 +59,7 @@ class Watcher:
     async def _list(self, location: Location) -> None:
         """Any failure starts it over. The token that a 410 offers would join two snapshots."""
         kind, namespace = self._stream.resource.kind, self._stream.namespace
+        # Joined by NUL, which no id holds: as strings, those of a large cluster would take three times the memory.
         ids: list[str] = []
         query: Query = {"limit": self._timing.page_size}
         first: tuple[str, Micros] | None = None
@@ -79,17 +80,16 @@ class Watcher:
             if entries:
                 await self._feed.put(entries)
             if kind != "Event":
-                ids += filter(None, (object_id(mapping(item)) for item in page.items))
+                ids.append("\0".join(filter(None, (object_id(mapping(item)) for item in page.items))))
+            page.items.clear()
             if not page.token:
                 break
             query = {"limit": self._timing.page_size, "continue": page.token}
         version, at = first
+        ids = [each for joined in ids if joined for each in joined.split("\0")]
+        listing = Listing(kind, position_of(version), at, ids, [namespace] if namespace else None)
         # An Event that is gone has merely expired.
-        ending = (
-            []
-            if kind == "Event"
-            else [Listing(kind, position_of(version), at, ids, [namespace] if namespace else None)]
-        )
+        ending = [] if kind == "Event" else [listing]
         await self._feed.put([*ending, self._trail.begin(version, at)])
 
     async def _alone(self, location: Location, outline: object, version: str) -> list[Entry]:
