@@ -62,7 +62,8 @@ FROM (
     FROM runs
     UNION ALL
     SELECT cluster, id, 'allocation', at, resolved_at, allocation_id, NULL::text COLLATE "C", task, cause, NULL::bigint,
-        message, allocation_id IS NOT NULL, allocation_id, CASE cause WHEN 'unschedulable' THEN 'unplaced' ELSE 'placed' END
+        message, allocation_id IS NOT NULL, allocation_id,
+        CASE WHEN cause = 'unschedulable' THEN 'unplaced' ELSE 'placed' END
     FROM faults
     UNION ALL
     SELECT cluster, id, 'placement', at, resolved_at, NULL::text COLLATE "C", NULL::text COLLATE "C",
