@@ -30,7 +30,10 @@ async def delete_tombstones(connection: Connection, cluster: str, secret: str, *
     # By digest, since a server that logs statements would log the name.
     found = [sha256(own.encode()).digest() for own, namespace in rows if secret in own or secret in (namespace or "")]
     if found and not dry_run:
-        statement = "DELETE FROM tombstones WHERE cluster = $1 AND sha256(convert_to(id, 'UTF8')) = ANY($2)"
+        # Not convert_to, which Citus refuses here.
+        statement = r"""
+            DELETE FROM tombstones WHERE cluster = $1
+                AND sha256(decode(replace(id, E'\\', E'\\\\'), 'escape')) = ANY($2)"""
         await connection.execute(statement, cluster, found)
     return len(found)
 

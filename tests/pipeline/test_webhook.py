@@ -358,7 +358,8 @@ async def test_a_live_failure_outlasts_a_silent_receiver_and_kill_9(alloclog, re
         first.kill()
         receiver.answer = receiver.accept
         second = alloclog.start("--nomad", lab.url, env=environment)
-        await alloclog.rows("UPDATE alloclog_data.webhooks SET paused_until = paused_until - interval '20 seconds'")
+        sooner = "timezone('UTC', timezone('UTC', paused_until) - interval '20 seconds')"  # As Citus needs it.
+        await alloclog.rows(f"UPDATE alloclog_data.webhooks SET paused_until = {sooner}")
         await until(lambda: receiver.messages)
         assert second.stop() == 0
     assert receiver.ids == [row["id"] for row in await alloclog.rows("SELECT id FROM failures WHERE job = 'new'")]
