@@ -12,6 +12,7 @@ from listener.pipeline.deriving import derive
 from listener.sources import Scheduler
 from listener.store import clusters, dossiers, outbox, primary, tombstones
 from listener.store.database import Connection, transaction
+from listener.store.trailing import parts
 from listener.streams.intake import digest_of
 
 BATCH_ENTRIES = 2000
@@ -73,9 +74,8 @@ async def store_batch(
         await add(entry for entry in entries if isinstance(entry, Revision))
         for entry in entries:
             if isinstance(entry, Listing):
-                absent = await _absent(connection, cluster, entry)
-                for start in range(0, len(absent), BATCH_ENTRIES):
-                    await add(absent[start : start + BATCH_ENTRIES])
+                for absent in parts(await _absent(connection, cluster, entry), BATCH_ENTRIES):
+                    await add(absent)
             elif isinstance(entry, Identity):
                 await clusters.set_identity(connection, cluster, entry)
         await primary.add_rejects(

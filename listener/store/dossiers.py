@@ -10,7 +10,7 @@ from listener.model.facts import PRESENCE, Key, Presence
 from listener.model.rules import Links
 from listener.store.compression import pack, unpack
 from listener.store.database import Connection
-from listener.store.trailing import Write
+from listener.store.trailing import Write, parts
 
 _decode_key = msgspec.msgpack.Decoder(Key).decode
 
@@ -88,7 +88,7 @@ async def unlisted(connection: Connection, cluster: str, kind: str, ids: Sequenc
         SELECT subject FROM dossiers WHERE cluster = $1 AND expected = $2
         EXCEPT SELECT $2 || '/' || unnest($3::text[]) ORDER BY 1"""
     subjects, missing = [row[0] for row in await connection.fetch(query, cluster, kind, ids)], []
-    for start in range(0, len(subjects), 2000):
-        found = await load(connection, cluster, subjects[start : start + 2000])
+    for some in parts(subjects, 2000):
+        found = await load(connection, cluster, some)
         missing += [presence for dossier in found.values() if (presence := dossier.get(PRESENCE))]
     return missing
