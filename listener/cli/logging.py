@@ -10,7 +10,7 @@ from typing import Any
 import structlog
 
 from listener.cli.text import escaped
-from listener.pipeline.tasks import whereabouts
+from listener.pipeline.tracebacks import whereabouts
 from listener.store.connecting import CONNECTION_ERRORS
 from listener.streams.masks import Masker
 

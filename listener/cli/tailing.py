@@ -14,10 +14,10 @@ from listener.cli.output import cell, csv_cell, print_rows, to_json
 from listener.cli.querying import filter_of
 from listener.cli.text import say
 from listener.pipeline.link import Link
-from listener.pipeline.tasks import first
 from listener.store import changes
 from listener.store.database import Connection
 from listener.store.reading import Table
+from listener.streams.tasks import first
 
 _POLL_SECONDS = 1.0
 # A busy cluster commits many times a second, and each look costs two queries.

@@ -10,7 +10,7 @@ from listener.model.entries import Entry, Identity, Listing, Progress, Reject, R
 from listener.pipeline.claiming import WIPED
 from listener.pipeline.resuming import furthest
 from listener.pipeline.spool import Spool
-from listener.pipeline.tasks import whereabouts
+from listener.pipeline.tracebacks import whereabouts
 from listener.streams.decoding import storable
 
 # A server can word every answer differently.

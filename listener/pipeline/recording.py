@@ -19,13 +19,14 @@ from listener.pipeline.link import Link
 from listener.pipeline.resuming import furthest, unjoined
 from listener.pipeline.spool import Spool
 from listener.pipeline.spoolfile import SpoolDamagedError, SpoolUnwritableError
-from listener.pipeline.tasks import first, leaf, whereabouts
+from listener.pipeline.tracebacks import whereabouts
 from listener.pipeline.writing import LOST, Writer
 from listener.sources import Scheduler
 from listener.store import clusters
 from listener.store.database import DATABASE_ERRORS, Connection, Database, explain, transaction
 from listener.streams.backoff import Backoff
 from listener.streams.feed import Follower
+from listener.streams.tasks import end, first, leaf
 
 Work = Callable[[], Coroutine[None, None, None]]
 
@@ -106,8 +107,7 @@ class Recorder:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(0 if self.writes.problem else _PATIENCE_SECONDS):
                     await self.spool.until(lambda: self.spool.is_empty)
-            for task in others:
-                task.cancel()
+            await end([*reading, *others])
 
     async def _outlast(self, name: str, work: Work, failed: Callable[[str], None] | None = None) -> None:
         """Start the work again after a fault of alloclog's own."""

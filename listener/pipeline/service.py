@@ -12,7 +12,8 @@ from listener.model.errors import AlloclogError
 from listener.pipeline.interpreter import tune_for_ingest
 from listener.pipeline.overflow import Overflow
 from listener.pipeline.recording import Recorder
-from listener.pipeline.tasks import first, leaf, whereabouts
+from listener.pipeline.tracebacks import whereabouts
+from listener.streams.tasks import first, leaf
 
 
 async def serve(recorders: Sequence[Recorder], greeting: str) -> None:

@@ -14,7 +14,7 @@ from listener.pipeline.backfilling import backfill
 from listener.pipeline.link import Link
 from listener.pipeline.recording import Recorder
 from listener.pipeline.retention.pruning import Pruning, describe, over_limit
-from listener.pipeline.tasks import whereabouts
+from listener.pipeline.tracebacks import whereabouts
 from listener.store import retiring
 from listener.store.connecting import CONNECTION_ERRORS
 from listener.store.database import DATABASE_ERRORS, Connection, Database, explain, transaction

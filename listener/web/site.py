@@ -17,7 +17,7 @@ from listener.analysis.browsing.paging import NotFoundError
 from listener.analysis.browsing.usage import Usage, table_of
 from listener.model.errors import AlloclogError, UsageError
 from listener.pipeline.monitoring import PROBES, probes
-from listener.pipeline.tasks import whereabouts
+from listener.pipeline.tracebacks import whereabouts
 from listener.store.readers import NoHistoryError, Readers, TooSlowError, WithheldError
 from listener.web import openapi, parameters
 from listener.web.guard import HEADERS, Guard, refuse

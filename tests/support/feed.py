@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 from listener.model.entries import Progress, Revision
+from listener.streams.tasks import end
 
 
 class MemoryFeed:
@@ -51,7 +52,7 @@ async def following(follower, feed):
     try:
         yield feed
     finally:
-        task.cancel()
+        await end([task])
         with contextlib.suppress(asyncio.CancelledError):
             await task
         await follower.close()

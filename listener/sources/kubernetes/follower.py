@@ -14,6 +14,7 @@ from listener.sources.kubernetes.watching import Watcher
 from listener.streams.backoff import Backoff
 from listener.streams.feed import Feed, Finding, LogRequest
 from listener.streams.masks import Masker
+from listener.streams.tasks import together
 
 
 class KubernetesFollower:
@@ -28,10 +29,14 @@ class KubernetesFollower:
         while True:
             uid = await self._uid(feed)
             await feed.identify([uid] if uid else [])
-            discontinuity = await self._follow_streams(feed, Continuity(self._api, uid))
-            self._report_all(feed, discontinuity.restored or "the cluster's identity changed; connecting again")
-            if discontinuity.restored:
-                await feed.reset(discontinuity.restored, wiped=False)
+            continuity = Continuity(self._api, uid)
+            watchers = [Watcher(stream, self._api, continuity, feed, self._masker) for stream in self._streams]
+            try:
+                await together(*(watcher.run() for watcher in watchers), usual=DiscontinuityError)
+            except DiscontinuityError as discontinuity:
+                self._report_all(feed, discontinuity.restored or "the cluster's identity changed; connecting again")
+                if discontinuity.restored:
+                    await feed.reset(discontinuity.restored, wiped=False)
             await asyncio.sleep(backoff.pause())
 
     async def check(self) -> list[Finding]:
@@ -54,23 +59,6 @@ class KubernetesFollower:
             except ClusterError as error:
                 self._report_all(feed, str(error))
                 await asyncio.sleep(max(backoff.pause(), min(error.retry_after, self._api.timing.retry_after)))
-
-    async def _follow_streams(self, feed: Feed, continuity: Continuity) -> DiscontinuityError:
-        """Returns only once every stream has stopped."""
-        watchers = [Watcher(stream, self._api, continuity, feed, self._masker) for stream in self._streams]
-        # Not a TaskGroup: it would wrap the feed's exception, and could swallow a cancellation that meets a failure.
-        tasks = [asyncio.create_task(watcher.run()) for watcher in watchers]
-        try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
-        finally:
-            for task in tasks:
-                task.cancel()
-            endings = await asyncio.gather(*tasks, return_exceptions=True)
-        failures = [ending for ending in endings if isinstance(ending, Exception)]
-        for failure in failures:
-            if not isinstance(failure, DiscontinuityError):
-                raise failure
-        return next(failure for failure in failures if isinstance(failure, DiscontinuityError))
 
     def _report_all(self, feed: Feed, problem: str) -> None:
         for stream in self._streams:

@@ -12,6 +12,7 @@ from listener.sources.mesos.intake import MesosIntake
 from listener.sources.mesos.subscription import Subscription
 from listener.streams.decoding import Document, mapping, mappings, storable
 from listener.streams.feed import Feed, Trail
+from listener.streams.tasks import together
 
 STREAM = "events"
 _MARKS = 100
@@ -61,12 +62,7 @@ class Session:
             await feed.put(entries[:_STEP])
             del entries[:_STEP]
         feed.report(STREAM, None)
-        try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._keep_listing_agents())
-                await self._keep_reading(trail)
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+        await together(self._keep_reading(trail), self._keep_listing_agents(), usual=MesosError)
 
     async def _keep_reading(self, trail: Trail) -> None:
         intake, recovered_by = self._intake, time.monotonic() + self._api.timing.recovery

@@ -8,9 +8,9 @@ from listener.sources.nomad.api import Api, DeniedError, NomadError, Query, Repl
 from listener.sources.nomad.cursor import Witness, witness
 from listener.sources.nomad.intake import NomadIntake, object_id
 from listener.sources.nomad.tables import ALL, ALLOCATIONS, JOBS, NODES, TABLES, Table
-from listener.sources.nomad.tasks import together
 from listener.streams.decoding import mapping
 from listener.streams.intake import position_of
+from listener.streams.tasks import together
 
 Fetched = set[tuple[str, Witness]]
 
@@ -130,7 +130,8 @@ class Lister:
         for start in range(0, len(wanted), _BATCH):
             batch = wanted[start : start + _BATCH]
             queue = iter(batch)
-            parts = await together(*(self._fetch(table, queue) for _ in range(self._api.timing.fetches)))
+            fetches = (self._fetch(table, queue) for _ in range(self._api.timing.fetches))
+            parts = await together(*fetches, usual=NomadError)
             await self._put([entry for part in parts for entry in part])
             self._fetched.update((table.kind, stub) for stub in batch)
 

@@ -17,12 +17,12 @@ from listener.sources.nomad.listing import Fetched, Lister
 from listener.sources.nomad.subscription import HEARTBEAT, Subscription, subscribe
 from listener.sources.nomad.survey import Survey, survey
 from listener.sources.nomad.tables import ALL
-from listener.sources.nomad.tasks import together
 from listener.streams.backoff import Backoff
 from listener.streams.decoding import Document, mapping, mappings
 from listener.streams.feed import Feed, Trail
 from listener.streams.intake import position_of
 from listener.streams.masks import Masker
+from listener.streams.tasks import together
 
 STREAM = "events"
 
@@ -79,6 +79,7 @@ class Session:
                 self._probe(),
                 self._watch_token(),
                 self._watch_namespaces(),
+                usual=NomadError,
             )
 
     def _rewind_for_namespaces(self, stored: Cursor) -> None:

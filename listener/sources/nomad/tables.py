@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from listener.sources.nomad.api import Api, NomadError, Query, Reply
-from listener.sources.nomad.tasks import together
 from listener.streams.decoding import Document, mapping, mappings
+from listener.streams.tasks import together
 
 ALL = "*"
 """Every namespace."""
@@ -59,7 +59,8 @@ def permission(capability: str | None, namespace: str) -> str:
 
 async def indexes(api: Api, namespace: str) -> dict[str, int]:
     """The last write to each table. An answer also shows that the server has a leader and accepts the token."""
-    replies = await together(*(table.page(api, namespace, [("per_page", 1)]) for table in TABLES.values()))
+    pages = (table.page(api, namespace, [("per_page", 1)]) for table in TABLES.values())
+    replies = await together(*pages, usual=NomadError)
     return {kind: reply.index for kind, reply in zip(TABLES, replies, strict=True)}
 
 
