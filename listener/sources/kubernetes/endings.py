@@ -47,7 +47,8 @@ def by_kubelet(now: Latest) -> Reason | None:
         cause = Cause.DISK_LIMIT
     if cause is None and now.disruption and now.disruption[0] == "TerminationByKubelet":
         message = now.disruption[1] or ""
-        shutdown, preempted = "shutdown" in message, "preempted" in message
+        # Under pressure, the message names containers, which may be called anything.
+        shutdown, preempted = "node shutdown" in message, "was preempted" in message
         cause = Cause.DRAINED if shutdown else Cause.PREEMPTED if preempted else Cause.EVICTED
     if cause is None and now.disruption and now.disruption[0] == "DeletionByPodGC":
         cause, message = Cause.NODE_LOST, now.disruption[1] or ""
