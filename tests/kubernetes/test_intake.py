@@ -72,3 +72,20 @@ def test_a_nodes_heartbeat_is_dropped():
         node = {"metadata": {"uid": "n", "resourceVersion": version}, "status": status}
         counts.append(len(subject.listed("Node", "v1", node)))
     assert counts == [1, 0, 1]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+async def test_namesakes_of_different_kinds_without_a_uid_stay_apart(history, step):
+    template = {"spec": {"containers": [{"name": "main"}]}}
+    specs = {
+        "Pod": template["spec"],
+        "Job": {"template": template},
+        "ReplicaSet": {"template": template},
+        "CronJob": {},
+    }
+    for kind, spec in list(specs.items())[::step]:
+        await history.add("kubernetes", {"kind": kind, "metadata": {"namespace": "a", "name": "x"}, "spec": spec})
+    instances = await history.tuples("SELECT job_kind, allocations FROM job_instances ORDER BY 1")
+    assert instances == [("Job", 0), ("Pod", 1), ("ReplicaSet", 0)]
+    assert {kind for (kind,) in await history.tuples("SELECT document ->> 'kind' FROM job_versions")} == set(specs)
+    assert await history.one("SELECT id FROM allocations") == ("a/x",)

@@ -23,6 +23,8 @@ GROUPS = {
 """The kinds that are recorded. The group matters: other projects define a `Job` or a `Node` too."""
 
 _CHANGES = ("ADDED", "MODIFIED", "DELETED")
+# Their rows share tables with those of pods or of slices, so without a uid, a name alone would join namesakes.
+_QUALIFIED = ("Job", "CronJob", "ReplicaSet", "DeviceTaintRule")
 
 
 def object_id(item: Document) -> str | None:
@@ -30,7 +32,10 @@ def object_id(item: Document) -> str | None:
     uid, name = metadata.get("uid"), metadata.get("name")
     if isinstance(uid, str) and uid:
         return storable(uid)
-    return storable(f"{metadata.get('namespace') or ''}/{name}") if isinstance(name, str) and name else None
+    if not isinstance(name, str) or not name:
+        return None
+    kind = f"{item['kind'].lower()}/" if item.get("kind") in _QUALIFIED else ""
+    return storable(f"{metadata.get('namespace') or ''}/{kind}{name}")
 
 
 def _kind_by_shape(item: Document) -> str | None:
