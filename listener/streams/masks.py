@@ -149,12 +149,16 @@ class Masker:
         return masked
 
     def command(self, command: Any) -> Any:
-        """All after the first word."""
+        """All after the first word. That is an argument too if it is a flag, for an image's entrypoint."""
         if isinstance(command, list):
+            if command and str(command[0]).startswith("-"):
+                return self.arguments(command)
             return [*map(self.command, command[:1]), *self.arguments(command[1:])]
         if not isinstance(command, str) or _ASSIGNMENT.match(command.lstrip()):
             return self.value(command)
         words = command.split(maxsplit=1)
+        if words and words[0].startswith("-"):
+            return " ".join([*self.arguments(words[:1]), *map(self._mask, words[1:])])
         return f"{words[0]} {self._mask(words[1])}" if len(words) == 2 else command
 
     def by_key(self, value: Any) -> Any:

@@ -80,6 +80,21 @@ def test_a_command_keeps_its_first_word(command, masked):
 
 
 @pytest.mark.parametrize(
+    ("command", "masked"),
+    [
+        ("--requirepass=hunter2", "--requirepass=*"),
+        ("-phunter2 db", "* *"),
+        ("--password hunter2", "--password *"),
+        (["--requirepass=hunter2", "-v"], ["--requirepass=*", "-v"]),
+        (["--token", "--abc"], ["--token", "*"]),
+    ],
+)
+def test_a_command_that_only_gives_flags_to_an_entrypoint_keeps_no_value(command, masked):
+    assert shown(masker.command(command)) == masked
+    assert masker.command(masker.command(command)) == masker.command(command)
+
+
+@pytest.mark.parametrize(
     "value", ['[{"password": "hunter2"}]', "user=a,password=hunter2", [{"name": "token", "value": "hunter2"}]]
 )
 def test_a_secret_key_inside_a_harmless_one_is_found(value):
