@@ -4,8 +4,12 @@ from decimal import Decimal
 
 import pytest
 
+from listener.model.dossier import Dossier
 from listener.model.entries import Reject
+from listener.model.facts import Extraction
+from listener.model.times import SECOND
 from listener.sources.mesos.intake import MesosIntake
+from listener.sources.mesos.rules import RULES
 from tests.analysis.asking import text, why
 from tests.mesos.made_up import (
     T,
@@ -185,6 +189,28 @@ def test_a_snapshot_that_leaves_out_its_empty_parts_lists_nothing():
     intake.event(subscribed(running("t")))
     intake.event(event("SUBSCRIBED", get_state={}))
     assert (intake.roster.unended(), intake.agents, intake.frameworks) == ([], {}, {})
+
+
+def test_a_list_of_agents_undoes_no_event_that_overtook_it():
+    intake = MesosIntake(MASKER, live=True)
+    intake.event(subscribed(agents=[agent("removed")], recovered=[agent("back")["agent_info"]]))
+    asked = intake.tick()
+    intake.event(event("AGENT_ADDED", agent=agent("new")))
+    intake.event(event("AGENT_ADDED", agent=agent("back")))
+    intake.event(event("AGENT_REMOVED", agent_id={"value": "removed"}))
+    intake.listed_agents({"agents": [agent("removed")], "recovered_agents": [agent("back")["agent_info"]]}, asked)
+    assert (intake.agents, intake.recovering) == ({"new": agent("new"), "back": agent("back")}, set())
+    intake.listed_agents({"agents": [agent("new")]}, intake.tick())
+    assert list(intake.agents) == ["new"]
+
+
+def test_a_killed_task_is_out_of_reach_of_later_failures_on_its_agent():
+    [*_, revision] = stamped("mesos", [subscribed(), *life("t", 1, 2, "KILLED", group="g")])
+    RULES.extract(out := Extraction(revision))
+    killed = Dossier(out.subject)
+    for fact in out.facts:
+        killed.merge(fact)
+    assert (T + 2) * SECOND <= RULES.links(killed).node_until < (T + 60) * SECOND
 
 
 async def test_a_reuse_that_the_master_has_forgotten_is_a_second_run(history):

@@ -16,6 +16,9 @@ WRITTEN_OFF = ("TASK_LOST", "TASK_GONE_BY_OPERATOR")
 SILENT = ("TASK_UNREACHABLE", "TASK_UNKNOWN")
 ENDED = FINAL + WRITTEN_OFF
 
+TIMES = ("registered_time", "reregistered_time", "unregistered_time")
+"""Of an agent or a framework."""
+
 
 def text(value: object) -> str | None:
     return value if isinstance(value, str) and value else None

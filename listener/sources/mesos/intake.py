@@ -17,6 +17,7 @@ from listener.sources.mesos.roster import Key, Known, Roster
 from listener.streams.decoding import Document, UnreadableError, decode, mapping, mappings, storable
 from listener.streams.intake import Intake
 from listener.streams.masks import Masker
+from listener.streams.repeats import LastDigests
 
 # Oldest first, so that the last task of a reused id is the newest. An agent calls its lists by other names.
 _TASK_LISTS = (
@@ -29,7 +30,6 @@ _VOLATILE = (
     *("allocated_resources", "offered_resources", "offers", "inverse_offers"),
     *("status_update_state", "status_update_uuid"),
 )
-_TIMES = ("registered_time", "reregistered_time", "unregistered_time")
 _TYPES = ("SUBSCRIBED", "HEARTBEAT", "GET_", "TASK_", "AGENT_", "FRAMEWORK_")
 
 
@@ -46,7 +46,9 @@ class MesosIntake(Intake):
         """Whether tasks may be on record as gone, or out of contact, that this intake has never seen."""
         self._wanted = frameworks
         self._covered: set[str] = set()
-        self._digests: dict[tuple[str, str], bytes] = {}
+        self._digests = {AGENT: LastDigests(), FRAMEWORK: LastDigests()}
+        self._agent_news: dict[str, int] = {}
+        """The position of each agent's last event since agents were listed."""
         self._tick = 0
         self._in_stream = False
 
@@ -77,17 +79,19 @@ class MesosIntake(Intake):
         return self._tick
 
     def listed_agents(self, answer: Document, position: int) -> list[Entry]:
-        """All the agents that the master had at that position."""
+        """All the agents that the master had at that position. Events that came while it answered are newer."""
         active = mappings(answer.get("agents"))
         recovered = [{"agent_info": info, "recovered": True} for info in mappings(answer.get("recovered_agents"))]
+        listed = [(storable(_agent_id(agent) or ""), agent) for agent in recovered + active]
+        ids = {own for own, _ in listed}
+        newer = {own for own, at in self._agent_news.items() if at > position}
+        self._agent_news.clear()
         self.recovering.clear()
-        before = set(self.agents)
-        entries = [entry for agent in recovered + active for entry in self._agent(agent, position)]
-        ids = {storable(value_of(mapping(agent.get("agent_info")), "id") or "") for agent in recovered + active}
+        entries = [entry for own, agent in listed if own not in newer for entry in self._agent(agent, position)]
         if self._live:
-            for gone in before - ids:
+            for gone in self.agents.keys() - ids - newer:
                 del self.agents[gone]
-                self._digests.pop((AGENT, gone), None)
+                self._digests[AGENT].forget(gone)
             entries.append(Listing(AGENT, position, position, sorted(ids)))
         return entries
 
@@ -155,7 +159,7 @@ class MesosIntake(Intake):
             for framework in listed:
                 entries += self._guarded("framework", framework, partial(self._framework, framework, form))
         for gone in before.keys() - self.frameworks.keys():
-            self._digests.pop((FRAMEWORK, gone), None)
+            self._digests[FRAMEWORK].forget(gone)
         for key, task in keyed:
             returning = self._resumed and self.roster.name(key, task) not in in_contact
             entries += self._guarded("task", task, partial(self._task, key, task, returning=returning))
@@ -208,8 +212,9 @@ class MesosIntake(Intake):
     def _agent(self, agent: Document, position: int | None = None, form: Form = Form.FULL) -> list[Entry]:
         def entries() -> list[Entry]:
             self._saw_times(agent)
-            agent_id = value_of(mapping(agent.get("agent_info")), "id")
-            revision = self._masked(AGENT, agent_id, position or self.tick(), form, agent)
+            revision = self._masked(AGENT, _agent_id(agent), position or self.tick(), form, agent)
+            if position is None:
+                self._agent_news[revision.id] = revision.position
             self.agents[revision.id] = agent
             (self.recovering.add if agent.get("recovered") else self.recovering.discard)(revision.id)
             if form is Form.DELETED:
@@ -234,7 +239,7 @@ class MesosIntake(Intake):
         return self._if_changed(revision) if name in self._wanted or not self._wanted else []
 
     def _saw_times(self, holder: Document) -> None:
-        self._saw(*(fields.time_of(holder, field) for field in _TIMES))
+        self._saw(*(fields.time_of(holder, field) for field in fields.TIMES))
 
     def _masked(self, kind: str, object_id: object, position: Micros, form: Form, document: Document) -> Revision:
         for field in _VOLATILE:
@@ -243,14 +248,16 @@ class MesosIntake(Intake):
         return self._revision(kind, object_id, position, form, document)
 
     def _if_changed(self, revision: Revision) -> list[Entry]:
-        key = (revision.kind, revision.id)
+        digests = self._digests[revision.kind]
         if revision.form is Form.DELETED:
-            self._digests.pop(key, None)
-        elif self._digests.get(key) == revision.digest:
+            digests.forget(revision.id)
+        elif digests.repeats(revision.id, revision.digest):
             return []
-        else:
-            self._digests[key] = revision.digest
         return [revision]
+
+
+def _agent_id(agent: Document) -> str | None:
+    return value_of(mapping(agent.get("agent_info")), "id")
 
 
 def _key(task: Document) -> Key:

@@ -5,13 +5,12 @@ It shows no message or reason, and flattens resources, so exit codes and reserva
 
 import re
 
-from listener.sources.mesos.fields import text
+from listener.sources.mesos.fields import TIMES, text
 from listener.streams.decoding import Document, mapping, mappings
 
 _RANGE = re.compile(r"(\d{1,20})-(\d{1,20})")
 _IDS = {"id": "task_id", "framework_id": "framework_id", "slave_id": "agent_id", "executor_id": "executor_id"}
 _TASK_LISTS = ("completed_tasks", "unreachable_tasks", "queued_tasks", "tasks")
-_TIMES = ("registered_time", "reregistered_time", "unregistered_time")
 
 
 def is_state(document: Document) -> bool:
@@ -45,7 +44,7 @@ def _kept(holder: Document, *names: str) -> Document:
 
 
 def _times(holder: Document) -> Document:
-    seconds = {name: at for name in _TIMES if isinstance(at := holder.get(name), int | float) and 0 < at < 2**40}
+    seconds = {name: at for name in TIMES if isinstance(at := holder.get(name), int | float) and 0 < at < 2**40}
     return {name: {"nanoseconds": round(at * 1e6) * 1000} for name, at in seconds.items()}
 
 

@@ -18,7 +18,7 @@ _DEFAULT_PORT = 5051
 
 
 async def tails(api: Api, intake: MesosIntake, scheme: str, allocation_id: str, size: int) -> dict[str, str]:
-    """None if they are gone. Once its id is reused, the path of a task's sandbox leads to the next task's."""
+    """Empty if they are gone. Once its id is reused, the path of a task's sandbox leads to the next task's."""
     known = intake.roster.get(allocation_id)
     if known is None or (agent := intake.agents.get(storable(known.key.agent))) is None:
         return {}

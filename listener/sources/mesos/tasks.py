@@ -7,7 +7,7 @@ from listener.model.dossier import Dossier
 from listener.model.resources import Holdings
 from listener.model.rows import Allocation, Instance, Row, Run, Sighting
 from listener.model.rules import Links
-from listener.model.times import Micros, earliest, latest
+from listener.model.times import SECOND, Micros, earliest, latest
 from listener.model.verdicts import end_run, link_attempts
 from listener.model.words import Cause, Role, State
 from listener.sources.mesos import agents, frameworks, resources
@@ -25,8 +25,8 @@ def links(task: Dossier) -> Links:
     if spec is None or now is None:
         return Links()
     until = agents.ALL if now.state in FINAL else agents.UNENDED
-    # The failure of another member of its group, up to then, may explain a kill.
-    node_until = now.place[1] + now.at if now.state == "TASK_KILLED" else until
+    # The failure of another member of its group, up to then, may explain a kill. Undated statuses follow `at` closely.
+    node_until = max(now.place[1], now.at + SECOND) if now.state == "TASK_KILLED" else until
     return Links(f"{FRAMEWORK}/{spec.framework_id}", until, spec.agent_id and f"{AGENT}/{spec.agent_id}", node_until)
 
 
