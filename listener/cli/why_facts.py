@@ -7,9 +7,8 @@ from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import counted, decisive_run, is_for_replacement, latest_word
 from listener.cli import why_hardware
 from listener.cli.phrases import describe, duration, one_line, short_id, shortened, utc
+from listener.cli.why_hardware import Fact
 from listener.sources import dialects
-
-Fact = tuple[str, str]
 
 NO_LOGS = {
     "imported": "this was imported, and logs are captured only from a live cluster",

@@ -16,10 +16,6 @@ def dig(value: Any, *path: str) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def objects(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
 def without(fields: Json, *names: str) -> Json:
     return {name: value for name, value in fields.items() if name not in names}
 

@@ -14,6 +14,10 @@ _HEALTHY_RUN = 10 * MINUTE
 # No more runs than every source keeps at hand, so that the answer doesn't depend on what was archived.
 _LOOK_BACK = 12
 
+END_MISSED = "it was gone when the cluster was next seen; its end was missed"
+OUT_OF_CONTACT = "its node is out of contact"
+HAD_TO_RUN = "exited with code 0, but had to keep running"
+
 
 class Reason(NamedTuple):
     """A cause with its evidence."""

@@ -9,12 +9,12 @@ from typing import Any, AnyStr, TypeVar
 
 from msgspec import Struct
 
+from listener.model.differences import MASK
 from listener.model.errors import UsageError
 from listener.streams.decoding import Document, decode, encode
 
 T = TypeVar("T")
 
-MASK = re.compile(r"\[masked:(?P<key>[0-9a-f]{4}):(?P<print>[0-9a-f]{8})\]")
 _MASK_BYTES = re.compile(MASK.pattern.encode())
 _SECRET_KEY = re.compile(
     r"secret|token(?!iz)|passw|passphrase|credential|authoriz|bearer|cookie|signature|webhook|conn(ection)?.?str"

@@ -1,6 +1,7 @@
 import pytest
 
-from listener.streams.masks import MASK, Masker
+from listener.model.differences import MASK
+from listener.streams.masks import Masker
 
 MASKER = Masker(b"key")
 

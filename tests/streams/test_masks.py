@@ -3,10 +3,11 @@ import json
 import pytest
 from hypothesis import given
 
+from listener.model.differences import MASK
 from listener.model.errors import UsageError
 from listener.streams.decoding import storable
 from listener.streams.intake import digest_of
-from listener.streams.masks import MASK, Masker, MaskSettings, looks_secret
+from listener.streams.masks import Masker, MaskSettings, looks_secret
 from tests.streams.strategies import seeded, texts, values
 
 masker = Masker(b"key")

@@ -1,15 +1,16 @@
 """What the kubelet's topology manager must find in a NUMA zone for a pod."""
 
-from listener.model.dialects import Json, dig, objects
+from listener.model.dialects import Json, dig
 from listener.model.resources import Amount
 from listener.model.words import Role
 from listener.sources.kubernetes.quantities import quantity
 from listener.sources.kubernetes.requests import peak
+from listener.streams.decoding import mappings
 
 
 def requests(pod: Json, scope: str | None) -> list[tuple[str | None, dict[str, Amount]]]:
     spec, guaranteed = dig(pod, "spec"), dig(pod, "status").get("qosClass") in ("Guaranteed", None)
-    first, main = objects(spec.get("initContainers")), objects(spec.get("containers"))
+    first, main = mappings(spec.get("initContainers")), mappings(spec.get("containers"))
     roles = [Role.SIDECAR if c.get("restartPolicy") == "Always" else Role.INIT for c in first] + [Role.MAIN] * len(main)
     tasks = [(str(container.get("name")), _pinned(container, guaranteed)) for container in first + main]
     names = dict.fromkeys(name for _, amounts in tasks for name in amounts)

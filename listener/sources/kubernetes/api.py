@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import re
 from collections.abc import AsyncIterator, Mapping
 
@@ -13,6 +12,7 @@ from listener.sources.kubernetes.problems import ClusterError, ExpiredError, Una
 from listener.sources.kubernetes.timing import Timing
 from listener.streams.decoding import Document, UnreadableError, decode, mapping, storable
 from listener.streams.limits import MAX_RECORD_BYTES
+from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
 
 Query = Mapping[str, str | int]
 
@@ -125,7 +125,7 @@ class Api:
                 connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
                 timeout=aiohttp.ClientTimeout(total=None, connect=self.timing.answer),
                 cookie_jar=aiohttp.DummyCookieJar(),
-                headers={"User-Agent": "alloclog"},
+                headers={"User-Agent": USER_AGENT},
                 read_bufsize=2**17,
             )
         headers = [("Accept", accept), *access.impersonation]
@@ -151,7 +151,7 @@ def _network_error(error: Exception, access: Access) -> ClusterError:
     if isinstance(error, TimeoutError):
         cause = "no answer in time"
     elif isinstance(error, aiohttp.ClientConnectorCertificateError):
-        cause = f"its certificate is not trusted: {getattr(error.certificate_error, 'verify_message', 'no reason')}"
+        cause = f"its certificate is not trusted: {why_distrusted(error)}"
     elif isinstance(error, aiohttp.ClientSSLError):
         cause = f"TLS failed: {getattr(error.os_error, 'reason', 'no reason')}"
     elif isinstance(error, aiohttp.ClientHttpProxyError):
@@ -159,7 +159,7 @@ def _network_error(error: Exception, access: Access) -> ClusterError:
     elif isinstance(error, aiohttp.ClientConnectorDNSError):
         cause = f"the name {error.host} does not resolve"
     elif isinstance(error, aiohttp.ClientConnectorError):
-        cause = os.strerror(error.errno).lower() if error.errno else "no connection"
+        cause = why_unreachable(error)
     elif isinstance(error, aiohttp.ClientResponseError):
         cause = "the answer is not HTTP"
     elif isinstance(error, ValueError):

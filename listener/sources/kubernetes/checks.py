@@ -1,6 +1,5 @@
 """Tries each thing that following needs, once."""
 
-import asyncio
 from collections.abc import Sequence
 
 from listener.sources.kubernetes import pages
@@ -10,6 +9,7 @@ from listener.sources.kubernetes.continuity import cluster_uid
 from listener.sources.kubernetes.logs import log_path
 from listener.sources.kubernetes.problems import ClusterError, UnavailableError
 from listener.streams.feed import Finding
+from listener.streams.tasks import together
 
 
 async def check(api: Api, streams: Sequence[Stream]) -> list[Finding]:
@@ -26,11 +26,12 @@ async def check(api: Api, streams: Sequence[Stream]) -> list[Finding]:
         if error.status != 403:
             return [Finding("server", False, str(error))]
     namespaces = [stream.namespace for stream in streams if stream.resource.kind == "Pod"]
-    findings = await asyncio.gather(
+    findings = await together(
         _credentials(api),
         _identity(api),
         *(_stream(api, stream) for stream in streams),
         *(_logs(api, namespace) for namespace in namespaces),
+        usual=ClusterError,
     )
     return [Finding("server", True, server), *findings]
 

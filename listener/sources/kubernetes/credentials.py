@@ -18,6 +18,7 @@ from listener.sources.kubernetes.proxies import proxy_for
 from listener.sources.kubernetes.settings import KubernetesSettings
 from listener.sources.kubernetes.timing import Timing
 from listener.streams.decoding import Document
+from listener.streams.network import basic_authorization
 
 _LOADER = "kubernetes_asyncio.config.kube_config"
 
@@ -101,7 +102,7 @@ class Credentials:
         if "token" in user:
             return f"Bearer {user['token']}"
         if "username" in user and "password" in user:
-            return "Basic " + base64.b64encode(f"{user['username']}:{user['password']}".encode()).decode()
+            return basic_authorization(f"{user['username']}:{user['password']}")
         return ""
 
     async def _ask_provider(self, user: Document) -> str:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from listener.model.dialects import Dialect, Json, dig, objects, without
+from listener.model.dialects import Dialect, Json, dig, without
 from listener.model.differences import Difference
 from listener.model.resources import Amount
 from listener.sources.kubernetes import alignment
+from listener.streams.decoding import mappings
 
 _CONTAINERS = ("initContainers", "containers")
 # Labels and annotations that controllers, kubectl and network plugins stamp on each pod or template.
@@ -29,15 +30,15 @@ def _pod(document: Json) -> Json:
 
 
 def _named(items: Any) -> Json:
-    named = {str(item.get("name")): without(item, "name") for item in objects(items)}
+    named = {str(item.get("name")): without(item, "name") for item in mappings(items)}
     return {name: item for name, item in named.items() if not _TOKEN_VOLUME.fullmatch(name)}
 
 
 def _container(container: Json) -> Json:
-    env = {str(item.get("name")): item.get("value") or item.get("valueFrom") for item in objects(container.get("env"))}
+    env = {str(item.get("name")): item.get("value") or item.get("valueFrom") for item in mappings(container.get("env"))}
     mounts = {
         str(mount.get("mountPath")): without(mount, "mountPath")
-        for mount in objects(container.get("volumeMounts"))
+        for mount in mappings(container.get("volumeMounts"))
         if not _TOKEN_VOLUME.fullmatch(str(mount.get("name")))
     }
     return without(container, "name") | {"env": env, "volumeMounts": mounts}
@@ -78,9 +79,9 @@ class KubernetesDialect(Dialect):
 
     def readable(self, document: Json) -> Json:
         status, spec = dig(document, "status"), dig(document, "spec")
-        conditions = {str(c.get("type")): _condition(c) for c in objects(status.get("conditions"))}
+        conditions = {str(c.get("type")): _condition(c) for c in mappings(status.get("conditions"))}
         taints = {
-            f"{t.get('key')}:{t.get('effect')}": t.get("value") or "no value" for t in objects(spec.get("taints"))
+            f"{t.get('key')}:{t.get('effect')}": t.get("value") or "no value" for t in mappings(spec.get("taints"))
         }
         return document | {"status": status | {"conditions": conditions}, "spec": spec | {"taints": taints}}
 
@@ -92,14 +93,14 @@ class KubernetesDialect(Dialect):
     def spec(self, document: Json, group: str | None) -> Json:
         pod = _pod(document)
         spec = dig(pod, "spec")
-        tasks = {str(c.get("name")): _container(c) for field in _CONTAINERS for c in objects(spec.get(field))}
+        tasks = {str(c.get("name")): _container(c) for field in _CONTAINERS for c in mappings(spec.get(field))}
         if not tasks:
             return {}
         settings = without(spec, *_CONTAINERS, "ephemeralContainers", "nodeName", "hostname", "serviceAccount")
         settings["volumes"] = {name: self._volume(v, document) for name, v in _named(spec.get("volumes")).items()}
         for field in ("labels", "annotations"):
             settings[field] = {k: v for k, v in dig(pod, "metadata", field).items() if not _STAMP.search(k)}
-        if any(owner.get("kind") == "DaemonSet" for owner in objects(dig(pod, "metadata").get("ownerReferences"))):
+        if any(owner.get("kind") == "DaemonSet" for owner in mappings(dig(pod, "metadata").get("ownerReferences"))):
             # The controller pins each pod to its node by affinity.
             settings["affinity"] = without(dig(spec, "affinity"), "nodeAffinity")
         if document.get("kind") == "Job":
@@ -117,7 +118,7 @@ class KubernetesDialect(Dialect):
 
     def image_digests(self, allocation: Json) -> dict[str, str]:
         status = dig(allocation, "status")
-        containers = objects(status.get("initContainerStatuses")) + objects(status.get("containerStatuses"))
+        containers = mappings(status.get("initContainerStatuses")) + mappings(status.get("containerStatuses"))
         # Without a repository, imageID is the runtime's local id, which differs between runtimes.
         ids = {str(container.get("name")): str(container.get("imageID")) for container in containers}
         return {name: image.partition("@")[2] for name, image in ids.items() if "@" in image}

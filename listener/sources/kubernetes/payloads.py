@@ -132,7 +132,6 @@ class OwnerSpec(Payload):
     completions: Number = None
     active_deadline_seconds: Number = None
     template: dict[str, Any] | None = None
-    job_template: dict[str, Any] | None = None
 
 
 class OwnerStatus(Payload):

@@ -6,7 +6,7 @@ from listener.model.dossier import ArchivedError, Dossier
 from listener.model.facts import Extraction, Slot, lowest
 from listener.model.rows import Run
 from listener.model.times import SECOND, Micros, from_text
-from listener.model.verdicts import end_run, link_attempts
+from listener.model.verdicts import HAD_TO_RUN, end_run, link_attempts
 from listener.model.words import Cause, Role
 from listener.sources.kubernetes.payloads import ContainerState, ContainerStatus, Stage
 from listener.streams.values import count, integer
@@ -159,5 +159,5 @@ def _judge(attempt: Attempt, kill: Kill | None, keeps_running: bool) -> tuple[Ca
     if attempt.exit_code:
         return Cause.EXIT_CODE, said or f"exited with code {attempt.exit_code}"
     if keeps_running:
-        return Cause.EXIT_CODE, "exited with code 0, but had to keep running"
+        return Cause.EXIT_CODE, HAD_TO_RUN
     return None, said or None

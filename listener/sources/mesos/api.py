@@ -9,18 +9,17 @@ from typing import Self
 import aiohttp
 from yarl import URL
 
-from listener import __version__
 from listener.model.errors import UsageError
 from listener.sources.mesos.credentials import API, Credentials
 from listener.sources.mesos.timing import Timing
 from listener.streams.decoding import Document, UnreadableError, decode, encode, mapping
 from listener.streams.limits import MAX_RECORD_BYTES
-from listener.streams.network import why_distrusted, why_unreachable
+from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
 
 # Masters can point at each other for a moment during an election.
 _MAX_REDIRECTS = 3
 # A charset after the content type gets 415.
-_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": f"alloclog/{__version__}"}
+_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": USER_AGENT}
 
 
 class MesosError(OSError):

@@ -1,7 +1,5 @@
 """The masters' addresses, the login and who may be sent it, and certificates. What is wrong raises UsageError."""
 
-import base64
-import contextlib
 import ipaddress
 import ssl
 from fnmatch import fnmatchcase
@@ -11,21 +9,16 @@ from yarl import URL
 
 from listener.model.errors import UsageError
 from listener.sources.mesos.settings import MesosSettings
-from listener.streams.network import load_client_certificate
+from listener.streams.network import basic_authorization, http_url, load_client_certificate
 
 API = "/api/v1"
 
 
 def _url(text: str) -> URL:
-    with contextlib.suppress(ValueError):
-        url = URL(text)
-        # A password with a bare / ? or # ends the host early, and would be shown as part of the address.
-        if url.scheme in ("http", "https") and url.host and not (url.query_string or url.fragment or "@" in url.path):
-            return url.with_path(url.path.rstrip("/").removesuffix(API) + API)
     if text.startswith("zk://"):
         raise UsageError("alloclog does not ask ZooKeeper: give the URLs of the Mesos masters, separated by commas")
-    named = "the Mesos address" if "@" in text or "?" in text else f"the Mesos address {text!r}"
-    raise UsageError(f"{named} is not a URL such as http://127.0.0.1:5050")
+    url = http_url(text, "Mesos", "http://127.0.0.1:5050")
+    return url.with_path(url.path.rstrip("/").removesuffix(API) + API)
 
 
 def _matches(host: str, pattern: str) -> bool:
@@ -67,7 +60,7 @@ class Credentials:
                 raise UsageError(f"cannot read the Mesos login file {path}: {error.strerror}") from None
         if login is not None and ":" not in login:
             raise UsageError("the Mesos login must have the form user:password")
-        return login and f"Basic {base64.b64encode(login.encode(errors='replace')).decode()}"
+        return login and basic_authorization(login)
 
     def tls(self) -> ssl.SSLContext | None:
         settings = self._settings

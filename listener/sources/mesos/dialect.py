@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from listener.model.dialects import Dialect, Json, dig, objects, without
+from listener.model.dialects import Dialect, Json, dig, without
 from listener.sources.mesos import fields
 from listener.sources.mesos.fields import text
+from listener.streams.decoding import mappings
 
 # Frameworks take host ports from whatever is offered, and stamp the task's id on its container.
 _FOR_EACH_LAUNCH = ("port_mappings", "network_infos", "hostname", "image")
@@ -13,7 +14,7 @@ _FOR_EACH_LAUNCH = ("port_mappings", "network_infos", "hostname", "image")
 
 def _amounts(task: Json) -> dict[str, float]:
     amounts: dict[str, float] = {}
-    for resource in objects(task.get("resources")):
+    for resource in mappings(task.get("resources")):
         if isinstance(value := dig(resource, "scalar").get("value"), int | float):
             name = str(resource.get("name"))
             amounts[name] = round(amounts.get(name, 0) + value, 3)
@@ -46,7 +47,7 @@ class MesosDialect(Dialect):
 
     def readable(self, document: Json) -> Json:
         statuses = {
-            str(status.get("state")): fields.told(status) or "reported" for status in objects(document.get("statuses"))
+            str(status.get("state")): fields.told(status) or "reported" for status in mappings(document.get("statuses"))
         }
         return document | {"statuses": statuses} if statuses else dict(document)
 
@@ -57,7 +58,7 @@ class MesosDialect(Dialect):
         container = dig(document, "container")
         docker = without(dig(container, "docker"), *_FOR_EACH_LAUNCH)
         own_id = fields.value_of(document, "task_id") or "\0"
-        docker["parameters"] = [found for found in objects(docker.get("parameters")) if own_id not in str(found)]
+        docker["parameters"] = [found for found in mappings(docker.get("parameters")) if own_id not in str(found)]
         health_check = dig(document, "health_check")
         task = {
             "image": fields.image(document),

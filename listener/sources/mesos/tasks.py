@@ -8,7 +8,7 @@ from listener.model.resources import Holdings
 from listener.model.rows import Allocation, Instance, Row, Run, Sighting
 from listener.model.rules import Links
 from listener.model.times import SECOND, Micros, earliest, latest
-from listener.model.verdicts import end_run, link_attempts
+from listener.model.verdicts import END_MISSED, end_run, link_attempts
 from listener.model.words import Cause, Role, State
 from listener.sources.mesos import agents, frameworks, resources
 from listener.sources.mesos import task_facts as facts
@@ -145,9 +145,7 @@ def _missed_end(
         (sighted,), _ = next(task.backwards(facts.SIGHTINGS), ((0,), None))
         if int(sighted) <= absence.place[1]:
             cause = Cause.NODE_LOST if last and last.state in SILENT else Cause.UNKNOWN
-            ends.append(
-                (absence.at, absence.at, cause, "it was gone when the cluster was next seen; its end was missed")
-            )
+            ends.append((absence.at, absence.at, cause, END_MISSED))
     return min(ends)[1:] if ends else None
 
 

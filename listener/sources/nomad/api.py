@@ -10,14 +10,13 @@ from urllib.parse import urlencode
 import aiohttp
 from yarl import URL
 
-from listener import __version__
 from listener.model.errors import UsageError
 from listener.sources.nomad.credentials import Address, Credentials
 from listener.sources.nomad.timing import Timing
 from listener.streams.decoding import UnreadableError, decode
 from listener.streams.intake import position_of
 from listener.streams.limits import MAX_RECORD_BYTES
-from listener.streams.network import why_distrusted, why_unreachable
+from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
 
 Query = Sequence[tuple[str, str | int]]
 
@@ -61,7 +60,7 @@ class Api:
 
     async def __aenter__(self) -> Self:
         headers = {
-            "User-Agent": f"alloclog/{__version__}",
+            "User-Agent": USER_AGENT,
             "X-Nomad-Token": self._token,
             "Authorization": self._address.authorization,
         }

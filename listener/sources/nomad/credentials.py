@@ -1,17 +1,14 @@
 """Addresses, tokens and certificates, checked and ready for use."""
 
-import base64
 import codecs
 import contextlib
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from yarl import URL
-
 from listener.model.errors import UsageError
 from listener.sources.nomad.settings import NomadSettings
-from listener.streams.network import load_client_certificate
+from listener.streams.network import basic_authorization, http_url, load_client_certificate
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class Address:
 
     @property
     def authorization(self) -> str | None:
-        return f"Basic {base64.b64encode(self.login.encode()).decode()}" if self.login else None
+        return basic_authorization(self.login) if self.login else None
 
 
 def _address(text: str, login: str | None) -> Address:
@@ -32,16 +29,10 @@ def _address(text: str, login: str | None) -> Address:
         login += ":"
     if text.startswith("unix://"):
         return Address(text, "http://localhost", text.removeprefix("unix://"), login)
-    with contextlib.suppress(ValueError):
-        url = URL(text)
-        # A password with a bare / ? or # ends the host early, and would be shown as part of the address.
-        plain = not url.query_string and not url.fragment and "@" not in url.path
-        if url.scheme in ("http", "https") and url.host and plain:
-            base = str(url.with_user(None)).rstrip("/")
-            own = f"{url.user or ''}:{url.password or ''}" if url.user or url.password else None
-            return Address(base, base, None, own or login)
-    named = "the Nomad address" if "@" in text or "?" in text else f"the Nomad address {text!r}"
-    raise UsageError(f"{named} is not a URL such as http://127.0.0.1:4646")
+    url = http_url(text, "Nomad", "http://127.0.0.1:4646")
+    base = str(url.with_user(None)).rstrip("/")
+    own = f"{url.user or ''}:{url.password or ''}" if url.user or url.password else None
+    return Address(base, base, None, own or login)
 
 
 class Credentials:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import ClassVar
 
-from listener.model.dialects import Dialect, Json, dig, objects, without
+from listener.model.dialects import Dialect, Json, dig, without
 from listener.model.differences import Difference
+from listener.streams.decoding import mappings
 
 _BOOKKEEPING = (
     *("ID", "Name", "ParentID", "Status", "StatusDescription", "Stable", "Stop", "Version", "VersionTag", "UI"),
@@ -28,7 +29,7 @@ def _with_events_told(holder: Json) -> Json:
         str(event.get("Time") or event.get("Timestamp")): ": ".join(
             filter(None, (str(event.get("Type") or ""), str(event.get("DisplayMessage") or event.get("Message") or "")))
         )
-        for event in objects(holder.get("Events"))
+        for event in mappings(holder.get("Events"))
     }
     return holder | {"Events": events}
 
@@ -65,14 +66,14 @@ class NomadDialect(Dialect):
         return dropped or unset or bool(_COUNTER.search(difference.path))
 
     def spec(self, document: Json, group: str | None) -> Json:
-        groups = [found for found in objects(document.get("TaskGroups")) if group in (None, found.get("Name"))]
+        groups = [found for found in mappings(document.get("TaskGroups")) if group in (None, found.get("Name"))]
         if not groups:
             return {}
         tasks, settings = {}, _as_written(without(document, *_BOOKKEEPING))
         for found in groups:
             prefix = f"{found.get('Name')}." if len(groups) > 1 else ""
             settings[f"{prefix}group"] = _as_written(without(found, "Name", "Tasks", "Scaling"))
-            for task in objects(found.get("Tasks")):
+            for task in mappings(found.get("Tasks")):
                 # Nomad copies the group's policy into each task that has none of its own.
                 inherited = ("RestartPolicy",) if task.get("RestartPolicy") == found.get("RestartPolicy") else ()
                 tasks[f"{prefix}{task.get('Name')}"] = _as_written(without(task, "Name", "ScalingPolicies", *inherited))
@@ -90,12 +91,12 @@ class NomadDialect(Dialect):
         for task in tasks:
             resources = dig(tasks, task, "resources")
             amounts = [words.format(resources[name]) for name, words in _AMOUNTS.items() if resources.get(name)]
-            amounts += [f"{device.get('Count')} {device.get('Name')}" for device in objects(resources.get("Devices"))]
+            amounts += [f"{device.get('Count')} {device.get('Name')}" for device in mappings(resources.get("Devices"))]
             amounts += [f"driver {driver}"] if (driver := dig(tasks, task).get("driver")) else []
             found += [f"{task}: {', '.join(amounts)}"] if amounts else []
         groups = [dig(settings, name) for name in settings if name.rpartition(".")[2] == "group"]
         for holder in (settings, *groups, *tasks.values()):
-            for constraint in objects(holder.get("constraints")):
+            for constraint in mappings(holder.get("constraints")):
                 parts = (constraint.get(name) for name in ("LTarget", "Operand", "RTarget"))
                 found.append(" ".join(str(part) for part in parts if part))
         return list(dict.fromkeys(found))

@@ -122,8 +122,6 @@ class Parameters(Struct):
 
 
 class Job(Struct):
-    ID: str
-    Namespace: str | None = None
     ParentID: str | None = None
     Type: str | None = None
     Status: str | None = None

@@ -11,7 +11,7 @@ from listener.model.dossier import Dossier
 from listener.model.facts import Extraction, Slot, lowest
 from listener.model.rows import Event, Run
 from listener.model.times import Micros, from_nanos, from_text
-from listener.model.verdicts import end_run, link_attempts
+from listener.model.verdicts import HAD_TO_RUN, end_run, link_attempts
 from listener.model.words import Cause, Role
 from listener.sources.nomad.payloads import TaskEvent, TaskState
 from listener.streams.values import count, integer
@@ -216,7 +216,7 @@ def _judge(run: Run, steps: dict[Step, Moment]) -> bool:
     elif exited.cause:
         end_run(run, exited.at, exited.cause, exited.message)
     elif Step.RESTART_DECIDED in steps and Step.RESTART_ASKED not in steps:
-        end_run(run, exited.at, Cause.EXIT_CODE, "exited with code 0, but had to keep running")
+        end_run(run, exited.at, Cause.EXIT_CODE, HAD_TO_RUN)
     else:
         end_run(run, exited.at, None, None)
     return asked is Step.KILLING
