@@ -14,7 +14,7 @@ from listener.streams.masks import Masker
 from tests.support.feed import MemoryFeed, following
 from tests.support.waiting import until
 
-QUICK = Timing(watch=(1, 2), slack=2, unavailable=0.5, plugin_rest=0.1, bridge=120)
+QUICK = Timing(watch=(1, 2), slack=15, unavailable=0.5, plugin_rest=0.1, bridge=120)
 REQUIRED = ("pods", "events", "nodes", "jobs", "cronjobs", "replicasets")
 
 

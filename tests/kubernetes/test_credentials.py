@@ -16,6 +16,7 @@ from listener.sources.kubernetes.proxies import proxy_for
 from listener.sources.kubernetes.settings import KubernetesChoice, KubernetesSettings
 from listener.sources.kubernetes.timing import Timing
 from tests.kubernetes.follower_support import connected, findings, follower, problem, proven, recording
+from tests.support.waiting import until
 from tools.lab.certificates import Authority
 from tools.lab.kubernetes import READER
 
@@ -113,14 +114,12 @@ async def test_a_rotated_service_account_token_is_picked_up(lab, namespace, tmp_
 
 async def test_a_plugin_runs_again_only_after_a_refusal_or_at_expiry(lab, namespace, tmp_path):
     issue(tmp_path, token="canary")
-    async with recording(plugin(lab, tmp_path, "cat issued")) as feed:
+    async with recording(plugin(lab, tmp_path, "tee -a given < issued")) as feed:
         await problem(feed, "pods", "401")
         issue(tmp_path, token=lab.tokens[READER], expirationTimestamp="2020-01-01T00:00:00Z")
         await connected(feed)
-        before = runs(tmp_path)
-        issue(tmp_path, token=lab.tokens[READER])
-        await proven(feed)
-        assert runs(tmp_path) > before
+        issue(tmp_path, token=lab.tokens[READER], expirationTimestamp="2199-01-01T00:00:00Z")
+        await until(lambda: "2199-01-01T" in (tmp_path / "given").read_text())
         before = runs(tmp_path)
         await proven(feed)
         assert runs(tmp_path) == before

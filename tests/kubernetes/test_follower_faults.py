@@ -27,7 +27,8 @@ async def test_every_stream_reports_a_server_that_was_never_reached(lab, namespa
 
 
 async def test_dead_and_cut_connections_lose_nothing_and_prove_nothing(lab, kubelet, namespace, tmp_path):
-    async with Proxy(lab.port) as proxy, recording(through(proxy, lab, tmp_path), timing={"answer": 3}) as feed:
+    impatient = {"answer": 3, "slack": 2}
+    async with Proxy(lab.port) as proxy, recording(through(proxy, lab, tmp_path), timing=impatient) as feed:
         await connected(feed)
         proxy.freeze()
         frozen = times.now()

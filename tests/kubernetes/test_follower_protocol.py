@@ -73,7 +73,7 @@ async def test_a_huge_line_cut_inside_a_character_is_kept_whole_beside_a_bad_one
 
 async def test_retry_after_is_obeyed(server):
     server.watches = [web.Response(status=429, text="Too many requests", headers={"Retry-After": "1"})]
-    async with recording(server.kubeconfig) as feed:
+    async with recording(server.kubeconfig, timing=PATIENT) as feed:
         await connected(feed, "pods")
     refused, accepted = (at for at, query in server.asked if "watch" in query)
     assert accepted - refused >= times.SECOND

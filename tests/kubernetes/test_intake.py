@@ -26,8 +26,9 @@ def last_event(kind, name="failures-1.34"):
 def test_no_value_makes_it_raise(value):
     for kind in GROUPS:
         intake().listed(kind, "v1", value)
-        intake().saved({"kind": kind, "metadata": {"name": "a"}, "spec": value, "status": value})
-    intake().change({"type": value, "object": value})
+        (entry,) = intake().saved({"kind": kind, "metadata": {"name": "a"}, "spec": value, "status": value})
+        assert isinstance(entry, Revision)
+    assert [type(entry) for entry in intake().change({"type": value, "object": value})] == [Reject]
     if isinstance(value, dict):
         intake().saved(value)
 

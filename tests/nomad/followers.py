@@ -14,7 +14,9 @@ from listener.streams.masks import Masker
 from tests.support.feed import MemoryFeed, following
 from tests.support.waiting import until
 
-BRISK = Timing(probe=0.2, settle=0.2, token=0.05, backoff=0.3, replay=5, greeting=2)
+BRISK = Timing(probe=0.2, settle=0.2, token=0.05, backoff=0.3, replay=5, greeting=20)
+# For a stream that Nomad refuses by silence. Any other would be taken for refused whenever the machine stalls.
+IMPATIENT = {"greeting": 2}
 
 
 class Feed(MemoryFeed):

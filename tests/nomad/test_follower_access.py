@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from listener.streams.feed import LogRequest
-from tests.nomad.followers import attempting, follower_of, recording
+from tests.nomad.followers import IMPATIENT, attempting, follower_of, recording
 from tests.support.waiting import until
 from tools.lab.nomad import NomadLab
 
@@ -50,7 +50,8 @@ async def test_an_unknown_token_is_named_but_not_shown(acl_lab):
 
 @pytest.mark.parametrize("capability", ["read-job", "list-jobs"])
 async def test_a_missing_capability_is_named(acl_lab, name, capability):
-    async with attempting(acl_lab.url, token=await secret(acl_lab, name, without(capability))) as feed:
+    token = await secret(acl_lab, name, without(capability))
+    async with attempting(acl_lab.url, timing=IMPATIENT, token=token) as feed:
         await feed.problem(f"the {capability} capability")
     assert None not in feed.reports
 
@@ -67,7 +68,7 @@ async def test_without_read_logs_only_logs_are_missing(acl_lab, name):
 async def test_a_token_for_one_namespace_is_told_to_name_it_and_then_works(acl_lab, name):
     await acl_lab.create_namespace(name)
     token = await secret(acl_lab, name, POLICY.replace('namespace "*"', f'namespace "{name}"'))
-    async with attempting(acl_lab.url, token=token) as feed:
+    async with attempting(acl_lab.url, timing=IMPATIENT, token=token) as feed:
         await feed.problem("the token may lack read-job in some namespace")
     assert None not in feed.reports
     async with recording(acl_lab.url, feed, token=token, namespaces=(name,)):

@@ -6,7 +6,7 @@ import pytest
 
 from listener.model import times
 from listener.model.entries import Revision
-from tests.nomad.followers import attempting, overflow, recording, register
+from tests.nomad.followers import IMPATIENT, attempting, overflow, recording, register
 from tests.support.waiting import until
 from tools.lab.nomad import NomadLab
 
@@ -130,6 +130,9 @@ async def test_another_region_is_followed_through_a_local_server(short_lab, tmp_
 
 
 async def test_a_disabled_event_broker_is_named(tmp_path):
-    async with NomadLab(tmp_path, client=False, event_broker=False) as lab, attempting(lab.url) as feed:
+    async with (
+        NomadLab(tmp_path, client=False, event_broker=False) as lab,
+        attempting(lab.url, timing=IMPATIENT) as feed,
+    ):
         await feed.problem("enable_event_broker")
     assert None not in feed.reports

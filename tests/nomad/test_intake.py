@@ -22,11 +22,14 @@ def event(kind, item, index=5, **fields):
 @seeded
 @given(values(st.sampled_from([*FIELDS, *KINDS, "ModifyTime", "Versions", "Namespace"])))
 def test_no_value_makes_it_raise(value):
+    entries = intake().frame({"Events": value})
     for kind in KINDS:
-        intake().listed(kind, value)
-    intake().frame({"Events": value})
+        listed = intake().listed(kind, value)
+        assert listed, "neither kept nor rejected"
+        entries += listed
     if isinstance(value, dict):
-        intake().saved(value)
+        entries += intake().saved(value) or []
+    assert all(isinstance(entry, Revision | Reject) for entry in entries)
 
 
 @pytest.mark.parametrize("kind", KINDS)
