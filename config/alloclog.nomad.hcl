@@ -1,7 +1,8 @@
 # Records the Nomad cluster that it runs on. A client needs a host volume `alloclog` that belongs to the user 10001.
 #
 #   nomad var put nomad/jobs/alloclog NOMAD_TOKEN=...    # A token with nomad-policy.hcl, if ACLs are on.
-#   nomad job run -var image=registry.example.com/alloclog -var address=https://nomad.example.com:4646 alloclog.nomad.hcl
+#   nomad job run -var image=registry.example.com/alloclog -var address=https://nomad.example.com:4646 \
+#       config/alloclog.nomad.hcl
 #
 # As it stands, the history is in a private PostgreSQL on the volume. The variable can also hold ALLOCLOG_DATABASE_URL,
 # ALLOCLOG_MASK_KEY, ALLOCLOG_WEB_TOKEN and ALLOCLOG_WEBHOOK_URL. With the first two, add -var count=2, and an update

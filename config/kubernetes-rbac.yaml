@@ -1,4 +1,4 @@
-# The least that alloclog needs in a Kubernetes cluster: kubectl apply -f kubernetes-rbac.yaml
+# The least that alloclog needs in a Kubernetes cluster: kubectl apply -f config/kubernetes-rbac.yaml
 #
 # To record only some namespaces, name them in the config, and replace the bindings of `alloclog` and `alloclog-logs`
 # with a RoleBinding in each. Nodes and devices belong to no namespace, and are then left out.
