@@ -7,12 +7,12 @@ import asyncio
 import contextlib
 import math
 import os
-import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from typing import NamedTuple
 
 import msgspec
 
+from listener.children import command_for
 from listener.model.entries import Progress
 from listener.pipeline.batches import Stored
 from listener.pipeline.spoolfile import Committed
@@ -82,7 +82,7 @@ class Overflow:
     async def _start(self) -> None:
         url = await self._database.url()
         # In a session of its own, Ctrl-C passes it by. What it might say of an error can quote a cluster.
-        command = (sys.executable, "-P", "-m", "listener.pipeline.overflow_process")
+        command = command_for("listener.pipeline.overflow_process")
         self._process = await asyncio.create_subprocess_exec(
             *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True
         )

@@ -44,5 +44,5 @@ async def _serve() -> None:
             _send(answer)
 
 
-if __name__ == "__main__":
+def main() -> None:
     uvloop.run(_serve())

@@ -7,13 +7,15 @@ import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from functools import partial
 
+from listener.children import command_for
 from listener.store.connecting import connect
 
 
 async def migrate_apart(url: str, head: str) -> None:
     """Raises what `migrate` does."""
-    command = (sys.executable, "-P", "-m", __name__, head)
-    process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+    process = await asyncio.create_subprocess_exec(
+        *command_for(__name__, head), stdin=PIPE, stdout=PIPE, stderr=DEVNULL
+    )
     try:
         error, _ = await process.communicate(url.encode())
     finally:
@@ -26,10 +28,10 @@ async def migrate_apart(url: str, head: str) -> None:
         raise ConnectionError(f"the process that migrates the database ended with status {process.returncode}")
 
 
-if __name__ == "__main__":
+def main(head: str) -> None:
     from listener.store.migrating import migrate
 
     try:
-        asyncio.run(migrate(partial(connect, sys.stdin.buffer.read().decode()), lambda newest: newest >= sys.argv[1]))
+        asyncio.run(migrate(partial(connect, sys.stdin.buffer.read().decode()), lambda newest: newest >= head))
     except Exception as failure:
         pickle.dump(failure, sys.stdout.buffer)

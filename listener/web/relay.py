@@ -6,21 +6,19 @@ and ends when that input closes, however the listener died.
 
 import asyncio
 import contextlib
-import sys
 from collections.abc import AsyncIterator
-from pathlib import Path
 
 import aiohttp
 import structlog
 from aiohttp import web
 from yarl import URL
 
+from listener.children import command_for
 from listener.web.guard import Guard, refuse
 
 _START_SECONDS = 60
 _STOP_SECONDS = 2
 _PASSED_ON = ("Host", "Authorization")
-_PROGRAM = "import sys; sys.path.append(sys.argv[1]); from {module} import main; main()"
 
 
 class Relay:
@@ -67,7 +65,7 @@ class Relay:
                 await self._stop()
             self._port = 0
             self._process = process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-c", _PROGRAM.format(module=self._module), Path(__file__).parents[2]),
+                *command_for(self._module),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 start_new_session=True,  # A terminal's Ctrl-C is for the listener, which then stops it.
@@ -75,8 +73,9 @@ class Relay:
             assert process.stdin
             assert process.stdout
             process.stdin.write(self._orders + b"\n")
-            if not (line := await asyncio.wait_for(process.stdout.readline(), _START_SECONDS)):
-                raise ChildProcessError
+            async with asyncio.timeout(_START_SECONDS):
+                if not (line := await process.stdout.readline()):
+                    raise ChildProcessError
             self._port = int(line)
             return self._port
 
@@ -84,7 +83,8 @@ class Relay:
         if (process := self._process) and process.stdin:
             process.stdin.close()
             try:
-                await asyncio.wait_for(process.wait(), _STOP_SECONDS)
+                async with asyncio.timeout(_STOP_SECONDS):
+                    await process.wait()
             except TimeoutError:
                 with contextlib.suppress(ProcessLookupError):
                     process.kill()

@@ -5,16 +5,15 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
+from listener.children import command_for
 from listener.store.connecting import CONNECTION_ERRORS, connect
 from listener.store.private import postmaster, sockets
 from listener.store.private.layout import POLL_SECONDS, Layout, pid_namespace
 
 _WATCH_SECONDS = 0.5
-_PROGRAM = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import main; main(*sys.argv[2:])"
 
 
 def ensure_keeper(layout: Layout) -> None:
@@ -24,7 +23,7 @@ def ensure_keeper(layout: Layout) -> None:
     with lock, layout.open("log") as log:
         lock.truncate(0)
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _PROGRAM, Path(__file__).parents[3], layout.data_dir, str(lock.fileno())],
+            command_for(__name__, str(layout.data_dir), str(lock.fileno())),
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=log,
