@@ -1,6 +1,5 @@
 """`run` and `check`."""
 
-import asyncio
 import contextlib
 from typing import Literal
 
@@ -21,6 +20,7 @@ from listener.pipeline.service import serve
 from listener.store.reading import Table
 from listener.streams.feed import Finding
 from listener.streams.masks import Masker
+from listener.streams.tasks import together
 from listener.web.guard import guard_for
 from listener.web.listening import listening
 from listener.web.relay import Relay
@@ -79,7 +79,8 @@ async def check(flags: Source, file: str | None, style: str, *, logs: bool = Tru
     masker = Masker(b"nothing is stored", settings.mask)
     clusters = sources.clusters(sources.choose(flags, settings), masker)
     logs = logs and settings.logs.enabled
-    found = await asyncio.gather(_check_database(settings), *(_check_cluster(each, logs=logs) for each in clusters))
+    checks = [_check_database(settings), *(_check_cluster(each, logs=logs) for each in clusters)]
+    found = await together(*checks, usual=AlloclogError)
     names = [None, *(cluster.name for cluster in clusters)]
     rows = [
         (name, finding.subject, finding.ok, masker.text(finding.detail))

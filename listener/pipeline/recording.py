@@ -26,7 +26,7 @@ from listener.store import clusters
 from listener.store.database import DATABASE_ERRORS, Connection, Database, explain, transaction
 from listener.streams.backoff import Backoff
 from listener.streams.feed import Follower
-from listener.streams.tasks import end, first, leaf
+from listener.streams.tasks import first, together
 
 Work = Callable[[], Coroutine[None, None, None]]
 
@@ -83,31 +83,24 @@ class Recorder:
             while not stop.is_set():
                 try:
                     await self._record(stop)
-                except* SpoolDamagedError as damaged:
+                except SpoolDamagedError as damage:
                     self.feed.interrupt(_DAMAGED)
-                    await first(stop.wait(), self._replace_spool(leaf(damaged)))
+                    await first(stop.wait(), self._replace_spool(damage))
         finally:
             await self._leave()
 
     async def _record(self, stop: asyncio.Event) -> None:
-        async with asyncio.TaskGroup() as group:
-            reading = [
-                group.create_task(self._outlast("the reader", self._read, self.feed.interrupt)),
-                *(group.create_task(self._outlast("a background task", helper)) for helper in self.helpers),
-            ]
-            others = [
-                group.create_task(self.spool.keep_writing()),
-                group.create_task(self._outlast("the writer", self.writer.keep_storing, self._writer_failed)),
-                group.create_task(self._keep_lease()),
-            ]
-            await stop.wait()
-            for task in reading:
-                task.cancel()
-            # What the database doesn't take in time stays in the spool for the next start.
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(0 if self.writes.problem else _PATIENCE_SECONDS):
-                    await self.spool.until(lambda: self.spool.is_empty)
-            await end([*reading, *others])
+        storing = self._outlast("the writer", self.writer.keep_storing, self._writer_failed)
+        await first(self._read_until(stop), self.spool.keep_writing(), storing, self._keep_lease())
+
+    async def _read_until(self, stop: asyncio.Event) -> None:
+        reader = self._outlast("the reader", self._read, self.feed.interrupt)
+        helpers = [self._outlast("a background task", helper) for helper in self.helpers]
+        await first(together(reader, *helpers, usual=SpoolDamagedError), stop.wait())
+        # What the database doesn't take in time stays in the spool for the next start.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0 if self.writes.problem else _PATIENCE_SECONDS):
+                await self.spool.until(lambda: self.spool.is_empty)
 
     async def _outlast(self, name: str, work: Work, failed: Callable[[str], None] | None = None) -> None:
         """Start the work again after a fault of alloclog's own."""

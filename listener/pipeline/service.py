@@ -13,7 +13,7 @@ from listener.pipeline.interpreter import tune_for_ingest
 from listener.pipeline.overflow import Overflow
 from listener.pipeline.recording import Recorder
 from listener.pipeline.tracebacks import whereabouts
-from listener.streams.tasks import first, leaf
+from listener.streams.tasks import first
 
 
 async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
@@ -33,8 +33,7 @@ async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
     async def record(recorder: Recorder) -> None:
         try:
             await recorder.run(stop, greet, patient=patient)
-        except* Exception as group:
-            error = leaf(group)
+        except Exception as error:
             if not isinstance(error, AlloclogError):
                 error = AlloclogError(f"recording failed unexpectedly ({whereabouts(error)})")
             recorder.given_up = str(error)

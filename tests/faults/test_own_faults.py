@@ -10,6 +10,7 @@ from structlog.testing import capture_logs
 
 from listener.cli.logging import configure
 from listener.model.entries import LogTail, Progress
+from listener.model.errors import AlloclogError
 from listener.pipeline import writing
 from listener.pipeline.monitoring import troubles
 from listener.pipeline.recording import Cluster, Recorder
@@ -81,6 +82,23 @@ async def test_a_reader_writer_or_helper_that_fails_starts_again_and_quotes_noth
             await until(lambda: len(helped) == 2 and not list(troubles(recorder)))
     assert sum("failed unexpectedly (KeyError at" in line["event"] for line in logs) == 3
     assert "canary" not in str(logs)
+
+
+async def test_a_recorder_that_gives_up_ends_a_helper_whose_cleaning_up_fails(alloclog):
+    failures = [ConnectionResetError()]
+
+    async def helper():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            if failures:
+                raise failures.pop()
+
+    with pytest.raises(ExceptionGroup) as raised:
+        async with recording(alloclog, AlloclogError("for good"), helpers=[helper]):
+            await asyncio.Event().wait()
+    assert raised.group_contains(AlloclogError, match="for good")
+    assert not failures
 
 
 @pytest.fixture
