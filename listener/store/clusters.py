@@ -15,11 +15,12 @@ _LOCK_CLASS = 0x616C6C6F
 # A listener that froze with a lock must not hold up the others for long.
 _NO_IDLING = "SELECT set_config('idle_in_transaction_session_timeout', '30s', true)"
 # One that froze between the two round trips of a statement counts as active, and no timeout of PostgreSQL's ends it.
+_STALLED_SECONDS = 15
 _END_STALLED_WRITERS = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity a
     WHERE datname = current_database() AND usename = current_user
         AND application_name = current_setting('application_name')
-        AND state = 'active' AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '15 seconds'
+        AND state = 'active' AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '{{}} s'
         AND (backend_xid IS NOT NULL OR EXISTS (
             SELECT FROM pg_locks l WHERE l.pid = a.pid AND locktype = 'advisory' AND classid = {_LOCK_CLASS}))"""
 
@@ -40,7 +41,7 @@ async def lock_name(connection: Connection, cluster: str) -> None:
 
 async def end_stalled_writers(connection: Connection) -> None:
     """Free the locks of alloclog's own sessions whose connection has died without a word."""
-    await connection.execute(f"{_NO_IDLING}; {_END_STALLED_WRITERS}")
+    await connection.execute(f"{_NO_IDLING}; {_END_STALLED_WRITERS.format(_STALLED_SECONDS)}")
 
 
 async def register(connection: Connection, cluster: str, scheduler: str) -> int:

@@ -22,6 +22,8 @@ from listener.pipeline.capturing.waiting import WaitingList
 from listener.pipeline.recording import Cluster
 from listener.sources import SCHEDULERS
 from listener.streams.masks import Masker, MaskSettings
+from listener.streams.tasks import end
+from tests.streams.strategies import seeded
 from tests.support import payloads as made
 from tests.support.recordings import records
 from tests.support.waiting import until
@@ -83,9 +85,8 @@ class Scripted:
             try:
                 yield self
             finally:
-                task.cancel()
-                with contextlib.suppress(asyncio.CancelledError):
-                    await task
+                await end([task])
+            assert task.cancelled(), task.exception()
 
 
 @pytest.mark.parametrize(
@@ -255,6 +256,7 @@ def test_new_failures_come_first_and_jobs_take_turns_and_the_largest_gives_way()
 SECRETS = ["tok-" + "Z" * 300, "postgres://app:" + "Z" * 300 + "@db/x", "-----BEGIN\n" + "Z" * 60 + "\nZZZ\nEND-----"]
 
 
+@seeded
 @given(st.sampled_from(SECRETS), st.integers(0, 400), st.sampled_from([0, MARGIN]), st.sampled_from(["é", "a\n", "\r"]))
 def test_no_half_of_a_secret_survives_the_cut(secret, shift, margin, filler):
     limit = 1024

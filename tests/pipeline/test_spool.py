@@ -10,6 +10,7 @@ from listener.model.errors import AlloclogError
 from listener.pipeline.batches import BATCH_ENTRIES
 from listener.pipeline.spool import TURN, Spool
 from listener.pipeline.spoolfile import SpoolDamagedError, directory_for
+from listener.streams.tasks import end
 
 
 @contextlib.asynccontextmanager
@@ -81,7 +82,7 @@ async def test_a_full_spool_makes_its_reader_wait_until_the_writer_has_caught_up
         await spool.drop(taken)
         await room
         assert spool.problem is None
-        writing.cancel()
+        await end([writing])
 
 
 @pytest.mark.parametrize("damage", ["DELETE FROM batches WHERE id = 2", "UPDATE batches SET entries = x'00'"])

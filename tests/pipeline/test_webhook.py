@@ -17,6 +17,7 @@ from listener.pipeline.webhook import Timing, Webhook
 from listener.sources import SCHEDULERS
 from listener.store import outbox
 from listener.store.database import Database
+from listener.streams.tasks import end, first
 from tests.support import payloads as p
 from tests.support.history import open_history, stamped
 from tests.support.waiting import until
@@ -81,9 +82,8 @@ class Bench:
             await until(lambda: self.history.rows("SELECT 1 FROM alloclog_data.webhooks"))
             yield sender
         finally:
-            task.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await task
+            await end([task])
+        assert task.cancelled(), task.exception()
 
     async def store(self, *documents):
         await self.history.store("kubernetes", [replace(e, live=True) for e in stamped("kubernetes", documents)])
@@ -91,9 +91,9 @@ class Bench:
     async def queued(self):
         return (await self.history.one("SELECT count(*) FROM alloclog_data.outbox WHERE failure_id <> ''"))[0]
 
-    async def drained(self):
+    async def drained(self, but=0):
         async def empty():
-            return not await self.queued()
+            return await self.queued() == but
 
         await until(empty)
 
@@ -179,12 +179,9 @@ async def test_old_failures_imports_and_rebuilds_send_nothing(bench, receiver, a
 async def test_a_failure_stored_before_the_first_subscription_is_not_lost(bench, receiver):
     settings = WebhookSettings(url=receiver.url, settle_seconds=0)
     sender = Webhook("test", "kubernetes", Database(bench.url, None, writes=True), settings, QUICK)
-    await asyncio.sleep(1 - time.time() % 1)
     await bench.store(crash("early"))
-    task = asyncio.create_task(sender.run())
-    await until(lambda: receiver.ids)
-    task.cancel()
-    await asyncio.wait([task])
+    await first(sender.run(), until(lambda: receiver.ids))
+    assert receiver.ids == await bench.failure_ids()
 
 
 async def test_two_senders_send_each_failure_once(bench, receiver):
@@ -231,6 +228,8 @@ async def test_a_jobs_repeats_are_folded_and_other_news_is_not_held_up(bench, re
             await bench.store(crash(f"again{number}", job="loop"))
         await bench.store(crash("other", job="loop", reason="OOMKilled", code=137))
         await until(lambda: len(receiver.messages) == 2)
+        # The sender skips a row that is locked, and would send it again.
+        await bench.drained(but=5)
         await bench.alter("UPDATE alloclog_data.outbox SET held_until = now()")
         await bench.drained()
     assert [(m["count"], m["failures"][0]["cause"]) for m in receiver.messages] == [
@@ -349,13 +348,13 @@ async def test_a_live_failure_outlasts_a_silent_receiver_and_kill_9(alloclog, re
         await lab.run("old", "exit 2")
         await lab.wait_for("old", "failed")
         await asyncio.sleep(1)  # News starts at a whole second.
-        first = alloclog.start("--nomad", lab.url, env=environment)
+        killed = alloclog.start("--nomad", lab.url, env=environment)
         await until(lambda: alloclog.rows("SELECT 1 FROM failures WHERE job = 'old'"))
         await lab.run("new", "exit 7")
         await until(lambda: receiver.requests)
         await lab.run("fine")
         await until(lambda: alloclog.rows("SELECT 1 FROM allocations WHERE job = 'fine' AND state = 'succeeded'"))
-        first.kill()
+        killed.kill()
         receiver.answer = receiver.accept
         second = alloclog.start("--nomad", lab.url, env=environment)
         sooner = "timezone('UTC', timezone('UTC', paused_until) - interval '20 seconds')"  # As Citus needs it.
@@ -364,4 +363,4 @@ async def test_a_live_failure_outlasts_a_silent_receiver_and_kill_9(alloclog, re
         assert second.stop() == 0
     assert receiver.ids == [row["id"] for row in await alloclog.rows("SELECT id FROM failures WHERE job = 'new'")]
     assert receiver.messages[0]["failures"][0]["exit_code"] == 7
-    assert "s3cr3t" not in first.log + second.log
+    assert "s3cr3t" not in killed.log + second.log

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from listener.model.errors import UsageError
 from listener.store.connecting import CONNECTION_ERRORS, DatabaseUnavailableError, connect, describe
+from tests.streams.strategies import seeded
 from tools.lab.postgres import PostgresLab
 from tools.lab.processes import free_port
 from tools.lab.proxy import Proxy
@@ -186,6 +187,7 @@ def test_a_description_names_user_hosts_and_database(given_url, shown):
     assert describe(given_url) == shown
 
 
+@seeded
 @given(st.text("@/?#%:&=,[]1a", max_size=6), st.text("@/?#%:&=,[]1a", max_size=6))
 def test_no_unescaped_password_shows_in_a_description(before, after):
     assert "hunter" not in describe(f"postgresql://u:{before}hunter{after}@db:5432/d")

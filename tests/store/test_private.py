@@ -17,6 +17,7 @@ from listener.model.errors import AlloclogError, UsageError
 from listener.store.connecting import CONNECTION_ERRORS, DatabaseUnavailableError, connect
 from listener.store.private import PrivateServer, builds
 from listener.store.private.layout import Layout
+from listener.streams.tasks import end
 from tests.support.waiting import until
 from tools.programs import CHECKOUT, programs
 
@@ -221,8 +222,7 @@ async def test_a_cancelled_start_leaves_nothing_running(filled):
     server = PrivateServer(filled)
     starting = asyncio.create_task(server.url(create=False))
     await asyncio.sleep(0)
-    starting.cancel()
-    await asyncio.wait([starting])
+    await end([starting])
     await server.release()
     assert is_down(filled)
 

@@ -17,6 +17,7 @@ from listener.pipeline.tending import Tender
 from listener.store import tombstones
 from listener.store.database import Database, transaction
 from listener.store.retention import sizes
+from listener.streams.tasks import end
 from tests.mesos import made_up as mesos
 from tests.support import payloads as p
 from tests.support.history import assert_same, open_history, recording, stamped
@@ -277,8 +278,8 @@ async def test_a_failure_of_retention_does_not_end_the_recording(history, databa
             Tender({"test"}, Database(database_url, None, writes=True), RetentionSettings()).run()
         )
         await until(lambda: running.done() or any("needs a newer alloclog" in line["event"] for line in lines))
-    assert running.cancel()
-    await asyncio.gather(running, return_exceptions=True)
+    await end([running])
+    assert running.cancelled()
 
 
 async def test_two_at_once_leave_what_one_does(history, database_url):

@@ -11,6 +11,7 @@ from listener.store.connecting import connect
 from listener.store.grants import let_read
 from listener.web.guard import guard_for
 from tests.support import payloads
+from tests.support.waiting import until
 from tests.web.site import serving
 from tools.lab.processes import free_port
 
@@ -83,19 +84,16 @@ async def test_the_server_ends_a_query_at_the_time_limit(history, database_url, 
     async with serving(database_url, query_seconds=0.5) as site:
         await history.connection.execute(f"BEGIN; LOCK alloclog_data.{table}")
         assert "within 0.5 s" in await site.page(path, status=504)
-        assert (
-            await history.connection.fetchval(
-                "SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
-            )
-            == 0
-        )
+        none_waits = "SELECT count(*) = 0 FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+        await until(lambda: history.connection.fetchval(none_waits))
         await history.connection.execute("ROLLBACK")
 
 
 async def test_many_requests_share_a_few_connections_which_may_be_cut(site, recorded):
     others = "FROM pg_stat_activity WHERE datname = current_database() AND usename = user AND pid <> pg_backend_pid()"
     await asyncio.gather(*(site.api("clusters") for _ in range(12)))
-    assert 0 < await recorded.connection.fetchval(f"SELECT count(*) {others}") <= 4
+    # The sessions of earlier tests may take a moment to end.
+    await until(lambda: recorded.connection.fetchval(f"SELECT count(*) BETWEEN 1 AND 4 {others}"))
     await recorded.connection.execute(f"SELECT pg_terminate_backend(pid, 5000) {others}")
     await site.api("clusters")
 

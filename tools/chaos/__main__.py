@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from listener.streams.tasks import leaf
 from tools.chaos.outage import outage
 from tools.chaos.plan import plan
 from tools.chaos.stage import StuckError
@@ -28,7 +29,7 @@ def main() -> int:
     try:
         violations = asyncio.run(run)
     except* StuckError as stuck:
-        violations = [f"stuck: {_first(stuck)}"]
+        violations = [f"stuck: {leaf(stuck)}"]
     if not violations:
         shutil.rmtree(directory)
         print("\nNo violation")
@@ -52,10 +53,6 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError("must be a whole number above zero")
     return int(text)
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 if __name__ == "__main__":

@@ -32,7 +32,6 @@ class Listener:
     async def __aenter__(self) -> Self:
         self.directory.mkdir()
         for proxy in self.proxies.values():
-            proxy.port = free_port()  # While a proxy is closed, an outgoing connection could take any other port.
             await self._stack.enter_async_context(proxy)
         kubeconfig = self._kubernetes.write_kubeconfig(
             self.directory / "kubeconfig",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import asyncpg
 
+from listener.streams.tasks import end
 from tools.chaos import views
 from tools.chaos.etcd_witness import STORE_AS_JSON, EtcdWitness
 from tools.chaos.history import NOMAD_FRAMES
@@ -139,9 +140,10 @@ async def staged(directory: Path, seed: int, listeners: int, *, padding: int = 0
                 await load.start_resident()
                 tasks.append(group.create_task(load.run()))
             await stage.catch_up()
-            yield stage
-            for task in tasks:
-                task.cancel()
+            try:
+                yield stage
+            finally:
+                await end(tasks)
 
 
 async def _recording(url: str) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from aiohttp import web
 
+from listener.streams.tasks import end
 from tools.lab.kubernetes import ApiError, KubernetesLab
 from tools.lab.processes import free_port
 
@@ -54,9 +55,7 @@ class Kubelet:
         await runner.setup()
         self._running.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, "127.0.0.1", self._port, ssl_context=tls).start()
-        heart = asyncio.create_task(self._beat())
-        self._running.push_async_callback(asyncio.wait, [heart])
-        self._running.callback(heart.cancel)
+        self._running.push_async_callback(end, [asyncio.create_task(self._beat())])
         return self
 
     async def __aexit__(self, *_: object) -> None:

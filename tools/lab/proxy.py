@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 from typing import Self
 
+from listener.streams.tasks import end
+from tools.lab.processes import free_port
+
 
 class Proxy:
     """Forwards to a port on loopback. Assigning to `target` sends later connections elsewhere."""
 
     def __init__(self, target: int) -> None:
         self.target = target
-        self.port = 0
+        self.port = free_port()  # While it is closed, anyone could be given a port that the system chose.
         self._server: asyncio.Server | None = None
         self._links: dict[asyncio.Task[None], asyncio.Event] = {}
         self._frozen = False
@@ -30,23 +33,19 @@ class Proxy:
         """Accept connections, on the same port as before."""
         if self._server is None:
             self._server = await asyncio.start_server(self._accept, "127.0.0.1", self.port)
-            self.port = self._server.sockets[0].getsockname()[1]
 
     async def close(self) -> None:
         """Cut all connections and refuse new ones."""
         if self._server:
             self._server.close()
             self._server = None
-            await asyncio.sleep(0)  # A connection that was just accepted gets its link, and is cut with the rest.
         await self.cut()
 
     async def cut(self) -> None:
         """End the present connections abruptly."""
         links = list(self._links)
         await asyncio.sleep(0)  # A task cancelled before its first step would never close its socket.
-        for link in links:
-            link.cancel()
-        await asyncio.gather(*links, return_exceptions=True)
+        await end(links)
 
     def freeze(self, *, new_too: bool = True) -> None:
         """Keep connections open but pass nothing on, not even their end."""
@@ -61,6 +60,9 @@ class Proxy:
             flowing.set()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if self._server is None:  # It was accepted a few turns of the loop ago, before the closing.
+            writer.transport.abort()
+            return
         flowing = asyncio.Event()
         if not self._frozen:
             flowing.set()
