@@ -1,6 +1,5 @@
 """Revisions and their differences as a table, JSON or CSV."""
 
-import re
 from collections.abc import Iterator
 
 import msgspec
@@ -12,8 +11,6 @@ from listener.sources import dialects
 from listener.store.reading import Table
 
 _FORMS = {"deleted": "deleted", "absent": "found gone"}
-# Nomad's events have no key but their time in nanoseconds.
-_EVENT_KEY = re.compile(r"\bEvents\.\S+ added:")
 
 
 def print_history(entries: list[Entry], style: str) -> None:
@@ -43,5 +40,5 @@ def _name(entry: Entry) -> str:
 
 def _told(entry: Entry, whole: bool) -> list[str]:
     lines = ["first seen"] * entry.first + ([_FORMS[entry.form]] if entry.form in _FORMS else [])
-    lines += [_EVENT_KEY.sub("Events:", describe(difference, whole=whole), 1) for difference in entry.differences]
+    lines += [describe(each, whole=whole).replace("Events added:", "Events:", 1) for each in entry.differences]
     return lines or ["only bookkeeping"]

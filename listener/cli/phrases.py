@@ -8,6 +8,9 @@ from typing import Any
 from listener.analysis.postmortem.log_lines import uncoloured
 from listener.model.differences import MASK, Difference
 
+# Nomad's events have no key but their time in nanoseconds.
+_EVENT_KEY = re.compile(r"(?<=\bEvents)\.\d[^.]*(?:\.\d+Z)?$")
+
 
 def utc(at: datetime | None) -> str:
     return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if at else "at an unknown time"
@@ -48,8 +51,12 @@ def shortened(text: str, most: int) -> str:
     return f"{text[:head]} ... {text[head + 5 - most :]}"
 
 
+def field_of(difference: Difference) -> str:
+    return _EVENT_KEY.sub("", difference.path)
+
+
 def describe(difference: Difference, *, whole: bool = False) -> str:
-    path = difference.path
+    path = field_of(difference)
     if difference.change == "incomparable":
         return f"{path} can't be compared (masked with different keys)"
     if difference.masked:
@@ -67,7 +74,9 @@ def value_of(value: Any, whole: bool) -> str:
 
 
 def _without_blanks(value: Any, depth: int = 0) -> Any:
-    """Go's structs spell out every field that is not set."""
+    """Go's structs spell out every field that is not set. Events lose their keys here too."""
     if isinstance(value, dict) and depth < 20:
+        if value and all(re.fullmatch(r"\d{19}", name) for name in value):
+            return list(value.values())
         return {name: _without_blanks(item, depth + 1) for name, item in value.items() if item}
     return [_without_blanks(item, depth + 1) for item in value] if isinstance(value, list) and depth < 20 else value

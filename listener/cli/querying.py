@@ -7,6 +7,7 @@ from listener.cli import config
 from listener.cli.moments import parse_moment
 from listener.cli.options import Selection
 from listener.cli.output import print_rows
+from listener.cli.phrases import short_id
 from listener.cli.text import read_input, say
 from listener.model.errors import UsageError
 from listener.model.words import Cause, State
@@ -63,7 +64,7 @@ async def ls(
         table = await listing.allocations(connection, wanted, at=moment, limit=most + 1 if most else None)
     rows = table.rows[: most or None]
     if style == "table":
-        rows = [[value[:8] if n == 1 and "/" not in value else value for n, value in enumerate(row)] for row in rows]
+        rows = [(cluster, short_id(own), *rest) for cluster, own, *rest in rows]
     hidden = ("name", "started_at", "finished_at", "end_inferred", "message")
     print_rows(table._replace(rows=rows), style, hide=hidden)
     if moment and rows and style == "table":

@@ -27,7 +27,7 @@ from listener.web.listening import listening
 from listener.web.site import Site
 from listener.web.wording import Wording
 
-_FILTERS = ("describe", "duration", "log_lines", "one_line", "short_id", "shortened")
+_FILTERS = ("describe", "duration", "field_of", "log_lines", "one_line", "short_id", "shortened")
 WORDING = Wording(
     moment=functools.partial(parse_moment, local=UTC),
     escaped=escaped,

@@ -11,6 +11,7 @@ from listener.analysis.changes import Change, Tail
 from listener.cli import config
 from listener.cli.options import Selection
 from listener.cli.output import cell, csv_cell, print_rows, to_json
+from listener.cli.phrases import short_id
 from listener.cli.querying import filter_of
 from listener.cli.text import say
 from listener.pipeline.link import Link
@@ -90,7 +91,7 @@ class _Printer:
             elif self._style == "csv":
                 csv.writer(sys.stdout, lineterminator="\n").writerow(map(csv_cell, row))
             else:
-                self._line(row._replace(id=row.id if "/" in row.id else row.id[:8])._asdict())
+                self._line(row._replace(id=short_id(row.id))._asdict())
         sys.stdout.flush()
 
     def close(self) -> None:
