@@ -73,7 +73,7 @@ async def prune(
     max_size
         Then remove the oldest ended work of all clusters, until the rest fits. Default: retention.max_size.
     dry_run
-        Only say what would go. Listeners spool meanwhile.
+        Only say what would go. It stops early once a listener has waited ten seconds for it.
     """
     from listener.cli import upkeep
 

@@ -19,7 +19,7 @@ from listener.pipeline.redacting import Redaction
 from listener.pipeline.retention.pruning import Pruning, describe, over_limit
 from listener.pipeline.spoolfile import directory_for
 from listener.sources import scheduler_named
-from listener.store import clusters, grants
+from listener.store import clusters, grants, tallies
 from listener.store.database import HEAD, Connection, transaction
 
 _LINGER_SECONDS = 60
@@ -37,6 +37,7 @@ async def url(file: str | None) -> None:
 async def upgrade(file: str | None) -> None:
     async with config.load(file).database(writes=True) as database, database.session() as connection:
         await catch_up(connection)
+        await sum_up(connection)
         say(f"{database.name} is up to date (migration {HEAD})")
 
 
@@ -56,6 +57,14 @@ async def catch_up(connection: Connection, seconds: float = math.inf) -> None:
         say(f"{cluster}: {count:,} revisions of an earlier release are up to date")
 
 
+async def sum_up(connection: Connection) -> None:
+    due = time.monotonic() + _PROGRESS_SECONDS
+    async for _ in tallies.tally(connection):
+        if time.monotonic() >= due:
+            due = math.inf
+            say("summing up for the reports")
+
+
 async def rebuild(wanted: Sequence[str], file: str | None) -> None:
     async with config.existing(file) as connection:
         async with transaction(connection):
@@ -63,6 +72,7 @@ async def rebuild(wanted: Sequence[str], file: str | None) -> None:
         for cluster, scheduler in chosen.items():
             count = await rebuilding.rebuild(connection, cluster, scheduler_named(scheduler))
             say(f"{cluster}: rebuilt from {count:,} revisions")
+        await sum_up(connection)
 
 
 async def prune(
@@ -86,9 +96,16 @@ async def prune(
                 await pruning.history(chosen, now - age)
             if limit and not wanted:
                 cutoff, size = await pruning.fit(limit)
-    for cluster in chosen:
-        dropped = describe(pruning.dropped[cluster]) or "nothing"
-        print(escaped(f"{cluster}: {'would remove' if dry_run else 'removed'} {dropped}"))
+        for cluster in chosen:
+            dropped = describe(pruning.dropped[cluster]) or "nothing"
+            if pruning.gave_way:
+                most = await pruning.most_allocations(cluster, now - age) if age else 0
+                dropped += f" so far; {most:,} of its ended allocations are past the age limit"
+            print(escaped(f"{cluster}: {'would remove' if dry_run else 'removed'} {dropped}"))
+        if not dry_run:
+            await sum_up(connection)
+    if pruning.gave_way:
+        say("The dry run stopped early, since a listener was waiting for it; more may go.")
     if cutoff:
         print(f"the size limit reaches ended work that was last stored by {cutoff:%Y-%m-%d %H:%M:%S}Z")
     if limit and size > limit:
@@ -124,9 +141,11 @@ async def redact(dry_run: bool, file: str | None) -> None:
     secret = getpass.getpass("The string to redact: ") if sys.stdin.isatty() else read_input().rstrip("\r\n")
     if len(secret.strip()) < _SHORTEST_SECRET:
         raise UsageError(f"give the string on standard input; it must have at least {_SHORTEST_SECRET} characters")
-    async with settings.database(writes=False) as database, database.session() as connection:
+    async with config.existing(file) as connection:
         redaction = Redaction(connection, secret.strip(), settings.masker(), settings.directory, dry_run=dry_run)
         found = await redaction.run()
+        if found and not dry_run:
+            await sum_up(connection)
     for cluster, counts in found.items():
         places = ", ".join(f"{count:,} in {place}" for place, count in counts.items())
         print(escaped(f"{cluster}: {'found' if dry_run else 'redacted'} {places}"))

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from listener.model.entries import Reject, Revision
-from listener.pipeline.batches import BATCH_BYTES, BATCH_ENTRIES, store_batch
+from listener.pipeline.draining import drain
 from listener.pipeline.rebuilding import derive_again
 from listener.pipeline.spoolfile import SpoolDamagedError, SpoolFile, SpoolUnwritableError, directory_for
 from listener.sources import Scheduler, scheduler_named
@@ -67,11 +67,7 @@ class Redaction:
                 if self._dry_run:
                     self.caveats.append(f"The spool {path} holds records, which a dry run does not search.")
                     continue
-                after = 0
-                while (taken := spool.take(after, BATCH_ENTRIES, BATCH_BYTES)).records:
-                    await store_batch(self._connection, cluster, scheduler, taken.entries)
-                    after = taken.last_id
-                spool.discard()
+                await drain(self._connection, cluster, scheduler, spool)
             except (SpoolDamagedError, SpoolUnwritableError) as error:
                 self.caveats.append(f"The spool {path} could not be emptied: {error}.")
             finally:

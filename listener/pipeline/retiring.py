@@ -8,7 +8,8 @@ from pathlib import Path
 
 from listener.model.entries import Identity, Listing
 from listener.model.errors import AlloclogError
-from listener.pipeline.batches import BATCH_BYTES, BATCH_ENTRIES, store_batch
+from listener.pipeline.batches import store_batch
+from listener.pipeline.draining import drain
 from listener.pipeline.spoolfile import SpoolDamagedError, SpoolFile, SpoolUnwritableError, directory_for
 from listener.sources import scheduler_named
 from listener.store import clusters, retiring
@@ -35,11 +36,7 @@ async def retire(connection: Connection, cluster: str, data_dir: Path, *, dry_ru
     with _spools(data_dir, cluster) as spools:
         for spool in spools if not dry_run else ():
             try:
-                after = 0
-                while (taken := spool.take(after, BATCH_ENTRIES, BATCH_BYTES)).records:
-                    await store_batch(connection, cluster, scheduler, taken.entries, imported=True)
-                    after = taken.last_id
-                spool.discard()
+                await drain(connection, cluster, scheduler, spool)
             except (SpoolDamagedError, SpoolUnwritableError) as error:
                 raise AlloclogError(f"the spool {spool.path} can't be emptied: {error}; move it away") from None
         async with transaction(connection):

@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Collection
 
 from listener.store.database import Connection
-from listener.store.primary import RULES
-from listener.store.retention.keys import KEY, ONE, RevisionKey
+from listener.store.primary import KEY, ONE, RULES, RevisionKey
 
 
 async def take(connection: Connection, cluster: str, limit: int) -> list[RevisionKey]:

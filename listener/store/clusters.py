@@ -44,6 +44,15 @@ async def end_stalled_writers(connection: Connection) -> None:
     await connection.execute(f"{_NO_IDLING}; {_END_STALLED_WRITERS.format(_STALLED_SECONDS)}")
 
 
+async def has_kept_waiting(connection: Connection, seconds: float) -> bool:
+    """Whether another session has waited so long for a lock that this transaction holds."""
+    query = """
+        SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted
+            AND waitstart < clock_timestamp() - $1 * interval '1 second'
+            AND pg_backend_pid() = ANY(pg_blocking_pids(pid)))"""
+    return bool(await connection.fetchval(query, seconds))
+
+
 async def register(connection: Connection, cluster: str, scheduler: str) -> int:
     """Returns the cluster's epoch."""
     query = "SELECT scheduler, epoch FROM clusters WHERE cluster = $1"

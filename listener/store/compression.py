@@ -12,6 +12,7 @@ from listener.model.errors import AlloclogError
 
 _PLAIN, _WITH_DICTIONARY = b"\1", b"\2"
 _DIGEST_BYTES = 8
+HEADER_BYTES = 1 + _DIGEST_BYTES
 # A dictionary of 110 KiB packs no better, and a level above 3 takes three times as long.
 _DICTIONARY_BYTES = 32 * 2**10
 _LEVEL = 3
@@ -52,7 +53,7 @@ class Dictionary:
 
 def dictionary_of(stored: bytes) -> bytes | None:
     """The digest of the one that it takes to unpack this."""
-    return stored[1 : 1 + _DIGEST_BYTES] if stored[:1] == _WITH_DICTIONARY else None
+    return stored[1:HEADER_BYTES] if stored[:1] == _WITH_DICTIONARY else None
 
 
 def pack(data: bytes) -> bytes:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from listener.model.errors import AlloclogError
 from listener.store import compression
@@ -15,6 +16,8 @@ _SAMPLE_BYTES = 16 * 2**10
 _FIRST_TRY, _LONGEST_WAIT = 2**20, 2**28
 _WORTHWHILE = 0.85
 _CACHED = 64
+# A clock that was set back must not make a dictionary seem unused.
+_MARGIN = timedelta(days=1)
 
 
 @dataclass
@@ -67,6 +70,18 @@ async def replace_all(connection: Connection, cluster: str, samples: Sequence[by
 async def drop_old(connection: Connection, cluster: str, packer: Callable[[bytes], bytes]) -> None:
     statement = "DELETE FROM dictionaries WHERE cluster = $1 AND digest IS DISTINCT FROM $2"
     await connection.execute(statement, cluster, dictionary_of(packer(b"")))
+
+
+async def unused(connection: Connection, cluster: str, cutoff: datetime) -> list[bytes]:
+    """Those that were replaced by then, and that no payload needs. Only one that was stored by then can."""
+    query = """
+        SELECT digest FROM dictionaries WHERE cluster = $1
+            AND created_at < (SELECT max(created_at) FROM dictionaries WHERE cluster = $1 AND created_at <= $2)"""
+    if not (replaced := [row[0] for row in await connection.fetch(query, cluster, cutoff - _MARGIN)]):
+        return []
+    query = "SELECT DISTINCT substr(payload, 1, $3) FROM revisions WHERE cluster = $1 AND stored_at <= $2"
+    used = {dictionary_of(row[0]) for row in await connection.fetch(query, cluster, cutoff, compression.HEADER_BYTES)}
+    return [digest for digest in replaced if digest not in used]
 
 
 async def _improve(

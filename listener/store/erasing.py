@@ -6,8 +6,7 @@ from hashlib import sha256
 from listener.model.entries import Reject, Revision
 from listener.store import compression
 from listener.store.database import Connection, transaction
-from listener.store.primary import digest_of_reject
-from listener.store.retention.keys import ONE, key_of
+from listener.store.primary import ONE, digest_of_reject, key_of
 
 # Besides revisions and rejects, where text from a cluster can lie that a rebuild does not replace.
 _TEXTS = {"logs": ("logs", "text"), "gaps": ("spans", "gap_reason"), "streams": ("leases", "problem")}

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import AsyncIterator, Iterable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from asyncpg import Record
 from msgspec.structs import replace
@@ -14,38 +15,53 @@ from listener.store.database import Connection
 from listener.store.sqltime import micros, stamp
 from listener.store.trailing import parts, trailing
 
-_KEY = "id, kind, epoch, position, form, digest"
-COLUMNS = f"{_KEY}, lineage, live, {micros('observed_at')}, payload"
+KEY = "id, kind, epoch, position, form, digest"
+# One lookup for each key. Given many at once, the planner may read all revisions of their objects, or of the cluster.
+ONE = f"cluster = $1 AND ({KEY}) = ($2, $3, $4, $5, $6, $7)"
+COLUMNS = f"{KEY}, lineage, live, {micros('observed_at')}, payload"
 """What `revisions_from` reads."""
 RULES = 2
 """Goes up with a release whose rules derive more from the same revisions, which makes it apply them to older ones."""
 _PAGE = 2000
 
 
-def _key(revision: Revision) -> tuple[str, str, int, int, int, bytes]:
-    return revision.id, revision.kind, revision.epoch, revision.position, revision.form, revision.digest
+class RevisionKey(NamedTuple):
+    id: str
+    kind: str
+    epoch: int
+    position: int
+    form: int
+    digest: bytes
+
+    @property
+    def subject(self) -> str:
+        return f"{self.kind}/{self.id}"
+
+
+def key_of(revision: Revision) -> RevisionKey:
+    return RevisionKey(revision.id, revision.kind, revision.epoch, revision.position, revision.form, revision.digest)
 
 
 async def add_revisions(connection: Connection, cluster: str, revisions: Iterable[Revision]) -> list[Revision]:
     """Returns those that tell something new: unknown before, or seen earlier than was known."""
-    distinct: dict[tuple[str, str, int, int, int, bytes], Revision] = {}
+    distinct: dict[tuple[object, ...], Revision] = {}
     for revision in revisions:
-        held = distinct.setdefault(key := _key(revision), revision)
+        held = distinct.setdefault(key := key_of(revision), revision)
         if held is not revision:
             earlier = revision if revision.observed_at < held.observed_at else held
             distinct[key] = replace(earlier, live=held.live or revision.live)
     if not distinct:
         return []
     statement = f"""
-        INSERT INTO revisions AS t (cluster, {_KEY}, lineage, live, observed_at, payload, rules)
-        SELECT $1, {_KEY}, lineage, live, {stamp("observed_at")}, payload, {RULES}
+        INSERT INTO revisions AS t (cluster, {KEY}, lineage, live, observed_at, payload, rules)
+        SELECT $1, {KEY}, lineage, live, {stamp("observed_at")}, payload, {RULES}
         FROM unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[], $8::int[],
-            $9::boolean[], $10::bigint[], $11::bytea[]) AS batch ({_KEY}, lineage, live, observed_at, payload)
-        ON CONFLICT (cluster, {_KEY}) DO UPDATE SET
+            $9::boolean[], $10::bigint[], $11::bytea[]) AS batch ({KEY}, lineage, live, observed_at, payload)
+        ON CONFLICT (cluster, {KEY}) DO UPDATE SET
             live = t.live OR excluded.live, observed_at = least(t.observed_at, excluded.observed_at),
             payload = CASE WHEN excluded.observed_at < t.observed_at THEN excluded.payload ELSE t.payload END
         WHERE excluded.observed_at < t.observed_at OR excluded.live > t.live
-        RETURNING {_KEY}, {micros("observed_at")}"""
+        RETURNING {KEY}, {micros("observed_at")}"""
     packer = await dictionaries.packer_for(connection, cluster, [revision.payload for revision in distinct.values()])
     stored: list[Record] = []
 
@@ -92,12 +108,14 @@ async def repack(connection: Connection, cluster: str) -> None:
     statement = f"""
         UPDATE revisions r SET payload = new.payload
         FROM unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[], $8::bytea[])
-            AS new ({_KEY}, payload)
-        WHERE r.cluster = $1 AND {" AND ".join(f"r.{name} = new.{name}" for name in _KEY.split(", "))}"""
+            AS new ({KEY}, payload)
+        WHERE r.cluster = $1 AND {" AND ".join(f"r.{name} = new.{name}" for name in KEY.split(", "))}"""
     packer = None
     async for page in read_revisions(connection, cluster):
         packer = packer or await dictionaries.replace_all(connection, cluster, [r.payload for r in page])
-        await connection.execute(statement, cluster, *zip(*((*_key(r), packer(r.payload)) for r in page), strict=True))
+        await connection.execute(
+            statement, cluster, *zip(*((*key_of(r), packer(r.payload)) for r in page), strict=True)
+        )
     await dictionaries.drop_old(connection, cluster, packer or pack)
 
 

@@ -77,6 +77,23 @@ async def test_payloads_read_back_whole_across_a_change_of_dictionary_and_in_ano
     assert_same(await history.snapshot(), before)
 
 
+async def test_retention_removes_a_replaced_dictionary_once_no_payload_needs_it(history, store):
+    await store("a", "x")
+    [first] = await used(history)
+    await store("b", "y")
+    kept = stamped("kubernetes", [p.node(1, 0, "True")])
+    await history.store("kubernetes", kept)
+    await store("c", "z")
+    trained = await used(history)
+    await history.connection.execute("""
+        UPDATE alloclog_data.dictionaries
+        SET created_at = (created_at AT TIME ZONE 'UTC' - interval '2 days') AT TIME ZONE 'UTC'""")
+    await prune(history, "kubernetes")
+    assert len(trained) == 3
+    assert set(await column(history, "SELECT digest FROM alloclog_data.dictionaries")) == trained - {first}
+    assert await payloads(history) == {revision.id: revision.payload for revision in kept}
+
+
 async def test_redact_reaches_payloads_and_dictionaries_and_renews_no_age(history, store, tmp_path):
     stored = [*await store("a", LEAK), *await store("b", "harmless")]
     assert LEAK.encode() in await contents(history)

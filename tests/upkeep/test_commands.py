@@ -1,23 +1,28 @@
 """`db prune`, `db retire` and `db forget`, and the sizes in `status`."""
 
+import asyncio
 import contextlib
+import functools
 import json
 
 import pytest
 
-from listener.cli import app
+from listener.cli import app, upkeep
 from listener.model.checkpoint import Lease, StreamState
 from listener.model.entries import Identity, Progress
 from listener.model.errors import AlloclogError, UsageError
 from listener.model.retention_settings import RetentionSettings
 from listener.model.times import SECOND
 from listener.pipeline import retiring
+from listener.pipeline.retention import pruning
+from listener.pipeline.retention.step import Step
 from listener.pipeline.spoolfile import SpoolFile, directory_for
 from listener.store import clusters
 from listener.store.database import transaction
 from listener.store.retention import sizes
 from tests.support import payloads as p
-from tests.support.history import assert_same, recording, stamped
+from tests.support.history import assert_same, open_history, recording, stamped
+from tests.support.waiting import until
 from tests.upkeep.support import assert_true_to_its_revisions, column, everything, prune
 
 BEGAN = p.START * SECOND
@@ -49,11 +54,11 @@ async def follow(history, seconds, cluster="test"):
         )
 
 
-def spool_in(data_dir):
+def spool_in(data_dir, entries=None):
     directory = directory_for(data_dir, "test")
     directory.mkdir(parents=True)
     spool = SpoolFile.claim(directory / "1.sqlite")
-    spool.append(stamped("kubernetes", [running("spooled", 3)]), 1, None)
+    spool.append(entries or stamped("kubernetes", [running("spooled", 3)]), 1, None)
     return contextlib.closing(spool)
 
 
@@ -74,6 +79,32 @@ async def test_a_dry_run_says_what_prune_then_does(history, command):
         f"remove {len(before['allocations']) - len(await history.rows('SELECT id FROM allocations'))} allocations"
         in dry
     )
+
+
+async def test_a_dry_run_gives_way_to_a_writer(history, database_url, command, monkeypatch):
+    async def hold_up_a_writer(*arguments):
+        await run(*arguments)
+        if not writing:
+            writing.append(asyncio.create_task(history.add("kubernetes", running("late", 9))))
+            await until(lambda: watcher.rows(waiting))
+
+    pods = [p.pod(n + 1, 2, "Succeeded", p.container(p.terminated(1, 2, 0)), name=f"p{n}") for n in range(3)]
+    await history.store("kubernetes", stamped("kubernetes", pods), sizes=lambda: 1)
+    await history.connection.execute("UPDATE alloclog_data.revisions SET stored_at = to_timestamp(position)")
+    run, writing = Step.run, []
+    waiting = "SELECT 1 FROM pg_locks, pg_database d WHERE d.oid = database AND datname = user AND waitstart < now()"
+    monkeypatch.setattr(Step, "run", hold_up_a_writer)
+    monkeypatch.setattr(pruning, "_HOLD_UP_SECONDS", 0)
+    monkeypatch.setattr(upkeep, "Pruning", functools.partial(pruning.Pruning, page=1))
+    async with open_history(database_url) as watcher:
+        said = await command("db", "prune", "--older-than", "30d", "--dry-run")
+    await writing[0]
+    assert said.out == (
+        "test: would remove 2 allocations, 2 job instances, 2 revisions so far; "
+        "3 of its ended allocations are past the age limit\n"
+    )
+    assert "stopped early" in said.err
+    assert await history.one("SELECT count(*) FROM allocations") == (4,)
 
 
 @pytest.mark.parametrize("age", [400, "400", "0d", "6m", "-1d", "1y", "", "99999999w"])
@@ -121,6 +152,17 @@ async def test_a_retired_cluster_can_be_followed_again(history, tmp_path):
     await history.store("kubernetes", [listed, done, Progress("pods", "9", BEGAN + 90 * SECOND, BEGAN + 99 * SECOND)])
     assert await column(history, "SELECT state FROM allocations") == ["running"]
     assert [at.timestamp() - p.START for at in await column(history, "SELECT from_at FROM gaps ORDER BY 1")] == [60, 99]
+
+
+async def test_the_spool_of_a_retired_cluster_brings_no_pruned_work_back(history, tmp_path):
+    [done] = stamped("kubernetes", [p.pod(3, 2, "Succeeded", p.container(p.terminated(1, 2, 0)))])
+    done.live = True
+    await history.store("kubernetes", [done])
+    assert (await prune(history, "kubernetes"))["allocations"] == 1
+    with spool_in(tmp_path, [done]):
+        pass
+    await retiring.retire(history.connection, "test", tmp_path, dry_run=False)
+    assert await column(history, "SELECT id FROM allocations") == []
 
 
 async def test_retiring_does_not_renew_what_was_pruned_before_a_wipe(history, tmp_path):

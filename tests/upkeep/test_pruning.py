@@ -75,6 +75,16 @@ async def test_a_late_event_renews_its_allocation(history):
     assert not any((await everything(history)).values())
 
 
+async def test_a_saved_pod_without_a_uid_does_not_take_a_job_of_its_name_along(history):
+    job = p.kubernetes("Job", 1, "p", metadata={"uid": None}, status={"active": 1})
+    pod = done_pod(2)
+    pod["object"]["metadata"]["uid"] = None
+    await history.add("kubernetes", job, pod)
+    assert (await prune(history, "kubernetes"))["allocations"] == 1
+    assert await column(history, "SELECT kind FROM revisions") == ["Job"]
+    await assert_true_to_its_revisions(history, "kubernetes")
+
+
 async def test_a_partly_pruned_instance_keeps_its_outcome(history):
     retried = ended(12, "retried", 1), ended(20, "retry", PreviousAllocation="retried")
     await history.add("nomad", p.job(10, 0), *retried, ended(14, "failed", 1, slot=1), ended(16, "fine", slot=2))

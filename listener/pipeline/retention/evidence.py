@@ -8,8 +8,8 @@ from listener.model.facts import Extraction, Fact
 from listener.model.rows import Event, Row
 from listener.model.rules import Rules
 from listener.store import dossiers
+from listener.store.primary import RevisionKey, key_of
 from listener.store.retention import keys
-from listener.store.retention.keys import RevisionKey
 from listener.store.retention.removing import Removal
 
 
@@ -65,7 +65,7 @@ class Evidence:
                 self._rules.extract(extraction)
             except Exception:  # It became a reject, and nothing derives from it.
                 extraction = Extraction(revision)
-            self._extractions[keys.key_of(revision)] = extraction
+            self._extractions[key_of(revision)] = extraction
         found: dict[str, list[Extraction]] = {}
         for key in sorted(self._extractions.keys() & wanted):
             found.setdefault(key.subject, []).append(self._extractions[key])
@@ -83,7 +83,7 @@ class Evidence:
 
     async def drop(self, extractions: Collection[Extraction]) -> None:
         """Remove revisions, with the rows and the facts that they gave."""
-        await self._remove.revisions([keys.key_of(extraction.revision) for extraction in extractions])
+        await self._remove.revisions([key_of(extraction.revision) for extraction in extractions])
         await self._remove.rows(row for extraction in extractions for row in extraction.rows)
         facts = [fact for extraction in extractions for fact in extraction.facts]
         loaded = await self.load(fact.subject for fact in facts)

@@ -10,6 +10,7 @@ from listener.model.rules import FOREVER
 from listener.model.times import Micros
 from listener.pipeline.retention.evidence import Evidence, concerns, holds, id_of, spans
 from listener.store import derived, tombstones
+from listener.store.primary import key_of
 from listener.store.retention import finding, keys
 from listener.store.retention.finding import UNKNOWN
 from listener.store.retention.removing import Removal
@@ -32,7 +33,7 @@ class Others:
         ids = ({id_of(subject) for subject in page} | released) - gone
         quiet = await finding.quiet(*self._store, ids, self._reached)
         # Of an object that lives on, the page is all that matters, however many revisions follow.
-        passed = await keys.remaining(*self._store, [keys.key_of(e.revision) for found in page.values() for e in found])
+        passed = await keys.remaining(*self._store, [key_of(e.revision) for found in page.values() for e in found])
         left = {key for key in passed if key.id in ids} | {*await finding.revisions_of(*self._store, quiet | released)}
         standings = await finding.standings(*self._store, {key.subject for key in left})
         ended = {key.subject for key in left if key.id in quiet and not standings.get(key.subject, UNKNOWN).expected}
@@ -75,7 +76,7 @@ class Others:
                 dropped += [
                     each
                     for each in extractions
-                    if keys.key_of(each.revision) in superseded and each not in useful and _is_superseded(each, stored)
+                    if key_of(each.revision) in superseded and each not in useful and _is_superseded(each, stored)
                 ]
         # The last of each prefix stays: it is the state in force when the kept history begins.
         prefixes = await self._evidence.extract(await finding.prefixes(*self._store, bounds, self._reached))

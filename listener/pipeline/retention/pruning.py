@@ -9,10 +9,11 @@ from datetime import UTC, datetime, timedelta
 from listener.pipeline.retention.others import Waiting
 from listener.pipeline.retention.step import Step
 from listener.sources import SCHEDULERS
-from listener.store import clusters, tombstones
+from listener.store import clusters, dictionaries, tombstones
 from listener.store.database import Connection, transaction
 from listener.store.retention import finding, sizes
 from listener.store.retention.removing import Removal
+from listener.store.trailing import parts
 
 Dropped = dict[str, Counter[str]]
 """For each cluster, rows by table."""
@@ -22,8 +23,14 @@ _PAGE = 500
 _SAMPLE_PAGES = 2000
 # Well below the limit, so that it is not met again at once.
 _AIM = 0.9
+# Less than a listener waits before it reports the database as away.
+_HOLD_UP_SECONDS = 10
 YOUNGEST = timedelta(hours=1)
 """No size limit takes what is younger: its scheduler may have more to say of it."""
+
+
+class _InTheWayError(Exception):
+    """A rehearsal has held up a writer for long enough."""
 
 
 async def _hurry() -> None:
@@ -40,6 +47,8 @@ class Pruning:
         self._rehearsing = False
         self._layout: sizes.Layout | None = None
         self.dropped: Dropped = defaultdict(Counter)
+        self.gave_way = False
+        """Whether the rehearsal stopped early, since it keeps each cluster's lock to its end."""
 
     @contextlib.asynccontextmanager
     async def rehearsal(self) -> AsyncIterator[None]:
@@ -49,7 +58,10 @@ class Pruning:
             self._layout = await sizes.read_layout(self._connection)
             await self._connection.execute("SAVEPOINT rehearsal")
             self._rehearsing = True
-            yield
+            try:
+                yield
+            except _InTheWayError:
+                self.gave_way = True
             self._rehearsing = False
             await self._connection.execute("ROLLBACK TO rehearsal")
 
@@ -72,17 +84,17 @@ class Pruning:
                     page, reached = await finding.page(self._connection, cluster, after, cutoff, self._page)
                 # What a list or `db retire` found absent is one batch, however much. In parts, all are met at first,
                 # and can go whole only on a second round.
-                parts = [page[start : start + largest] for start in range(0, len(page), largest)]
-                for until, part in itertools.product([after, reached] if len(parts) > 1 else [reached], parts):
+                rounds = [after, reached] if len(page) > largest else [reached]
+                for until, part in itertools.product(rounds, parts(page, largest)):
                     async with self._step(cluster) as remove:
                         await Step(remove, SCHEDULERS[scheduler].rules, waiting, cutoff).run(part, until)
                 after = reached
-            more = True
-            while more:
-                async with self._step(cluster) as remove:
-                    if not (more := await remove.rejects(cutoff)):
-                        await remove.spans(cutoff)
-                        await tombstones.expire(self._connection, cluster)
+            await self._leftovers(cluster, cutoff)
+
+    async def most_allocations(self, cluster: str, cutoff: datetime) -> int:
+        """How many `history` could remove, told without the lock. Some may stay for a job that lives on."""
+        async with self._transaction(read_only=True):
+            return await finding.count_expired(self._connection, cluster, cutoff)
 
     async def logs(self, chosen: Iterable[str], cutoff: datetime) -> None:
         for cluster in chosen:
@@ -107,6 +119,17 @@ class Pruning:
             cutoff = min(reached or now, now - YOUNGEST)
             await self.history(known, cutoff)
 
+    async def _leftovers(self, cluster: str, cutoff: datetime) -> None:
+        async with self._transaction(read_only=True):
+            unused = await dictionaries.unused(self._connection, cluster, cutoff)
+        more = True
+        while more:
+            async with self._step(cluster) as remove:
+                if not (more := await remove.rejects(cutoff)):
+                    await remove.spans(cutoff)
+                    await remove.dictionaries(unused, cutoff)
+                    await tombstones.expire(self._connection, cluster)
+
     def _transaction(self, *, read_only: bool = False) -> contextlib.AbstractAsyncContextManager[None]:
         return contextlib.nullcontext() if self._rehearsing else transaction(self._connection, read_only=read_only)
 
@@ -119,6 +142,8 @@ class Pruning:
             await self._connection.execute("SET LOCAL enable_seqscan = off")
             yield remove
         self.dropped[cluster] += remove.counts
+        if self._rehearsing and await clusters.has_kept_waiting(self._connection, _HOLD_UP_SECONDS):
+            raise _InTheWayError
         await self._pause()
 
 

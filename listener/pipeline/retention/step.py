@@ -4,7 +4,7 @@ Work goes from the top down: an owner with all that it owns, if all of that is o
 before under the same name; else its allocations one by one. Other revisions go once nothing kept rests on them.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 
 from listener.model.dossier import Dossier
@@ -14,9 +14,9 @@ from listener.model.rules import FOREVER, Rules
 from listener.pipeline.retention.evidence import Evidence, concerns, id_of, withdraw
 from listener.pipeline.retention.others import Others, Waiting
 from listener.store import tombstones
+from listener.store.primary import RevisionKey
 from listener.store.retention import finding
 from listener.store.retention.finding import UNKNOWN, Allocation
-from listener.store.retention.keys import RevisionKey
 from listener.store.retention.removing import Removal
 from listener.store.tombstones import BRIEF, LASTING, Tombstone
 
@@ -30,7 +30,7 @@ class Step:
         self._gone: set[str] = set()
         self._remove = remove
 
-    async def run(self, page: list[RevisionKey], reached: datetime) -> None:
+    async def run(self, page: Sequence[RevisionKey], reached: datetime) -> None:
         """Nothing goes whole before the steps have reached all of it, and so have met all that speaks of it."""
         self._reached = reached
         allocations = await finding.allocations(*self._store, {key.id for key in page}, reached)

@@ -7,15 +7,15 @@ from typing import NamedTuple
 from listener.model.entries import Form
 from listener.model.times import Micros
 from listener.store.database import Connection
-from listener.store.retention.keys import KEY, RevisionKey
+from listener.store.primary import KEY, RevisionKey
 from listener.store.sqltime import micros, stamp
 
 
-def _stored_since(object_id: str) -> str:
-    """Whether a revision of the object, or of an Event about it, was stored after $3."""
+def _stored_since(object_id: str, moment: str = "$3") -> str:
+    """Whether a revision of the object, or of an Event about it, was stored after that moment."""
     # IS TRUE keeps the planner from going by the index of ages. Newest first, what is alive costs one row.
-    newer = """EXISTS (
-        SELECT FROM revisions r WHERE r.cluster = $1 AND r.id = {} AND (r.stored_at > $3) IS TRUE
+    newer = f"""EXISTS (
+        SELECT FROM revisions r WHERE r.cluster = $1 AND r.id = {{}} AND (r.stored_at > {moment}) IS TRUE
         ORDER BY r.kind DESC, r.epoch DESC, r.position DESC OFFSET 0)"""
     events = f"SELECT FROM events e WHERE e.cluster = $1 AND e.about = {object_id} AND {newer.format('e.id')} OFFSET 0"
     return f"({newer.format(object_id)} OR EXISTS ({events}))"
@@ -75,6 +75,13 @@ async def allocations(
             NOT end_inferred AND state <> 'lost'
         FROM allocations a WHERE cluster = $1 AND {by} = ANY($2)"""
     return {row[0]: Allocation(*row) for row in await connection.fetch(query, cluster, list(ids), since)}
+
+
+async def count_expired(connection: Connection, cluster: str, since: datetime) -> int:
+    query = f"""
+        SELECT count(*) FROM allocations a
+        WHERE cluster = $1 AND finished_at IS NOT NULL AND NOT {_stored_since("a.id", "$2")}"""
+    return int(await connection.fetchval(query, cluster, since))
 
 
 async def standings(connection: Connection, cluster: str, subjects: Collection[str]) -> dict[str, Standing]:

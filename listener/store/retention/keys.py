@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from asyncpg import Record
 
@@ -10,34 +10,15 @@ from listener.model.entries import Revision
 from listener.model.rows import Row
 from listener.store import primary
 from listener.store.database import Connection
+from listener.store.primary import KEY, RevisionKey
 from listener.store.sqltime import stamp
 
-KEY = "id, kind, epoch, position, form, digest"
-# One lookup for each key. Given many at once, the planner may read all revisions of their objects, or of the cluster.
-ONE = f"cluster = $1 AND ({KEY}) = ($2, $3, $4, $5, $6, $7)"
 _EACH = f"""unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[]) AS w ({KEY}),
     LATERAL (SELECT {{}} FROM revisions r
         WHERE cluster = $1 AND ({KEY}) = (w.id, w.kind, w.epoch, w.position, w.form, w.digest) OFFSET 0) found"""
 
 _TIME = re.compile(r"(.*_)?at|valid_from")
 _ARRAYS = {bool: "boolean", int: "bigint", bytes: "bytea"}
-
-
-class RevisionKey(NamedTuple):
-    id: str
-    kind: str
-    epoch: int
-    position: int
-    form: int
-    digest: bytes
-
-    @property
-    def subject(self) -> str:
-        return f"{self.kind}/{self.id}"
-
-
-def key_of(revision: Revision) -> RevisionKey:
-    return RevisionKey(revision.id, revision.kind, revision.epoch, revision.position, revision.form, revision.digest)
 
 
 async def _each(connection: Connection, cluster: str, columns: str, keys: Collection[RevisionKey]) -> list[Record]:

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from listener.model.rows import Row
 from listener.store.database import Connection
+from listener.store.primary import ONE, RevisionKey
 from listener.store.retention import keys
-from listener.store.retention.keys import RevisionKey
 from listener.store.retention.tables import OF_ALLOCATION
 
 _LIMIT = 2000
@@ -52,7 +52,7 @@ class Removal:
 
     async def revisions(self, chosen: Collection[RevisionKey]) -> None:
         arguments = [(self._cluster, *key) for key in set(chosen)]
-        await self._connection.executemany(f"DELETE FROM revisions WHERE {keys.ONE}", arguments)
+        await self._connection.executemany(f"DELETE FROM revisions WHERE {ONE}", arguments)
         self.counts["revisions"] += len(arguments)
 
     async def rows(self, rows: Iterable[Row]) -> None:
@@ -102,6 +102,10 @@ class Removal:
     async def rejects(self, cutoff: datetime) -> bool:
         condition = f"digest IN (SELECT digest FROM rejects WHERE cluster = $1 AND at <= $2 LIMIT {_LIMIT})"
         return await self._delete("rejects", condition, cutoff) == _LIMIT
+
+    async def dictionaries(self, digests: Collection[bytes], cutoff: datetime) -> None:
+        """But for one that has been trained anew since it was found unused."""
+        await self._delete("dictionaries", "digest = ANY($2) AND created_at <= $3", list(digests), cutoff)
 
     async def _delete(self, table: str, condition: str, *arguments: object) -> int:
         return await self._run(table, f"DELETE FROM {table} t WHERE cluster = $1 AND {condition}", *arguments)

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from listener.store.database import Connection, transaction
+from listener.store.distributing import is_distributed
 
 _ROW_HEADER, _ENTRY_HEADER, _INDEX_FILL = 28, 16, 0.7
 _GLANCE_PAGES = 200
@@ -39,7 +40,7 @@ async def tables(connection: Connection) -> list[str]:
 
 async def read_layout(connection: Connection) -> Layout:
     # A coordinator's own tables are empty shells.
-    function = "citus_relation_size" if await _is_distributed(connection) else "pg_relation_size"
+    function = "citus_relation_size" if await is_distributed(connection) else "pg_relation_size"
     return [tuple(row) for row in await connection.fetch(_TABLES.format(function))]
 
 
@@ -59,13 +60,6 @@ async def measure(connection: Connection, pages: int, layout: Layout | None = No
             weights[cluster] += round(total / share)
             revisions[cluster] += round(count / share) if table == "revisions" else 0
     return {cluster: Size(weight, revisions[cluster]) for cluster, weight in weights.items()}
-
-
-async def _is_distributed(connection: Connection) -> bool:
-    query = "SELECT true FROM pg_dist_partition WHERE logicalrelid = 'alloclog_data.revisions'::regclass"
-    return bool(
-        await connection.fetchval("SELECT to_regclass('pg_dist_partition')") and await connection.fetchval(query)
-    )
 
 
 def _widths(columns: list[str]) -> str:
