@@ -13,6 +13,7 @@ from listener.pipeline import exporting
 from listener.pipeline.files import RecordFile
 from listener.pipeline.importing import Import, Tally
 from listener.pipeline.interpreter import tune_for_ingest
+from listener.store.database import Database
 
 _PROGRESS_SECONDS = 5
 
@@ -23,28 +24,39 @@ async def import_files(paths: Sequence[str], cluster: str | None, file: str | No
         raise UsageError(f"Unknown option: {options[0]}.")
     settings = config.load(file)
     cluster = checked_name(cluster) if cluster is not None else None
-    status = 0
+    status, stored = 0, False
     tune_for_ingest()
     async with settings.database(writes=True) as database:
-        for number, path in enumerate(paths, 1):
+        for path in paths:
             try:
                 with RecordFile(path) as records:
-                    async with database.session() as connection:
-                        await upkeep.catch_up(connection)
-                        work = Import(connection, settings.masker(), cluster)
-                        with _progress(records, work.tally) as progressed:
-                            await work.read(records, progressed)
+                    tally = await _import_file(database, records, Import(settings.masker(), cluster))
             except UsageError:
                 raise
             except AlloclogError as error:
-                if number == len(paths):
-                    raise
                 say(f"alloclog: {error}")
                 status = 1
             else:
-                _report(records.name, work.tally)
-                status |= work.tally.rejected > 0
+                _report(records.name, tally)
+                status |= tally.rejected > 0
+                stored = True
+        if stored:
+            async with database.session() as connection:
+                await upkeep.sum_up(connection)
     return status
+
+
+async def _import_file(database: Database, records: RecordFile, work: Import) -> Tally:
+    batches = work.batches(records)
+    batch = next(batches, None)  # A file of another sort fails here, before a database is created for it.
+    async with database.session() as connection:
+        await upkeep.catch_up(connection)
+        with _progress(records, work.tally) as progressed:
+            while batch:
+                await work.store(connection, batch)
+                progressed()
+                batch = next(batches, None)
+    return work.tally
 
 
 @contextlib.contextmanager

@@ -1,8 +1,9 @@
 """Stores saved files by the way that live streams take. A file is its own spool."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from listener.model import times
 from listener.model.entries import Entry, Reject, Revision
@@ -38,11 +39,16 @@ class Tally:
     """By kind."""
 
 
+class Batch(NamedTuple):
+    cluster: str
+    scheduler: str
+    entries: list[Entry]
+
+
 class Import:
     """One file's way into the database."""
 
-    def __init__(self, connection: Connection, masker: Masker, cluster: str | None) -> None:
-        self._connection = connection
+    def __init__(self, masker: Masker, cluster: str | None) -> None:
         self._cluster = cluster
         self._intakes = {name: scheduler.intake(masker, live=False) for name, scheduler in SCHEDULERS.items()}
         self._home: tuple[str, str] | None = None
@@ -53,19 +59,19 @@ class Import:
         self._count = self._size = 0
         self.tally = Tally()
 
-    async def read(self, file: RecordFile, progressed: Callable[[], None]) -> None:
+    def batches(self, file: RecordFile) -> Iterator[Batch]:
+        """Reads the file, which takes no database. What came before an error is still given."""
         try:
             for record in file:
                 self._take(record)
                 if len(self._unclaimed) > _MAX_UNCLAIMED:
                     break
                 if self._count >= BATCH_ENTRIES or self._size >= BATCH_BYTES:
-                    await self._flush()
-                    progressed()
+                    yield from self._flush()
         except AlloclogError:
-            await self._flush()
+            yield from self._flush()
             raise
-        await self._flush()
+        yield from self._flush()
         if self._unclaimed:
             raise AlloclogError(
                 f"{file.name} holds no {_any_scheduler()} objects and is no alloclog export "
@@ -73,6 +79,12 @@ class Import:
             )
         for intake in self._intakes.values():
             self.tally.dropped += intake.dropped
+
+    async def store(self, connection: Connection, batch: Batch) -> None:
+        stored = await store_batch(connection, batch.cluster, SCHEDULERS[batch.scheduler], batch.entries, imported=True)
+        self.tally.new += stored.revisions
+        for reject in stored.rejects if self._exported_from is None else ():
+            self._count_reject(reject.error)
 
     def _take(self, record: Record | Damaged) -> None:
         if isinstance(record, Damaged):
@@ -121,11 +133,6 @@ class Import:
         if len(self.tally.first_rejects) < _SHOWN_REJECTS:
             self.tally.first_rejects.append(description)
 
-    async def _flush(self) -> None:
+    def _flush(self) -> Iterator[Batch]:
         batches, self._batches, self._count, self._size = self._batches, {}, 0, 0
-        for (cluster, scheduler), entries in batches.items():
-            if entries:
-                stored = await store_batch(self._connection, cluster, SCHEDULERS[scheduler], entries, imported=True)
-                self.tally.new += stored.revisions
-                for reject in stored.rejects if self._exported_from is None else ():
-                    self._count_reject(reject.error)
+        return (Batch(*home, entries) for home, entries in batches.items() if entries)

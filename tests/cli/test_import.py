@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from tests.support import payloads
+from tests.support.command import Alloclog
 from tests.support.recordings import path_of
 
 POD = payloads.pod(5, 9, "Failed", payloads.container(payloads.terminated(1, 8, 3)))["object"]
@@ -88,6 +89,13 @@ def test_a_wrong_file_gets_one_line_and_costs_the_next_nothing(alloclog, tmp_pat
     first, second = alloclog("import", tmp_path / "wrong", "-", stdin=FORMS["object"], status=1).stderr.splitlines()
     assert cause.lower() in first.lower()
     assert "1 new" in second
+
+
+@pytest.mark.parametrize("content", ["", '{"name": "left-pad"}'])
+def test_a_wrong_file_creates_no_database(tmp_path, content):
+    alloclog = Alloclog(tmp_path / "data")
+    assert "standard input" in alloclog("import", "-", stdin=content, status=1).stderr
+    assert not list(alloclog.data_dir.glob("postgres*"))
 
 
 def test_a_name_belongs_to_one_scheduler(alloclog):

@@ -46,9 +46,10 @@ class History:
 
     async def import_file(self, path, cluster):
         """As `alloclog import` does, without the cost of starting it."""
-        work = Import(self.connection, MASKER, cluster)
+        work = Import(MASKER, cluster)
         with RecordFile(str(path)) as file:
-            await work.read(file, lambda: None)
+            for batch in work.batches(file):
+                await work.store(self.connection, batch)
         assert work.tally.rejected == 0, work.tally.first_rejects
 
     async def rows(self, sql, *arguments):
