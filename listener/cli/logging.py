@@ -10,14 +10,18 @@ from typing import Any
 import structlog
 
 from listener.cli.text import escaped
+from listener.model.differences import MASK
 from listener.pipeline.tracebacks import whereabouts
 from listener.store.connecting import CONNECTION_ERRORS
 from listener.streams.masks import Masker
 
+# The database's address is logged without its password, but any URL's user is masked, since it may be a token.
+_MASKED_USER = re.compile(rf"(?<=postgresql://){MASK.pattern}@")
+
 
 def configure(style: str, masker: Masker) -> None:
     def render(_: object, level: str, event: MutableMapping[str, Any]) -> str:
-        message = masker.text(str(event.pop("event")))
+        message = _MASKED_USER.sub("", masker.text(str(event.pop("event"))))
         if style == "json":
             return json.dumps({"time": event.pop("time"), "level": level, "message": message, **event}, default=str)
         about = "/".join(str(event[name]) for name in ("cluster", "stream") if name in event)

@@ -116,3 +116,11 @@ async def test_a_librarys_log_gets_one_line_without_its_values(capsys):
         asyncio.get_running_loop().call_exception_handler(context)
     (line,) = capsys.readouterr().err.splitlines()
     assert line.endswith("asyncio: Future exception was never retrieved (ValueError)")
+
+
+@pytest.mark.usefixtures("restored_logging")
+def test_the_log_names_the_database_without_its_login(capsys):
+    configure("text", Masker(b"key", MaskSettings()))
+    structlog.get_logger().info("into postgresql://me@db/d, not postgresql://me:canary@db/d")
+    assert "into postgresql://db/d, not" in (line := capsys.readouterr().err)
+    assert "canary" not in line
