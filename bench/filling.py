@@ -14,6 +14,8 @@ from bench.workload import Workload
 from listener.pipeline.batches import store_batch
 from listener.sources import SCHEDULERS
 from listener.store.database import Database
+from listener.store.retention.tables import TALLIES
+from listener.store.tallies import tally
 from listener.streams.decoding import decode
 from listener.streams.masks import Masker
 
@@ -43,6 +45,9 @@ async def fill(url: str, allocations: int) -> tuple[int, int]:
         await asyncio.gather(*(_clone(url, list(filter(None, statements[half::2])), clones) for half in (0, 1)))
         await connection.execute("DROP SCHEMA originals CASCADE")
         await connection.execute("VACUUM ANALYZE")
+        async for _ in tally(connection):
+            pass
+        await connection.execute(f"VACUUM ANALYZE {', '.join(f'alloclog_data.{table}' for table in TALLIES)}")
         count = await connection.fetchval("SELECT count(*) FROM alloclog.allocations")
         return count, int(await connection.fetchval(DATABASE_SIZE))
 
@@ -72,7 +77,9 @@ async def _set_aside(connection: asyncpg.Connection, table: str, names: list[str
 
 
 async def _clone(url: str, statements: list[str], clones: list[tuple[str, timedelta]]) -> None:
-    connection = await asyncpg.connect(url, server_settings={"synchronous_commit": "off"})
+    # Without triggers, which have no tallies to look after yet.
+    settings = {"synchronous_commit": "off", "session_replication_role": "replica"}
+    connection = await asyncpg.connect(url, server_settings=settings)
     try:
         for statement in statements:
             for start in range(0, len(clones), _AT_A_TIME):

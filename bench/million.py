@@ -7,15 +7,12 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from urllib.parse import urlencode
 
-import aiohttp
 import asyncpg
 
-from bench import throughput
-from bench.filling import CLUSTER, fill
+from bench import pages, throughput
+from bench.filling import fill
 from bench.stage import Stage
-from tools.lab.processes import free_port
 
 _BYTES_NEEDED = 20_000
 """For each allocation, with the write-ahead log and room to spare."""
@@ -46,7 +43,7 @@ async def time_queries(stage: Stage, url: str) -> None:
     connection = await asyncpg.connect(url)
     try:
         failed = await connection.fetchrow(
-            """SELECT a.id, a.node, a.job, a.namespace FROM alloclog.allocations a
+            """SELECT a.id, a.job_instance_id, a.node, a.job, a.namespace FROM alloclog.allocations a
             WHERE state = 'failed' AND name NOT LIKE '%/%' ORDER BY queued_at DESC LIMIT 1 OFFSET 1000"""
         )
         large = await connection.fetchrow(
@@ -73,30 +70,12 @@ async def time_queries(stage: Stage, url: str) -> None:
         "status": ("status",),
         "the newest failures": ("sql", _NEWEST_FAILURES),
         **{f"report {name}": ("report", name) for name in _REPORTS},
+        "report usage --since 30d": ("report", "usage", "--since", "30d"),
     }
     for name, arguments in commands.items():
         times = [await _query_time(stage, url, arguments) for _ in range(_TIMES)]
         print(f"  {name}: {statistics.median(times):,.0f} ms of queries (the first time {times[0]:,.0f})")
-    pages = {
-        "overview": "",
-        "overview of a namespace": f"?{urlencode({'namespace': failed['namespace']})}",
-        "overview of a week": "?since=7d",
-        "failures": "failures",
-        "allocations": "allocations",
-        "search": f"search?{urlencode({'q': failed['job'][:6]})}",
-        "job": _page("job", namespace=failed["namespace"], name=failed["job"]),
-        large_job: _page("job", namespace=large["namespace"], name=large["job"]),
-        "allocation": _page("allocation", id=failed["id"]),
-        "revisions": _page("revisions", id=failed["id"]),
-        "node": _page("node", name=failed["node"]),
-        "usage": "usage",
-        "usage of a day": "usage?since=1d",
-    }
-    await _time_pages(stage, url, pages)
-
-
-def _page(path: str, **query: str) -> str:
-    return f"{path}?{urlencode({'cluster': CLUSTER, **query})}"
+    await pages.measure(stage, url, failed, large)
 
 
 async def _query_time(stage: Stage, url: str, arguments: tuple[str, ...]) -> float:
@@ -109,22 +88,6 @@ async def _query_time(stage: Stage, url: str, arguments: tuple[str, ...]) -> flo
             raise RuntimeError(f"alloclog {' '.join(arguments)} failed")
     stage.postgres.execute(f"{database} RESET log_duration")
     return sum(map(float, _DURATION.findall(stage.postgres.log.read_bytes()[start:])))
-
-
-async def _time_pages(stage: Stage, url: str, pages: dict[str, str]) -> None:
-    address = f"127.0.0.1:{free_port()}"
-    async with stage.alloclog(url, "serve", "--listen", address) as server, aiohttp.ClientSession() as session:
-
-        async def get(path: str) -> float:
-            began = time.monotonic()
-            async with session.get(f"http://{address}/{path}", raise_for_status=True) as response:
-                await response.read()
-            return (time.monotonic() - began) * 1000
-
-        await server.until_true(lambda: get("readyz"), 0.1)
-        for name, path in pages.items():
-            times = [await get(path) for _ in range(_TIMES)]
-            print(f"  page of {name}: {statistics.median(times):,.0f} ms (the first time {times[0]:,.0f})")
 
 
 async def _compare_ingest(stage: Stage, url: str) -> None:

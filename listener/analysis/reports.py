@@ -121,7 +121,8 @@ async def run(
     since, until = during.since, during.until
     if report is USAGE:
         by = by or usage.DEFAULT_GROUPS
-        return await usage.report(connection, since, until, by=by, clusters=clusters, namespaces=namespaces, jobs=jobs)
+        asked = usage.UsageQuery(since, until, by=by, clusters=clusters, namespaces=namespaces, jobs=jobs)
+        return await asked.report(connection)
     if report is CAPACITY:
         return await usage.capacity(connection, since, until, clusters=clusters)
     arguments: list[object] = [since, until, list(namespaces) or None]

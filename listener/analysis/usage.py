@@ -12,8 +12,19 @@ _GROUPS = ("cluster", "namespace", "job", "role", "node", "state")
 _LABEL = "label:"
 _MOST_GROUPS = 20
 _MOST_STEPS = 1000
-_MEASURES = {"cpu": ("core_hours", 1), "memory": ("memory_gib_hours", 2**30), "gpu": ("gpu_hours", 1)}
-_CHOSEN = "name IN ('cpu', 'memory', 'gpu') AND ($4::text[] = '{}' OR cluster = ANY($4))"
+MEASURES = {"cpu": ("core_hours", 1), "memory": ("memory_gib_hours", 2**30), "gpu": ("gpu_hours", 1)}
+_PARTS = {"": "unit_hours", "_wasted": "wasted_hours", "_inferred": "inferred_hours"}
+_SUMS = {
+    "allocations": "count(DISTINCT allocation_id)",
+    "cores_unknown": "count(DISTINCT allocation_id) FILTER (WHERE unit_hours IS NULL)",
+    **{
+        f"{name}{part}_hours": f"sum({column}) FILTER (WHERE name = '{name}')"
+        for name in MEASURES
+        for part, column in _PARTS.items()
+    },
+}
+"""The columns of `usage_totals`, as sums of `usage_spans`."""
+_WANTED = "($4::text[] IS NULL OR namespace = ANY($4)) AND ($5::text[] IS NULL OR {job} = ANY($5))"
 
 
 def groups(by: Sequence[str]) -> list[str]:
@@ -26,62 +37,98 @@ def groups(by: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(["cluster", *(["namespace"] if "job" in by else []), *by]))
 
 
-async def report(
-    connection: Connection,
-    since: datetime,
-    until: datetime,
-    *,
-    by: Sequence[str] = DEFAULT_GROUPS,
-    clusters: Sequence[str] = (),
-    namespaces: Sequence[str] = (),
-    jobs: Sequence[str] = (),
-    step: timedelta | None = None,
-    with_capacity: bool = True,
-) -> Table:
-    """With a `step`, each row is of one stretch of that length, whose start is in the first column, `at`."""
-    if step is not None and (step <= timedelta(0) or (until - since) / step > _MOST_STEPS):
-        raise UsageError(f"the period may have at most {_MOST_STEPS} steps")
-    names = groups(by)
-    arguments: list[object] = [since, until, step, list(clusters), list(namespaces), list(jobs)]
-    keys = ["at" if step else "$1::timestamptz"]
-    for name in names:
-        if name.startswith(_LABEL):
-            arguments.append(name.removeprefix(_LABEL))
-        keys.append(name if name in _GROUPS else f"labels ->> ${len(arguments)}::text")
-    aliases = ", ".join(f"k{n}" for n in range(len(keys)))
-    sums = (
-        f"sum({hours}_hours) FILTER (WHERE name = '{name}') AS {name}_{hours}"
-        for name in _MEASURES
-        for hours in ("unit", "wasted", "inferred")
-    )
-    offers = (f"sum(unit_hours) FILTER (WHERE name = '{name}') AS {name}_offered" for name in _MEASURES)
-    figures = {
-        "allocations": "allocations",
-        **{
-            column: f"trim_scale(round(coalesce({name}_unit, 0) / {size}, 6))"
-            for name, (column, size) in _MEASURES.items()
-        },
-        **{f"{name}_wasted": _share(f"{name}_wasted", f"{name}_unit") for name in _MEASURES},
-        **{f"{name}_of_capacity": _share(f"{name}_unit", f"{name}_offered") for name in _MEASURES},
-        "inferred_share": f"greatest({', '.join(_share(f'{name}_inferred', f'{name}_unit') for name in _MEASURES)})",
-        "cores_unknown": "cores_unknown",
-    }
-    sql = f"""
-        SELECT {aliases}, {", ".join(figures.values())}
-        FROM (
-            SELECT {", ".join(f"{key} AS k{n}" for n, key in enumerate(keys))}, {", ".join(sums)},
-                count(DISTINCT allocation_id) AS allocations,
-                count(DISTINCT allocation_id) FILTER (WHERE unit_hours IS NULL) AS cores_unknown
-            FROM usage_spans($1, $2, $3)
-            WHERE {_CHOSEN} AND ($5::text[] = '{{}}' OR namespace = ANY($5)) AND ($6::text[] = '{{}}' OR job = ANY($6))
-            GROUP BY {aliases}
-        ) held LEFT JOIN (
-            SELECT {keys[0]} AS k0, cluster AS k1, {", ".join(offers)}
-            FROM capacity_spans($1, $2, $3) WHERE {_CHOSEN if with_capacity else "false"} GROUP BY 1, 2
-        ) offered USING (k0, k1)
-        ORDER BY k0, cpu_unit DESC NULLS LAST, {aliases}"""
-    rows, first = (await query(connection, sql, *arguments)).rows, 0 if step else 1
-    return Table(["at", *names, *figures][first:], [row[first:] for row in rows])
+class UsageQuery:
+    """With a `step`, each row is of one stretch of that length, whose start is in the column `at`."""
+
+    def __init__(
+        self,
+        since: datetime,
+        until: datetime,
+        *,
+        by: Sequence[str] = DEFAULT_GROUPS,
+        clusters: Sequence[str] = (),
+        namespaces: Sequence[str] = (),
+        jobs: Sequence[str] = (),
+        step: timedelta | None = None,
+    ) -> None:
+        if step is not None and (step <= timedelta(0) or (until - since) / step > _MOST_STEPS):
+            raise UsageError(f"the period may have at most {_MOST_STEPS} steps")
+        self._names, self._step = groups(by), step
+        self._arguments: list[object] = [since, until, *(list(each) or None for each in (clusters, namespaces, jobs))]
+        self._keys = ", ".join(f"k{n}" for n in range(len(self._names) + 1))
+        self._order = f"k0, cpu_hours DESC NULLS LAST, {self._keys}"
+        splits = {name if name in _GROUPS else "labels" for name in [*self._names, *(["job"] if jobs else [])]}
+        splits = splits - {"cluster", "namespace"} or {"state"}
+        self._held = self._from_spans() if step or len(splits) > 1 else self._from_totals(*splits)
+
+    async def report(self, connection: Connection) -> Table:
+        return await self._figures(connection, self._held, [])
+
+    async def excerpt(self, connection: Connection, start: int, count: int, largest: int) -> Table:
+        """Some rows of the report, since thousands take long to work out.
+
+        The column `part` says why each is there: it is on the `page`, among those that held most `cpu`, `memory` or
+        `gpu`, or the `total` of so many `groups`.
+        """
+        sums = ", ".join(f"sum({column})" for column in _SUMS)
+        parts = [
+            f"SELECT 'page' AS part, 1 AS groups, * FROM held ORDER BY {self._order} OFFSET {start:d} LIMIT {count:d}",
+            *(
+                f"""SELECT '{name}', 1, * FROM held WHERE {name}_hours > 0
+                ORDER BY {name}_hours DESC, {self._keys} LIMIT {largest:d}"""
+                for name in MEASURES
+            ),
+            f"SELECT 'total', count(*), {'NULL, ' * (len(self._names) + 1)}{sums} FROM held",
+        ]
+        source = f"WITH held AS ({self._held}) {' UNION ALL '.join(f'({part})' for part in parts)}"
+        return await self._figures(connection, source, ["part", "groups"])
+
+    def _from_totals(self, split: str) -> str:
+        """The quick way, which has no steps, and one split besides the namespace."""
+        keys = ["0", *("name" if name == split else self._key(name, "name::jsonb") for name in self._names)]
+        sums = {column: f"sum({column})" for column in _SUMS}
+        return self._grouped(keys, sums, f"usage_totals($1, $2, '{split}', $3) WHERE {_WANTED.format(job='name')}")
+
+    def _from_spans(self) -> str:
+        self._arguments.append(self._step)
+        keys = ["at" if self._step else "0", *(self._key(name, "labels") for name in self._names)]
+        source = f"usage_spans($1, $2, $6, $3) WHERE name IN ('cpu', 'memory', 'gpu') AND {_WANTED.format(job='job')}"
+        return self._grouped(keys, _SUMS, source)
+
+    def _key(self, name: str, labels: str) -> str:
+        if name in _GROUPS:
+            return name
+        self._arguments.append(name.removeprefix(_LABEL))
+        return f"{labels} ->> ${len(self._arguments)}::text"
+
+    def _grouped(self, keys: list[str], sums: dict[str, str], source: str) -> str:
+        columns = {f"k{n}": key for n, key in enumerate(keys)} | sums
+        selected = ", ".join(f"{value} AS {name}" for name, value in columns.items())
+        return f"SELECT {selected} FROM {source} GROUP BY {self._keys}"
+
+    async def _figures(self, connection: Connection, source: str, more: list[str]) -> Table:
+        figures = {
+            "allocations": "allocations::bigint",
+            **{
+                column: f"trim_scale(round(coalesce({name}_hours, 0) / {size}, 6))"
+                for name, (column, size) in MEASURES.items()
+            },
+            **{f"{name}_wasted": _share(f"{name}_wasted_hours", f"{name}_hours") for name in MEASURES},
+            **{f"{name}_of_capacity": _share(f"{name}_hours", f"{name}_offered") for name in MEASURES},
+            "inferred_share": f"greatest({', '.join(_share(f'{n}_inferred_hours', f'{n}_hours') for n in MEASURES)})",
+            "cores_unknown": "cores_unknown::bigint",
+        }
+        offers = (f"sum(unit_hours) FILTER (WHERE name = '{name}') AS {name}_offered" for name in MEASURES)
+        offered = "SELECT 0 AS at, * FROM capacity_totals($1, $2, $3)"
+        if self._step:
+            offered = "SELECT * FROM capacity_spans($1, $2, $6) WHERE $3::text[] IS NULL OR cluster = ANY($3)"
+        sql = f"""
+            SELECT {self._keys}, {", ".join([*figures.values(), *more])} FROM ({source}) chosen LEFT JOIN (
+                SELECT at AS k0, cluster AS k1, {", ".join(offers)} FROM ({offered}) o GROUP BY 1, 2
+            ) offered USING (k0, k1)
+            ORDER BY {self._order}"""
+        rows, first = (await query(connection, sql, *self._arguments)).rows, 0 if self._step else 1
+        return Table(["at", *self._names, *figures, *more][first:], [row[first:] for row in rows])
 
 
 def _share(part: str, whole: str) -> str:

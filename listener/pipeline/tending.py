@@ -1,4 +1,4 @@
-"""A listener's background work on the database: retention, and bringing an earlier release's history up to date."""
+"""A listener's background work on the database: retention, tallies, and catching up on an earlier release's history."""
 
 import asyncio
 import time
@@ -18,6 +18,7 @@ from listener.pipeline.tracebacks import whereabouts
 from listener.store import retiring
 from listener.store.connecting import CONNECTION_ERRORS
 from listener.store.database import DATABASE_ERRORS, Connection, Database, explain, transaction
+from listener.store.tallies import tally
 
 _FIRST_SECONDS = 5
 _ROUND_SECONDS = 30
@@ -93,6 +94,8 @@ class Tender:
             if self._is_due("check"):
                 await self._prune(connection)
                 self._due["check"] = time.monotonic() + _CHECK_SECONDS
+            async for _ in tally(connection):
+                await self._pause()
 
     async def _prune(self, connection: Connection) -> None:
         settings, pruning = self._settings, Pruning(connection, self._pause)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from listener.model.errors import AlloclogError
 from listener.store import clusters
 from listener.store.database import Connection, transaction
+from listener.store.retention.tables import TALLIES
 
 _FIRST = "alloclog_data.clusters"
 _PENDING = f"""
@@ -32,6 +33,9 @@ _DEFINE_AGAIN = f"""
     ) o
     WHERE pg_has_role(owner, 'USAGE') AND (tableoid, oid) NOT IN (SELECT classid, objid FROM pg_dist_object)
     ORDER BY oid"""
+_DROP_TRIGGERS = """
+    SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass) FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
+    WHERE pronamespace = 'alloclog_data'::regnamespace"""
 # Lets one transaction change both distributed tables and functions.
 _ONE_CONNECTION = "SET LOCAL citus.multi_shard_modify_mode = 'sequential'"
 _STATEMENT = re.compile(r"(?:--[^\n]*|'[^']*'|\$\$.*?\$\$|[^;])++(?:;|\Z)", re.DOTALL)
@@ -60,6 +64,7 @@ async def distribute(connection: Connection) -> Spread:
         # Batches take the tables in another order, and would deadlock with this.
         for cluster, scheduler in (await clusters.select(connection)).items():
             await clusters.lock(connection, cluster, scheduler)
+        await _give_up_tallies(connection)
         count = await _distribute_tables(connection)
         await _distribute_code(connection)
     async with transaction(connection):
@@ -102,6 +107,14 @@ async def _require_citus(connection: Connection) -> None:
         raise AlloclogError("this is a worker; set ALLOCLOG_DATABASE_URL to the coordinator")
     if not await connection.fetchval("SELECT count(*) FROM citus_get_active_worker_nodes()"):
         raise AlloclogError("this Citus has no workers; have a superuser add them with citus_add_node")
+
+
+async def _give_up_tallies(connection: Connection) -> None:
+    """Citus allows no triggers, and without them the sums would go stale."""
+    if statements := await connection.fetch(_DROP_TRIGGERS):
+        await connection.execute(f"TRUNCATE {', '.join(TALLIES)}")
+        for (statement,) in statements:
+            await connection.execute(statement)
 
 
 async def _distribute_tables(connection: Connection) -> int:

@@ -98,7 +98,7 @@ class Revisions(One, kw_only=True):
     limit: Limit = 50
 
 
-class Usage(During, kw_only=True):
+class Usage(Paged, kw_only=True):
     cluster: Only = None
     namespace: Only = None
     by: Annotated[str, Meta(description="cluster, namespace, job, role, node, state or label:KEY.")] = "namespace"

@@ -13,13 +13,14 @@ from listener.analysis import history
 from listener.analysis.browsing import allocation, allocations, failures, job, node, overview, periods, revisions
 from listener.analysis.browsing import search as searching
 from listener.analysis.browsing import usage as used
-from listener.analysis.browsing.paging import Cursor, NotFoundError
+from listener.analysis.browsing.paging import Cursor, NotFoundError, number
 from listener.analysis.listing import Filter
 from listener.analysis.snapshot import Snapshot, snapshot
+from listener.analysis.usage import UsageQuery
 from listener.model.errors import UsageError
 from listener.sources import dialects
 from listener.store.database import Connection
-from listener.store.reading import limit_time
+from listener.store.reading import Table, limit_time
 from listener.web import parameters
 from listener.web.wording import Wording
 
@@ -147,12 +148,21 @@ async def _revisions(asker: Asker, asked: parameters.Revisions) -> revisions.Rev
 
 
 async def _usage(asker: Asker, asked: parameters.Usage) -> used.Usage:
-    at_first = not (asked.since or asked.until)
+    period, query = await _usage_query(asker, asked)
+    return await used.page(asker.connection, query, period, asked.by, number(asked.cursor or "0"), asked.limit)
+
+
+async def whole_usage(asker: Asker, asked: parameters.Usage) -> Table:
+    """As `alloclog report usage` gives it."""
+    _, query = await _usage_query(asker, asked)
+    return await query.report(asker.connection)
+
+
+async def _usage_query(asker: Asker, asked: parameters.Usage) -> tuple[periods.Period, UsageQuery]:
     async with asker.views() as views:
         period = await periods.choose(views, asked.cluster, *asker.times(asked))
-        if at_first:
-            period = await periods.shortened(views, period, used.AT_FIRST)
-    return await used.usage(asker.connection, period, asked.by, asked.cluster, asked.namespace, quickly=at_first)
+    clusters, namespaces = ([name] if name else [] for name in (asked.cluster, asked.namespace))
+    return period, UsageQuery(period.since, period.until, by=[asked.by], clusters=clusters, namespaces=namespaces)
 
 
 class Question(NamedTuple):

@@ -5,8 +5,9 @@ import functools
 import io
 import mimetypes
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from importlib.resources import files
+from typing import Any, TypeVar
 
 import msgspec
 import structlog
@@ -14,7 +15,6 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from listener.analysis.browsing.paging import NotFoundError
-from listener.analysis.browsing.usage import Usage, table_of
 from listener.model.errors import AlloclogError, UsageError
 from listener.pipeline.monitoring import PROBES, probes
 from listener.pipeline.tracebacks import whereabouts
@@ -23,8 +23,10 @@ from listener.web import openapi, parameters
 from listener.web.guard import HEADERS, Guard, refuse
 from listener.web.links import link
 from listener.web.pages import Pages
-from listener.web.questions import QUESTIONS, Asker, Question, require_cluster
+from listener.web.questions import QUESTIONS, Asker, Question, require_cluster, whole_usage
 from listener.web.wording import Wording
+
+T = TypeVar("T")
 
 _STATUSES = ((UsageError, 400), (WithheldError, 403), (NotFoundError, 404), (TooSlowError, 504), (AlloclogError, 503))
 _encode = msgspec.json.Encoder(decimal_format="number").encode
@@ -43,8 +45,7 @@ class Site:
             add(f"{openapi.PREFIX}/{question.name}", _bound(self._json, question))
             if question.template:
                 add("/" if question.name == "overview" else f"/{question.name}", _bound(self._page, question))
-            if question.gives is Usage:
-                add(f"/{question.name}.csv", _bound(self._csv, question))
+        add("/usage.csv", self._csv)
         add(f"{openapi.PREFIX}/openapi.json", _fixed(_encode(openapi.description()), "application/json"))
         for file in files(__package__).joinpath("static").iterdir():
             add(f"/static/{file.name}", _fixed(file.read_bytes(), mimetypes.types_map["." + file.name.split(".")[-1]]))
@@ -89,14 +90,16 @@ class Site:
             return ["the database is away"]
         return []
 
-    async def _ask(self, question: Question, asked: parameters.Nothing) -> tuple[msgspec.Struct, list[str]]:
+    async def _ask(
+        self, answer: Callable[[Asker, Any], Awaitable[T]], asked: parameters.Nothing
+    ) -> tuple[T, list[str]]:
         async with self._readers.lend() as connection:
             asker = Asker(connection, self._wording)
             require_cluster(asked, clusters := await asker.clusters())
-            return await question.answer(asker, asked), clusters
+            return await answer(asker, asked), clusters
 
     async def _json(self, question: Question, request: web.Request) -> web.Response:
-        answer, _ = await self._ask(question, parameters.read(request, question.takes, strict=True))
+        answer, _ = await self._ask(question.answer, parameters.read(request, question.takes, strict=True))
         return web.Response(body=_encode(answer), content_type="application/json")
 
     async def _page(self, question: Question, request: web.Request) -> web.Response:
@@ -104,18 +107,18 @@ class Site:
             return web.Response(status=303, headers={"Location": shortcut})
         asked = parameters.read(request, question.takes, strict=False)
         try:
-            answer, clusters = await self._ask(question, asked)
+            answer, clusters = await self._ask(question.answer, asked)
         except NoHistoryError as error:
             return self._pages.render(request, "welcome", message=str(error))
         if not clusters:
             return self._pages.render(request, "welcome", message=None)
         return self._pages.answer(request, question, asked, answer, clusters)
 
-    async def _csv(self, question: Question, request: web.Request) -> web.Response:
-        answer, _ = await self._ask(question, parameters.read(request, question.takes, strict=False))
-        assert isinstance(answer, Usage)
+    async def _csv(self, request: web.Request) -> web.Response:
+        table, _ = await self._ask(whole_usage, parameters.read(request, parameters.Usage, strict=False))
+        rows = (table.columns, *table.rows)
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(map(self._wording.csv_cell, row) for row in table_of(answer))
+        csv.writer(text, lineterminator="\n").writerows(map(self._wording.csv_cell, row) for row in rows)
         headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
         return web.Response(text=text.getvalue(), content_type="text/csv", headers=headers)
 

@@ -155,7 +155,9 @@ async def test_a_shared_volume_is_split_too_and_mesos_work_is_charged_to_its_rol
     await history.add("mesos", mesos.subscribed(completed_tasks=tasks, agents=agents))
     held = await history.tuples("SELECT job, unit_hours FROM usage() WHERE name = 'disk'")
     assert dict(held) == {"a": 3 * GIB, "b": 5 * GIB, "c": GIB}
-    table = await usage.report(history.connection, datetime.fromtimestamp(mesos.T, UTC), moment(0), by=["role"])
+    table = await usage.UsageQuery(datetime.fromtimestamp(mesos.T, UTC), moment(0), by=["role"]).report(
+        history.connection
+    )
     assert [row[1:4] for row in table.rows] == [("etl/v", 2, 5), ("etl/w", 1, 0.5)]
 
 
@@ -229,26 +231,30 @@ async def teams(history):
 
 
 async def test_the_report_splits_hours_waste_and_the_share_of_capacity(teams):
-    table = await usage.report(teams.connection, moment(0), moment(10), by=["label:team"])
+    table = await usage.UsageQuery(moment(0), moment(10), by=["label:team"]).report(teams.connection)
     assert table.columns[:6] == ["cluster", "label:team", "allocations", "core_hours", "memory_gib_hours", "gpu_hours"]
     assert [row[:6] for row in table.rows] == [("test", "a", 2, 12, 8, 0), ("test", None, 1, 4, 0, 8)]
     shares = [table.dicts()[0][name] for name in ("cpu_wasted", "memory_wasted", "cpu_of_capacity", "gpu_of_capacity")]
     assert shares == [Decimal("0.5"), Decimal("0.25"), Decimal("0.15"), None]
-    table = await usage.report(teams.connection, moment(0), moment(10), by=["job"], namespaces=["ns"], jobs=["a2", "b"])
+    table = await usage.UsageQuery(moment(0), moment(10), by=["job"], namespaces=["ns"], jobs=["a2", "b"]).report(
+        teams.connection
+    )
     assert [row[:5] for row in table.rows] == [("test", "ns", "a2", 1, 6)]
     table = await usage.capacity(teams.connection, moment(0), moment(10))
     assert [row[1:7] for row in table.rows] == [("cpu", "cores", 80, 16, 48, 16), ("memory", "GiB", 160, 8, 120, 32)]
 
 
 async def test_the_report_in_steps_cuts_each_span_at_their_edges(teams):
-    table = await usage.report(teams.connection, moment(1), moment(5.5), by=["cluster"], step=timedelta(hours=2))
+    table = await usage.UsageQuery(moment(1), moment(5.5), by=["cluster"], step=timedelta(hours=2)).report(
+        teams.connection
+    )
     assert [(row["at"], row["core_hours"], row["cpu_of_capacity"]) for row in table.dicts()] == [
         (moment(1), 3 + 2 + 1, 0.375),
         (moment(3), 4 + 2, 0.375),
         (moment(5), 0.5, 0.125),
     ]
     with pytest.raises(UsageError):
-        await usage.report(teams.connection, moment(0), moment(24), step=timedelta(seconds=1))
+        await usage.UsageQuery(moment(0), moment(24), step=timedelta(seconds=1)).report(teams.connection)
 
 
 async def test_the_command_names_the_cpu_that_it_can_not_count(history, alloclog):

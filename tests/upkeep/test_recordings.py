@@ -62,7 +62,7 @@ async def test_what_is_kept_shows_as_before_and_rebuilds_and_exports_alike(histo
 
 async def test_retention_knows_every_table(history):
     """A new one must be named in store/retention/tables.py, by how its rows end."""
-    known = {*tables.OF_ALLOCATION, *tables.OF_OBJECT, *tables.BY_AGE, *tables.OF_CLUSTER}
+    known = {*tables.OF_ALLOCATION, *tables.OF_OBJECT, *tables.BY_AGE, *tables.TALLIES, *tables.OF_CLUSTER}
     found = await column(history, "SELECT tablename FROM pg_tables WHERE schemaname = 'alloclog_data'")
     assert set(found) - known == {"migrations", "alembic_version"}
     assert set(await sizes.tables(history.connection)) == set(found) & known

@@ -11,6 +11,7 @@ from listener.model.times import SECOND, from_datetime
 from listener.model.web_settings import WebSettings
 from listener.store.database import Database
 from listener.store.readers import Readers
+from listener.store.tallies import tally
 from listener.web.guard import guard_for
 from listener.web.listening import listening
 from listener.web.site import Site
@@ -37,6 +38,8 @@ async def fill(url):
         spans = [(at - 60 * SECOND, at, None), (at + SECOND, at + 30 * SECOND, "the event buffer had moved on")]
         for span in spans:
             await history.store("nomad", [Progress("events", "1", *span)], cluster="nomad")
+        async for _ in tally(history.connection):
+            pass
 
 
 async def add_logs(history, cluster, text):

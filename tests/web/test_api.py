@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from jsonschema import Draft202012Validator
 
-from listener.analysis.browsing import allocations, overview, usage
+from listener.analysis.browsing import allocations
 from listener.web.questions import QUESTIONS
 from tests.analysis.asking import why
 from tests.support import payloads
@@ -70,15 +70,6 @@ async def test_the_overview_counts_what_the_view_failures_holds(site, recorded, 
         worst = {(each["cluster"], each["namespace"], each["name"]): each["failures"] for each in found[f"{kind}s"]}
         assert worst.items() <= counts.items()
         assert list(worst.values()) == sorted(counts.values(), reverse=True)[:8]
-
-
-async def test_among_very_many_failures_the_worst_are_those_of_the_newest(site, recorded, monkeypatch):
-    monkeypatch.setattr(overview, "RANKED", 10)
-    found = await site.api("overview")
-    assert found["ranked_since"] > found["period"]["since"]
-    sql = "SELECT count(*) FROM failures WHERE at >= $1 AND node IS NOT NULL GROUP BY cluster, node ORDER BY 1 DESC"
-    [(most,), *_] = await recorded.tuples(sql, datetime.fromisoformat(found["ranked_since"]))
-    assert found["nodes"][0]["failures"] == most
 
 
 @pytest.mark.parametrize(("view", "time"), [("failures", "at"), ("allocations", "queued_at")])
@@ -171,25 +162,29 @@ async def test_search_finds_by_part_start_and_id(site, recorded):
 
 
 async def test_usage_is_the_sum_of_the_function_and_comes_as_csv(site, recorded):
-    found = await site.api("usage", by="job", cluster="nomad")
+    found = await site.api("usage", by="job", cluster="nomad", limit=1000)
     period = [datetime.fromisoformat(at) for at in found["period"].values()]
     sql = "SELECT sum(unit_hours) FROM usage($1, $2) WHERE cluster = 'nomad' AND job = 'crash-loop' AND name = 'memory'"
     [held] = await recorded.one(sql, *period)
     [own] = [group for group in found["items"] if group["name"] == "crash-loop"]
     assert own["memory_gib_hours"] == pytest.approx(float(held) / 2**30, abs=1e-6) != 0
-    rows = csv.DictReader((await site.page("/usage.csv", by="job", cluster="nomad")).splitlines())
+    rows = csv.DictReader((await site.page("/usage.csv", by="job", cluster="nomad", limit=1)).splitlines())
     assert [(row["job"], float(row["core_hours"])) for row in rows] == [
         (g["name"], g["core_hours"]) for g in found["items"]
     ]
 
 
-async def test_usage_begins_with_a_period_that_is_quick(site, recorded, monkeypatch):
-    monkeypatch.setattr(usage, "AT_FIRST", 3)
-    [at] = await recorded.one(
-        "SELECT date_trunc('second', queued_at) FROM allocations ORDER BY 1 DESC OFFSET 3 LIMIT 1"
-    )
-    assert datetime.fromisoformat((await site.api("usage"))["period"]["since"]) == at
-    assert (await site.api("usage", since="2026-01-01"))["period"]["since"] == "2026-01-01T00:00:00Z"
+async def test_usage_is_paged_and_its_totals_are_of_all_pages(site):
+    whole = await site.api("usage", by="job", limit=1000)
+    first = await site.api("usage", by="job", limit=7)
+    assert await site.pages("usage", by="job", limit=7) == whole["items"]
+    assert (first["total"], first["largest"]) == (whole["total"], whole["largest"])
+    assert first["total"]["groups"] == len(whole["items"]) > 14
+    for name, column in (("cpu", "core_hours"), ("memory", "memory_gib_hours"), ("gpu", "gpu_hours")):
+        hours = sorted((group[column] for group in whole["items"] if group[column]), reverse=True)
+        assert [group[column] for group in first["largest"][name]] == hours[:8]
+        assert first["total"][column] == pytest.approx(sum(hours), abs=1e-4)
+    assert (await site.api("usage", since="2020-01-01", until="2020-01-02"))["total"]["groups"] == 0
 
 
 async def test_a_time_without_a_zone_is_utc(site):

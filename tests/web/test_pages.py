@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from listener.analysis.browsing import usage
 from listener.analysis.browsing.overview import Bucket
 from listener.analysis.browsing.periods import Period
 from listener.model.words import Cause
@@ -83,13 +82,8 @@ async def test_a_node_s_devices_are_in_order_and_its_zones_have_units(site):
     assert '<td class="figure">32 GiB</td>' in page
 
 
-async def test_usage_says_when_it_leaves_capacity_out(site, monkeypatch):
+async def test_usage_is_set_against_capacity(site):
     assert "% of capacity" in await site.page("/usage")
-    monkeypatch.setattr(usage, "_MANY_NODES", 1)
-    page = await site.page("/usage")
-    assert "choose a period" in page
-    assert "% of capacity" not in page
-    assert "choose a period" not in await site.page("/usage", since="2020-01-01")
 
 
 async def test_each_fault_has_a_texture_of_its_own(site):

@@ -1,23 +1,19 @@
 """A period's failures over time, where they gather, and how the recording is doing."""
 
-from collections import Counter, defaultdict
-from datetime import datetime, timedelta
-from typing import Any
+from collections import Counter
+from datetime import datetime
 
 from msgspec import Struct
 
 from listener.analysis.browsing import failures
-from listener.analysis.browsing.paging import Arguments
 from listener.analysis.browsing.periods import Period
 from listener.analysis.listing import Filter
 from listener.analysis.postmortem.report import Gap
 from listener.analysis.snapshot import Snapshot
 
-RANKED = 5000
-"""Among about so many of the newest failures, the worst jobs and nodes are found."""
 _BUCKETS = 60
 _SHOWN = 8
-_SHORT = timedelta(days=3)
+_OF_CAUSE = "($5::text[] IS NULL OR cause = ANY($5))"
 
 
 class Stream(Struct):
@@ -66,8 +62,6 @@ class Overview(Struct):
     step_seconds: int
     buckets: list[Bucket]
     causes: list[CauseCount]
-    ranked_since: datetime
-    """`jobs` and `nodes` count from here: later than the period's start if that holds very many failures."""
     jobs: list[Worst]
     nodes: list[Worst]
     newest: list[failures.ListedFailure]
@@ -86,56 +80,40 @@ async def gaps(views: Snapshot, cluster: str | None, period: Period) -> list[Lis
 
 
 async def overview(views: Snapshot, wanted: Filter, period: Period) -> Overview:
-    narrowed = bool(wanted.columns.get("namespace"))
-    # A namespace is known only after the join, which over a long period is quicker by reading all allocations.
-    if not narrowed or period.until - period.since <= _SHORT:
-        await failures.join_by_index(views)
     step = period.step(_BUCKETS)
-    arguments = Arguments([period.since, period.until])
-    where = f"at >= $1 AND at < $2 AND {wanted.conditions(arguments)}"
+    scope = (period.since, period.until, *(wanted.columns.get(name) for name in ("cluster", "namespace", "cause")))
     sql = f"""
-        SELECT date_bin(${len(arguments) + 1}, at, 'epoch') AS start, cause, count(*)
-        FROM failure_times WHERE {where} GROUP BY 1, 2 ORDER BY 2"""
+        SELECT at, cause, sum(failures)::bigint AS count FROM failure_counts($1, $2, $6, $3, $4)
+        WHERE {_OF_CAUSE} GROUP BY 1, 2 ORDER BY 2"""
     buckets = {start: Bucket(start, {}) for start in period.starts(step)}
     totals: Counter[str] = Counter()
-    for row in await views.rows(sql, *arguments, step):
-        buckets[row["start"]].causes[row["cause"]] = row["count"]
+    for row in await views.rows(sql, *scope, step):
+        buckets[row["at"]].causes[row["cause"]] = row["count"]
         totals[row["cause"]] += row["count"]
     known = {row["cause"]: row for row in await views.rows("SELECT cause, blame, description FROM causes")}
-
-    ranked = Period(max(_start_of_newest(list(buckets.values())), period.since), period.until)
-    # OFFSET 0, or the planner reads all allocations in the order of the groups.
-    sql = f"""
-        SELECT cluster, namespace, job, node, cause, count(*)
-        FROM (SELECT cluster, namespace, job, node, cause FROM failure_times WHERE {where} OFFSET 0) f
-        GROUP BY 1, 2, 3, 4, 5"""
-    counts = await views.rows(sql, ranked.since, *arguments[1:])
     return Overview(
         period=period,
         step_seconds=int(step.total_seconds()),
         buckets=list(buckets.values()),
         causes=[CauseCount(**known[cause], failures=count) for cause, count in totals.most_common()],
-        ranked_since=ranked.since,
-        jobs=_worst(counts, "job"),
-        nodes=_worst(counts, "node"),
+        jobs=await _worst(views, "job", scope),
+        nodes=await _worst(views, "node", scope),
         newest=(await failures.page(views, wanted, period, None, _SHOWN)).items if totals else [],
         gaps=await gaps(views, next(iter(wanted.columns.get("cluster", ())), None), period),
         streams=await streams(views),
     )
 
 
-def _start_of_newest(buckets: list[Bucket]) -> datetime:
-    count = 0
-    for bucket in reversed(buckets):
-        if (count := count + sum(bucket.causes.values())) >= RANKED:
-            break
-    return bucket.at
-
-
-def _worst(counts: list[dict[str, Any]], kind: str) -> list[Worst]:
-    causes: dict[tuple[str, str | None, str], Counter[str]] = defaultdict(Counter)
-    for row in sorted(counts, key=lambda row: row["cause"]):
-        if row[kind] is not None:
-            causes[row["cluster"], row["namespace"] if kind == "job" else None, row[kind]][row["cause"]] += row["count"]
-    found = [Worst(*key, own.total(), dict(own.most_common())) for key, own in causes.items()]
-    return sorted(found, key=lambda worst: (-worst.failures, worst.name, worst.cluster, worst.namespace or ""))[:_SHOWN]
+async def _worst(views: Snapshot, split: str, scope: tuple[object, ...]) -> list[Worst]:
+    sql = f"""
+        SELECT cluster, CASE WHEN $6 = 'job' THEN namespace END AS namespace, name, sum(failures)::bigint AS failures,
+            array_agg(cause) AS causes, array_agg(failures) AS counts
+        FROM failure_totals($1, $2, $6, $3, $4) WHERE {_OF_CAUSE} AND name IS NOT NULL
+        GROUP BY 1, 2, 3 ORDER BY 4 DESC, name COLLATE "C", 1, 2 LIMIT {_SHOWN}"""
+    found = []
+    for row in await views.rows(sql, *scope, split):
+        causes: Counter[str] = Counter()
+        for cause, count in sorted(zip(row.pop("causes"), row.pop("counts"), strict=True)):
+            causes[cause] += count
+        found.append(Worst(**row, causes=dict(causes.most_common())))
+    return found

@@ -9,6 +9,7 @@ import msgspec
 from listener.model.errors import AlloclogError, UsageError
 
 _Text = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]
+_DAMAGED = "the cursor is damaged; pass the `next` of an answer as it is"
 
 
 class NotFoundError(AlloclogError):
@@ -28,7 +29,14 @@ class Cursor(NamedTuple):
         try:
             return msgspec.json.decode(base64.urlsafe_b64decode(text + "=="), type=Cursor) if text else None
         except ValueError:
-            raise UsageError("the cursor is damaged; pass the `next` of an answer as it is") from None
+            raise UsageError(_DAMAGED) from None
+
+
+def number(cursor: str) -> int:
+    """The cursor of a list that is paged by counting."""
+    if not (cursor.isdecimal() and len(cursor) < 10):
+        raise UsageError(_DAMAGED)
+    return int(cursor)
 
 
 class Arguments(list[object]):

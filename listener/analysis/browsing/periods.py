@@ -54,13 +54,6 @@ async def choose(views: Snapshot, cluster: str | None, since: datetime | None, u
     return Period(min(since.replace(microsecond=0), until - _SECOND), until)
 
 
-async def shortened(views: Snapshot, period: Period, allocations: int) -> Period:
-    """Its end, in which about so many allocations were queued."""
-    sql = "SELECT queued_at FROM allocations WHERE queued_at >= $1 AND queued_at < $2 ORDER BY 1 DESC OFFSET $3 LIMIT 1"
-    since = await views.value(sql, period.since, period.until, allocations)
-    return Period(since.replace(microsecond=0), period.until) if since else period
-
-
 async def end_of_history(views: Snapshot, cluster: str | None) -> datetime:
     """Just after the last that is known. A cluster's clock that is far ahead doesn't count."""
     now = datetime.now(UTC)

@@ -4,13 +4,12 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from listener.analysis.browsing.paging import NotFoundError
+from listener.analysis.browsing.paging import NotFoundError, number
 from listener.analysis.history import Entry
 from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import Target
 from listener.model.dialects import Dialects, Json
 from listener.model.differences import Difference, compare
-from listener.model.errors import UsageError
 from listener.store.readers import WithheldError
 
 
@@ -45,9 +44,7 @@ async def require_payloads(views: Snapshot) -> None:
 
 def page(target: Target, entries: list[Entry], cursor: str | None, limit: int) -> Revisions:
     """Newest first."""
-    if cursor and not (cursor.isdecimal() and len(cursor) < 10):
-        raise UsageError("the cursor is damaged; pass the `next` of an answer as it is")
-    end = min(int(cursor), len(entries)) if cursor else len(entries)
+    end = min(number(cursor), len(entries)) if cursor else len(entries)
     start = max(end - limit, 0)
     steps = [
         Step(n, entry.version, entry.form, entry.observed_at, entry.differences)

@@ -1,18 +1,16 @@
-"""The usage report for each group."""
+"""The usage report, a page at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from operator import itemgetter
+from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
-from listener.analysis import usage as reports
 from listener.analysis.browsing.periods import Period
+from listener.analysis.usage import MEASURES, UsageQuery
 from listener.store.database import Connection
-from listener.store.reading import query
 
-AT_FIRST = 3000
-"""The work grows with the period's allocations, so the default period holds about so many at most."""
-_MANY_NODES = 1000
+_LARGEST = 8
 
 
 class Group(Struct):
@@ -37,41 +35,40 @@ class Group(Struct):
     """How many allocations held CPU that can't be told in cores, and so is not in `core_hours`."""
 
 
+class Total(Struct):
+    groups: int
+    core_hours: float
+    memory_gib_hours: float
+    gpu_hours: float
+    cores_unknown: int | None
+
+
 class Usage(Struct):
     period: Period
     by: str
+    total: Total
+    largest: dict[str, list[Group]]
+    """Those that held the most `cpu`, `memory` and `gpu`."""
     items: list[Group]
-    with_capacity: bool
-    """False if the shares of capacity are left out, as they are for over 1,000 nodes unless a period is given."""
+    """The most core-hours first."""
+    next: str | None
 
 
-async def usage(
-    connection: Connection, period: Period, by: str, cluster: str | None, namespace: str | None, *, quickly: bool
-) -> Usage:
-    nodes = "SELECT count(*) FROM node_names WHERE $1::text IS NULL OR cluster = $1"
-    with_capacity = not quickly or (await query(connection, nodes, cluster)).rows[0][0] <= _MANY_NODES
-    clusters, namespaces = ([name] if name else [] for name in (cluster, namespace))
-    table = await reports.report(
-        connection,
-        period.since,
-        period.until,
-        by=(by,),
-        clusters=clusters,
-        namespaces=namespaces,
-        with_capacity=with_capacity,
-    )
-    named = table.columns.index("allocations") - 1
-    groups = [
-        Group(row["cluster"], row.get("namespace"), values[named], *(row[name] for name in Group.__struct_fields__[3:]))
-        for row, values in zip(table.dicts(), table.rows, strict=True)
-    ]
-    return Usage(period, by, groups, with_capacity)
+async def page(connection: Connection, query: UsageQuery, period: Period, by: str, start: int, limit: int) -> Usage:
+    table = await query.excerpt(connection, start, limit, _LARGEST)
+    parts = defaultdict(list)
+    for row in table.dicts():
+        parts[row["part"]].append(row)
 
+    def group(row: dict[str, Any]) -> Group:
+        return Group(
+            row["cluster"], row.get("namespace"), row[by], *(row[name] for name in Group.__struct_fields__[3:])
+        )
 
-def table_of(found: Usage) -> Iterator[Sequence[object]]:
-    """With the columns of the command's CSV."""
-    keys = reports.groups([found.by])
-    yield [*keys, *Group.__struct_fields__[3:]]
-    for group in found.items:
-        named = {"namespace": group.namespace, "cluster": group.cluster, found.by: group.name}
-        yield [*(named[key] for key in keys), *astuple(group)[3:]]
+    total = Total(*(parts["total"][0][name] for name in Total.__struct_fields__))
+    largest = {
+        name: [group(row) for row in sorted(parts[name], key=itemgetter(column), reverse=True)]
+        for name, (column, _) in MEASURES.items()
+    }
+    more = start + limit < total.groups
+    return Usage(period, by, total, largest, [*map(group, parts["page"])], str(start + limit) if more else None)

@@ -31,5 +31,8 @@ OF_OBJECT = (
 
 BY_AGE = ("spans", "rejects", "tombstones")
 
+TALLIES = ("tallied", "failure_tallies", "usage_tallies", "node_tallies")
+"""Triggers delete a row when anything that it sums is deleted."""
+
 OF_CLUSTER = ("clusters", "cursors", "leases", "webhooks", "outbox", "webhook_folds", "dictionaries")
 """Bounded by their own writers. Only `db forget` removes them."""

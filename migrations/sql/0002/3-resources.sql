@@ -158,7 +158,7 @@ FROM (
     ) ordered WHERE gone OR resources IS NOT NULL WINDOW w AS (PARTITION BY cluster, node_id ORDER BY "order")
 ) compared WHERE changed WINDOW w AS (PARTITION BY cluster, node_id ORDER BY "order");
 
-CREATE VIEW alloclog.node_resources AS
+CREATE VIEW offered_resources AS
 SELECT cluster, node_id, node, r.name, r.unit, coalesce(r.capacity, r.amount) AS capacity, r.amount AS allocatable,
     lower(span) AS valid_from, upper(span) AS valid_to,
     CASE WHEN r.name = 'cpu' THEN
@@ -175,7 +175,10 @@ FROM (
     ) listed GROUP BY cluster, node_id, node, resource, speed, copy
 ) merged, unnest(spans) span, jsonb_to_record(resource) AS r (
     name text, unit text, amount numeric, capacity numeric, ranges jsonb, items jsonb, reservations jsonb,
-    revocable boolean, shared boolean, provider_id text, disk jsonb, problem text)
+    revocable boolean, shared boolean, provider_id text, disk jsonb, problem text);
+
+CREATE VIEW alloclog.node_resources AS
+SELECT * FROM offered_resources
 UNION ALL
 SELECT cluster, node, node, resource, 'count', 1, 1, valid_from, valid_to, NULL, NULL,
     jsonb_build_array(pool || '/' || device), NULL, '[]', false, false, driver, NULL, NULL
@@ -194,10 +197,12 @@ $$;
 COMMENT ON FUNCTION alloclog.steps IS 'The starts of the steps, counted from origin, that a span touches; without a step, its own start.';
 
 CREATE FUNCTION alloclog.usage_spans(
-    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, step interval DEFAULT NULL
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, step interval DEFAULT NULL,
+    clusters text[] DEFAULT NULL, allocation_ids text[] DEFAULT NULL
 ) RETURNS TABLE (
     cluster text, allocation_id text, namespace text, job text, labels jsonb, state text, name text, unit text,
-    unit_hours numeric, inferred_hours numeric, wasted_hours numeric, node text, role text, at timestamptz
+    unit_hours numeric, inferred_hours numeric, wasted_hours numeric, node text, role text, at timestamptz,
+    placed_at timestamptz, finished_at timestamptz
 ) LANGUAGE sql STABLE AS $$
     SELECT cluster, allocation_id, namespace, job, labels, state, name, unit,
         amount * extract(epoch FROM till - start) / 3600,
@@ -207,13 +212,13 @@ CREATE FUNCTION alloclog.usage_spans(
             WHEN failing IS NULL THEN 0
             ELSE amount * (SELECT coalesce(extract(epoch FROM sum(upper(run) - lower(run))), 0)
                 FROM unnest(failing * tstzmultirange(tstzrange(start, till))) run) / 3600 END,
-        node, role, at
+        node, role, at, placed_at, finished_at
     FROM (
         SELECT *, greatest(valid_from, at) AS start,
             least(valid_to, at + make_interval(secs => extract(epoch FROM step))) AS till
         FROM (
             SELECT r.cluster, r.allocation_id, r.namespace, r.job, r.labels, r.state, r.name, r.node, r.inferred_from,
-                CASE WHEN r.name = 'cpu' THEN 'cores' ELSE r.unit END AS unit,
+                r.placed_at, r.finished_at, CASE WHEN r.name = 'cpu' THEN 'cores' ELSE r.unit END AS unit,
                 CASE WHEN r.name = 'cpu' THEN r.cores ELSE r.amount END AS amount,
                 coalesce(r.allocation_role, r.role) AS role, greatest(r.valid_from, since) AS valid_from,
                 greatest(least(coalesce(r.valid_to, now()), until), r.valid_from, since) AS valid_to,
@@ -222,7 +227,8 @@ CREATE FUNCTION alloclog.usage_spans(
                     WHERE t.cluster = r.cluster AND t.allocation_id = r.allocation_id AND t.state = 'failed'
                         AND t.started_at < t.finished_at AND t.task = coalesce(r.task, t.task)) END AS failing
             FROM alloclog.resources r
-            WHERE r.amount IS NOT NULL
+            WHERE r.amount IS NOT NULL AND (clusters IS NULL OR r.cluster = ANY (clusters))
+                AND (allocation_ids IS NULL OR r.allocation_id = ANY (allocation_ids))
                 AND (since IS NULL OR r.finished_at IS NULL OR r.finished_at > since)
                 AND (until IS NULL OR r.placed_at < until)
                 AND (since IS NULL OR coalesce(r.valid_to, now()) > since) AND (until IS NULL OR r.valid_from < until)
@@ -231,7 +237,7 @@ CREATE FUNCTION alloclog.usage_spans(
         ) clipped, alloclog.steps(valid_from, valid_to, since, step) at
     ) cut
 $$;
-COMMENT ON FUNCTION alloclog.usage_spans IS 'Each span in resources, clipped to the period and cut into steps if one is given, with its hours. at is the start of its step. CPU is in cores; its hours are NULL on a Nomad node that was never seen.';
+COMMENT ON FUNCTION alloclog.usage_spans IS 'Each span in resources, clipped to the period and cut into steps if one is given, with its hours; of all clusters and allocations, or of those given. at is the start of its step. CPU is in cores; its hours are NULL on a Nomad node that was never seen.';
 
 -- The planner takes every list to hold 100 resources, so a server with JIT would compile even the smallest query.
 CREATE FUNCTION alloclog.usage("from" timestamptz DEFAULT NULL, "to" timestamptz DEFAULT NULL) RETURNS TABLE (

@@ -1,0 +1,126 @@
+-- Which tallies a write may have made wrong. The plans are kept, also from when a table was empty, so none may scan one.
+
+CREATE FUNCTION reopen_sums() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    DELETE FROM alloclog_data.failure_tallies WHERE cluster = OLD.cluster AND start = OLD.start;
+    DELETE FROM alloclog_data.usage_tallies WHERE cluster = OLD.cluster AND start = OLD.start;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER reopen AFTER DELETE ON tallied FOR EACH ROW EXECUTE FUNCTION reopen_sums();
+
+-- Whether a try to place counts as a failure depends on when the one before it was over.
+CREATE FUNCTION tries_after(home text, own_job text, instance text, since timestamptz) RETURNS SETOF timestamptz
+LANGUAGE sql STABLE AS $$
+    SELECT alloclog_data.stretch(min(at)) FROM alloclog_data.faults
+    WHERE allocation_id IS NULL AND cluster = home AND job = own_job AND coalesce(job_instance_id, '') = coalesce(instance, '')
+        AND coalesce(at, 'infinity') > since
+    GROUP BY namespace, task_group, cause
+$$;
+
+CREATE FUNCTION reopen_for_allocation() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    a alloclog_data.allocations;
+BEGIN
+    IF coalesce(OLD.finished_at, NEW.finished_at) IS NOT NULL
+        AND (OLD.finished_at, OLD.placed_at, OLD.end_inferred, OLD.state, OLD.restarts, OLD.namespace, OLD.job, OLD.node,
+            OLD.node_id, OLD.labels)
+        IS DISTINCT FROM (NEW.finished_at, NEW.placed_at, NEW.end_inferred, NEW.state, NEW.restarts, NEW.namespace, NEW.job,
+            NEW.node, NEW.node_id, NEW.labels)
+    THEN
+        DELETE FROM alloclog_data.tallied WHERE cluster = coalesce(NEW.cluster, OLD.cluster)
+            AND start IN (alloclog_data.stretch(OLD.finished_at), alloclog_data.stretch(NEW.finished_at));
+    END IF;
+    -- Its failures are written with it, and take these from it.
+    IF TG_OP = 'UPDATE' AND (OLD.namespace, OLD.job, OLD.node) IS DISTINCT FROM (NEW.namespace, NEW.job, NEW.node) THEN
+        DELETE FROM alloclog_data.tallied WHERE cluster = NEW.cluster AND start = ANY (ARRAY(
+            SELECT alloclog_data.stretch(finished_at) FROM alloclog_data.runs WHERE cluster = NEW.cluster AND allocation_id = NEW.id
+            UNION SELECT alloclog_data.stretch(at) FROM alloclog_data.faults WHERE cluster = NEW.cluster AND allocation_id = NEW.id));
+    END IF;
+    IF (OLD.queued_at, OLD.job_instance_id) IS DISTINCT FROM (NEW.queued_at, NEW.job_instance_id) THEN
+        FOREACH a IN ARRAY ARRAY[OLD, NEW] LOOP
+            CONTINUE WHEN a.job_instance_id IS NULL;
+            DELETE FROM alloclog_data.tallied WHERE cluster = a.cluster AND start = ANY (ARRAY(
+                SELECT * FROM alloclog_data.tries_after(a.cluster, a.job, a.job_instance_id, a.queued_at)));
+        END LOOP;
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER reopen AFTER INSERT OR UPDATE OR DELETE ON allocations FOR EACH ROW EXECUTE FUNCTION reopen_for_allocation();
+
+CREATE FUNCTION reopen_for_holder() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    DELETE FROM alloclog_data.tallied WHERE cluster = NEW.cluster AND start = (
+        SELECT alloclog_data.stretch(finished_at) FROM alloclog_data.allocations WHERE cluster = NEW.cluster AND id = NEW.allocation_id);
+    RETURN NULL;
+END $$;
+-- Such rows are deleted only with their allocation.
+CREATE TRIGGER reopen AFTER INSERT OR UPDATE ON holdings FOR EACH ROW EXECUTE FUNCTION reopen_for_holder();
+CREATE TRIGGER reopen AFTER INSERT ON device_grants FOR EACH ROW EXECUTE FUNCTION reopen_for_holder();
+
+CREATE FUNCTION reopen_for_run() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    IF (OLD.is_failure OR NEW.is_failure OR 'failed' IN (OLD.state, NEW.state))
+        AND (OLD.started_at, OLD.finished_at, OLD.state, OLD.cause, OLD.is_failure)
+        IS DISTINCT FROM (NEW.started_at, NEW.finished_at, NEW.state, NEW.cause, NEW.is_failure)
+    THEN
+        DELETE FROM alloclog_data.tallied WHERE cluster = coalesce(NEW.cluster, OLD.cluster) AND start IN (
+            alloclog_data.stretch(OLD.finished_at), alloclog_data.stretch(NEW.finished_at),
+            (SELECT alloclog_data.stretch(finished_at) FROM alloclog_data.allocations
+                WHERE cluster = coalesce(NEW.cluster, OLD.cluster) AND id = coalesce(NEW.allocation_id, OLD.allocation_id)));
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER reopen AFTER INSERT OR UPDATE OR DELETE ON runs FOR EACH ROW EXECUTE FUNCTION reopen_for_run();
+
+CREATE FUNCTION reopen_for_fault() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    f alloclog_data.faults;
+BEGIN
+    -- Work that stays pending keeps changing the message of an old fault.
+    IF (OLD.at, OLD.resolved_at, OLD.retried_at, OLD.namespace, OLD.job, OLD.job_instance_id, OLD.task_group, OLD.cause)
+        IS DISTINCT FROM (NEW.at, NEW.resolved_at, NEW.retried_at, NEW.namespace, NEW.job, NEW.job_instance_id, NEW.task_group, NEW.cause)
+    THEN
+        FOREACH f IN ARRAY ARRAY[OLD, NEW] LOOP
+            CONTINUE WHEN f.at IS NULL;
+            DELETE FROM alloclog_data.tallied WHERE cluster = f.cluster AND start = ANY (alloclog_data.stretch(f.at) || ARRAY(
+                SELECT * FROM alloclog_data.tries_after(f.cluster, f.job, f.job_instance_id, f.at)));
+        END LOOP;
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER reopen AFTER INSERT OR UPDATE OR DELETE ON faults FOR EACH ROW EXECUTE FUNCTION reopen_for_fault();
+
+CREATE FUNCTION reopen_for_instance() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    IF false IN (OLD.active, NEW.active) AND (OLD.active, OLD.finished_at) IS DISTINCT FROM (NEW.active, NEW.finished_at) THEN
+        DELETE FROM alloclog_data.tallied WHERE cluster = NEW.cluster AND start = ANY (ARRAY(
+            SELECT alloclog_data.stretch(at) FROM alloclog_data.faults WHERE cluster = NEW.cluster AND job_instance_id = NEW.id));
+    END IF;
+    RETURN NULL;
+END $$;
+-- An instance is deleted only with its tries.
+CREATE TRIGGER reopen AFTER INSERT OR UPDATE ON instances FOR EACH ROW EXECUTE FUNCTION reopen_for_instance();
+
+-- A node's speed turns Nomad's MHz into cores from then on, and its first speed before then too. Work on a node without
+-- any is in no sum, and retention keeps the speeds that are in use.
+CREATE FUNCTION reopen_for_speed() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    since timestamptz := least(OLD.observed_at, NEW.observed_at);
+BEGIN
+    IF coalesce(OLD.mhz_per_core, NEW.mhz_per_core) IS NOT NULL THEN
+        DELETE FROM alloclog_data.tallied WHERE cluster = NEW.cluster AND start >= (
+            SELECT CASE WHEN min(observed_at) < since THEN alloclog_data.stretch(since) ELSE '-infinity' END
+            FROM alloclog_data.offers WHERE cluster = NEW.cluster AND node_id = NEW.node_id AND mhz_per_core IS NOT NULL
+            HAVING min(mhz_per_core) < max(mhz_per_core) OR OLD.mhz_per_core <> coalesce(NEW.mhz_per_core, 0));
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER reopen_speed AFTER INSERT OR UPDATE ON offers FOR EACH ROW EXECUTE FUNCTION reopen_for_speed();
+
+CREATE FUNCTION reopen_node() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    DELETE FROM alloclog_data.node_tallies WHERE cluster = coalesce(NEW.cluster, OLD.cluster) AND node_id = coalesce(NEW.node_id, OLD.node_id);
+    RETURN NULL;
+END $$;
+CREATE TRIGGER reopen AFTER INSERT OR UPDATE OR DELETE ON offers FOR EACH ROW EXECUTE FUNCTION reopen_node();
+CREATE TRIGGER reopen AFTER INSERT OR UPDATE OR DELETE ON node_states FOR EACH ROW EXECUTE FUNCTION reopen_node();
