@@ -17,6 +17,7 @@ from listener.store.private.builds import find_programs
 Connection = asyncpg.Connection
 HEAD = "0002"
 """The newest migration."""
+_VIEW_OF_HEAD = "alloclog.resources"
 
 DATABASE_ERRORS: tuple[type[Exception], ...] = (*CONNECTION_ERRORS, asyncpg.PostgresError)
 BAD_DATA_ERRORS = (asyncpg.DataError, asyncpg.ProgramLimitExceededError, asyncpg.IntegrityConstraintViolationError)
@@ -138,7 +139,9 @@ class Database:
         except asyncpg.InsufficientPrivilegeError:
             if self._writes:
                 raise
-            return True  # A role from `db grant` sees the views alone, and they only ever gain columns.
+            # A role from `db grant` sees the views alone, and they only ever gain columns.
+            async with transaction(connection, read_only=True):
+                return bool(await connection.fetchval("SELECT to_regclass($1) IS NOT NULL", _VIEW_OF_HEAD))
         needed = max((row["oldest_release"] for row in applied), key=_release, default="0")
         if _release(needed) > _release(listener.__version__):
             raise IncompatibleDatabaseError(

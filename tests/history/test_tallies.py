@@ -58,9 +58,10 @@ async def assert_totals_agree(history, since, until, split):
     }
     if split in ("job", "node"):
         pairs["worst"] = (
-            f"SELECT * FROM failure_totals($1, $2, '{split}')",
-            f"""SELECT cluster, namespace, {split}, cause, count(*) FROM failure_times
-            WHERE at >= coalesce($1::timestamptz, '-infinity') AND at < $2 GROUP BY 1, 2, 3, 4""",
+            f"SELECT * FROM most_failing($1, $2, '{split}', NULL)",
+            f"""SELECT cluster, CASE WHEN '{split}' = 'job' THEN namespace END, {split}, cause, count(*)
+            FROM failure_times WHERE at >= coalesce($1::timestamptz, '-infinity') AND at < $2 AND {split} IS NOT NULL
+            GROUP BY 1, 2, 3, 4""",
         )
     found = {}
     for name, (quick, plain) in pairs.items():

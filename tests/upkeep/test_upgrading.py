@@ -81,11 +81,14 @@ async def test_a_reader_that_migrates_leaves_a_long_replay_to_others(old, databa
         assert [step async for step in backfill(connection)]
 
 
-@pytest.mark.parametrize("hindrance", ["another role", "read-only"])
+@pytest.mark.parametrize("hindrance", ["another role", "read-only", "only the views"])
 async def test_a_reader_that_may_not_migrate_says_who_can(old, database_url, postgres, hindrance):
     name = await old.connection.fetchval("SELECT current_database()")
     if hindrance == "read-only":
         postgres.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+    elif hindrance == "only the views":
+        for owned in ("TABLE alloclog_data.migrations", "SCHEMA alloclog_data"):
+            postgres.execute(f"ALTER {owned} OWNER TO pg_monitor", database=name)
     else:
         postgres.execute(
             "ALTER TABLE alloclog_data.migrations OWNER TO pg_monitor",

@@ -224,6 +224,7 @@ async def test_bad_parameters_are_refused_by_name(site):
         ("failures?cluster=nomda", 404, "no cluster named 'nomda'"),
         ("job?cluster=nomad", 400, "name"),
         ("job?cluster=nomad&name=x", 404, "no job"),
+        ("why?cluster=nomad&job=dispatch", 400, "give `namespace`; a job of this name is in default"),
         ("why?cluster=nomad&job=x", 404, "no work"),
         ("node?cluster=nomad&name=x", 404, "no node"),
         ("usage?by=1;--", 400, "can't be split"),

@@ -11,6 +11,7 @@ from listener.analysis.browsing.paging import NotFoundError
 from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import OF_JOB, Target
 from listener.model.dialects import Dialects
+from listener.model.errors import UsageError
 
 
 class HeldResource(Struct):
@@ -59,6 +60,9 @@ async def identify_job(views: Snapshot, cluster: str, namespace: str | None, nam
     for view in ("allocations", "instance_names", "failures"):
         if await views.value(f"SELECT true FROM {view} WHERE {OF_JOB} LIMIT 1", cluster, namespace, name):
             return Target("job", cluster, namespace, name, name)
+    sql = "SELECT DISTINCT namespace FROM instance_names WHERE cluster = $1 AND job = $2 AND namespace IS NOT NULL"
+    if namespace is None and (elsewhere := sorted(row["namespace"] for row in await views.rows(sql, cluster, name))):
+        raise UsageError(f"give `namespace`; a job of this name is in {', '.join(elsewhere)}")
     raise NotFoundError(f"no work of a job {name!r} is recorded in {cluster!r}")
 
 

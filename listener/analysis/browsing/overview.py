@@ -1,6 +1,6 @@
 """A period's failures over time, where they gather, and how the recording is doing."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import datetime
 
 from msgspec import Struct
@@ -13,7 +13,6 @@ from listener.analysis.snapshot import Snapshot
 
 _BUCKETS = 60
 _SHOWN = 8
-_OF_CAUSE = "($5::text[] IS NULL OR cause = ANY($5))"
 
 
 class Stream(Struct):
@@ -82,9 +81,9 @@ async def gaps(views: Snapshot, cluster: str | None, period: Period) -> list[Lis
 async def overview(views: Snapshot, wanted: Filter, period: Period) -> Overview:
     step = period.step(_BUCKETS)
     scope = (period.since, period.until, *(wanted.columns.get(name) for name in ("cluster", "namespace", "cause")))
-    sql = f"""
+    sql = """
         SELECT at, cause, sum(failures)::bigint AS count FROM failure_counts($1, $2, $6, $3, $4)
-        WHERE {_OF_CAUSE} GROUP BY 1, 2 ORDER BY 2"""
+        WHERE $5::text[] IS NULL OR cause = ANY($5) GROUP BY 1, 2 ORDER BY 2"""
     buckets = {start: Bucket(start, {}) for start in period.starts(step)}
     totals: Counter[str] = Counter()
     for row in await views.rows(sql, *scope, step):
@@ -105,15 +104,9 @@ async def overview(views: Snapshot, wanted: Filter, period: Period) -> Overview:
 
 
 async def _worst(views: Snapshot, split: str, scope: tuple[object, ...]) -> list[Worst]:
-    sql = f"""
-        SELECT cluster, CASE WHEN $6 = 'job' THEN namespace END AS namespace, name, sum(failures)::bigint AS failures,
-            array_agg(cause) AS causes, array_agg(failures) AS counts
-        FROM failure_totals($1, $2, $6, $3, $4) WHERE {_OF_CAUSE} AND name IS NOT NULL
-        GROUP BY 1, 2, 3 ORDER BY 4 DESC, name COLLATE "C", 1, 2 LIMIT {_SHOWN}"""
-    found = []
+    causes: dict[tuple[str, str | None, str], Counter[str]] = defaultdict(Counter)
+    sql = f"SELECT * FROM most_failing($1, $2, $6, {_SHOWN}, $3, $4, $5) ORDER BY cause"
     for row in await views.rows(sql, *scope, split):
-        causes: Counter[str] = Counter()
-        for cause, count in sorted(zip(row.pop("causes"), row.pop("counts"), strict=True)):
-            causes[cause] += count
-        found.append(Worst(**row, causes=dict(causes.most_common())))
-    return found
+        causes[row["cluster"], row["namespace"], row["name"]][row["cause"]] = row["failures"]
+    found = [Worst(*key, own.total(), dict(own.most_common())) for key, own in causes.items()]
+    return sorted(found, key=lambda worst: (-worst.failures, worst.name, worst.cluster, worst.namespace or ""))

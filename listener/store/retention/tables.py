@@ -29,10 +29,10 @@ OF_OBJECT = (
 )
 """A row goes with the revision or the dossier that it was made from."""
 
-BY_AGE = ("spans", "rejects", "tombstones")
+BY_AGE = ("spans", "rejects", "tombstones", "dictionaries")
 
 TALLIES = ("tallied", "failure_tallies", "usage_tallies", "node_tallies")
 """Triggers delete a row when anything that it sums is deleted."""
 
-OF_CLUSTER = ("clusters", "cursors", "leases", "webhooks", "outbox", "webhook_folds", "dictionaries")
+OF_CLUSTER = ("clusters", "cursors", "leases", "webhooks", "outbox", "webhook_folds")
 """Bounded by their own writers. Only `db forget` removes them."""

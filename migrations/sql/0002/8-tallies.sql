@@ -191,17 +191,24 @@ SET search_path = alloclog_data, pg_temp SET jit = off SET plan_cache_mode = for
 $$;
 COMMENT ON FUNCTION alloclog.failure_counts IS 'How many failures of each cause each step of the period has. at is the start of the step, counted from 1970. Quick for any period if the step is a whole number of half hours.';
 
-CREATE FUNCTION alloclog.failure_totals(
-    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, split text DEFAULT 'job',
-    clusters text[] DEFAULT NULL, namespaces text[] DEFAULT NULL
+CREATE FUNCTION alloclog.most_failing(
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, split text DEFAULT 'job', most bigint DEFAULT 10,
+    clusters text[] DEFAULT NULL, namespaces text[] DEFAULT NULL, causes text[] DEFAULT NULL
 ) RETURNS TABLE (cluster text, namespace text, name text, cause text, failures bigint) LANGUAGE sql STABLE SECURITY DEFINER
 SET search_path = alloclog_data, pg_temp SET jit = off SET plan_cache_mode = force_custom_plan AS $$
-    SELECT home, namespace, name, cause, sum(failures)::bigint
-    FROM one_of(split, '{job, node}') wanted, chosen_clusters(since, until, clusters),
-        failure_parts(period, NULL, home, namespaces, wanted)
+    WITH counted AS (
+        SELECT cluster, CASE WHEN wanted = 'job' THEN namespace END AS namespace, name, cause, failures
+        FROM one_of(split, '{job, node}') wanted, chosen_clusters(since, until, clusters),
+            failure_parts(period, NULL, home, namespaces, wanted)
+        WHERE name IS NOT NULL AND (causes IS NULL OR cause = ANY (causes))
+    ), worst AS (
+        SELECT cluster, namespace, name FROM counted GROUP BY 1, 2, 3 ORDER BY sum(failures) DESC, 3, 1, 2 LIMIT most
+    )
+    SELECT c.cluster, c.namespace, c.name, cause, sum(failures)::bigint
+    FROM counted c JOIN worst w ON w.name = c.name AND w.cluster = c.cluster AND w.namespace IS NOT DISTINCT FROM c.namespace
     GROUP BY 1, 2, 3, 4
 $$;
-COMMENT ON FUNCTION alloclog.failure_totals IS 'How many failures of each cause the period has, for each namespace and each job or node, whose value is in name. Quick for any period.';
+COMMENT ON FUNCTION alloclog.most_failing IS 'The jobs or nodes that had the most failures in the period, with a row for each cause. A node has no namespace. Quick for any period.';
 
 CREATE FUNCTION alloclog.usage_totals(
     since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, split text DEFAULT 'state', clusters text[] DEFAULT NULL
