@@ -1,4 +1,4 @@
-"""Resources, devices and NUMA zones; compression dictionaries; retention. It only adds."""
+"""Resources, devices and NUMA zones; compression dictionaries; retention; tallies. It only adds."""
 
 from listener.store.migrating import apply
 

@@ -16,6 +16,7 @@ from listener.store import clusters, derived, distributing, tallies
 from listener.store.database import transaction
 from tests.support.history import open_history, recording
 from tests.support.waiting import until
+from tests.upkeep.support import prune
 
 # Not long ago, since each half hour up to now gets a row.
 DAY = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=2)
@@ -216,6 +217,13 @@ async def test_a_recording_s_sums_hold_in_any_order_and_after_a_rebuild(history,
     assert await tally(history) == 0
     await rebuild(history.connection, "test", SCHEDULERS[scheduler])
     assert await history.one("SELECT count(*) FROM alloclog_data.usage_tallies") == (0,)
+
+
+async def test_what_retention_removes_leaves_the_sums(history):
+    await history.store("nomad", recording("nomad/failures-1.11"))
+    await tally(history)
+    assert (await prune(history, "nomad"))["allocations"]
+    await assert_totals_agree(history, None, datetime.now(UTC) - timedelta(hours=1), "job")
 
 
 async def test_the_sums_are_what_is_read(history):

@@ -1,7 +1,7 @@
 -- The same rows as before, in shapes that read only what a query asks for.
 
 CREATE INDEX placements_in_turn ON faults (job, coalesce(job_instance_id, ''), coalesce(at, 'infinity'))
-WHERE allocation_id IS NULL;
+WHERE job IS NOT NULL;
 -- A cluster may have next to none of either kind, and a search for the newest of it must not pass all of the other.
 CREATE INDEX placements_by_time ON faults (at) WHERE allocation_id IS NULL;
 CREATE INDEX allocation_faults_by_time ON faults (at) WHERE allocation_id IS NOT NULL;

@@ -1,4 +1,5 @@
--- Which tallies a write may have made wrong. The plans are kept, also from when a table was empty, so none may scan one.
+-- Which tallies a write may have made wrong. A trigger keeps its plans, also those made while a table was empty and any
+-- way to read it looked as good as another. Hence enable_seqscan, and the FILTER and `|| ''` that leave one index to choose.
 
 CREATE FUNCTION reopen_sums() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
@@ -11,8 +12,8 @@ CREATE TRIGGER reopen AFTER DELETE ON tallied FOR EACH ROW EXECUTE FUNCTION reop
 -- Whether a try to place counts as a failure depends on when the one before it was over.
 CREATE FUNCTION tries_after(home text, own_job text, instance text, since timestamptz) RETURNS SETOF timestamptz
 LANGUAGE sql STABLE AS $$
-    SELECT alloclog_data.stretch(min(at)) FROM alloclog_data.faults
-    WHERE allocation_id IS NULL AND cluster = home AND job = own_job AND coalesce(job_instance_id, '') = coalesce(instance, '')
+    SELECT alloclog_data.stretch(min(at) FILTER (WHERE allocation_id IS NULL)) FROM alloclog_data.faults
+    WHERE cluster = home AND job = own_job AND coalesce(job_instance_id, '') = coalesce(instance, '')
         AND coalesce(at, 'infinity') > since
     GROUP BY namespace, task_group, cause
 $$;
@@ -50,7 +51,7 @@ CREATE TRIGGER reopen AFTER INSERT OR UPDATE OR DELETE ON allocations FOR EACH R
 CREATE FUNCTION reopen_for_holder() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     DELETE FROM alloclog_data.tallied WHERE cluster = NEW.cluster AND start = (
-        SELECT alloclog_data.stretch(finished_at) FROM alloclog_data.allocations WHERE cluster = NEW.cluster AND id = NEW.allocation_id);
+        SELECT alloclog_data.stretch(finished_at) FROM alloclog_data.allocations WHERE cluster || '' = NEW.cluster AND id = NEW.allocation_id);
     RETURN NULL;
 END $$;
 -- Such rows are deleted only with their allocation.
@@ -66,7 +67,7 @@ BEGIN
         DELETE FROM alloclog_data.tallied WHERE cluster = coalesce(NEW.cluster, OLD.cluster) AND start IN (
             alloclog_data.stretch(OLD.finished_at), alloclog_data.stretch(NEW.finished_at),
             (SELECT alloclog_data.stretch(finished_at) FROM alloclog_data.allocations
-                WHERE cluster = coalesce(NEW.cluster, OLD.cluster) AND id = coalesce(NEW.allocation_id, OLD.allocation_id)));
+                WHERE cluster || '' = coalesce(NEW.cluster, OLD.cluster) AND id = coalesce(NEW.allocation_id, OLD.allocation_id)));
     END IF;
     RETURN NULL;
 END $$;
