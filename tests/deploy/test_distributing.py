@@ -4,6 +4,7 @@ import pytest
 
 from listener.store import distributing
 from listener.store.database import transaction
+from listener.store.tallies import tally
 from tests.support.command import Alloclog
 from tests.support.history import assert_same, recording
 from tools.lab.citus import CitusDatabases
@@ -44,7 +45,8 @@ async def test_citus_could_distribute_every_table_of_history(history):
         SELECT DISTINCT relname::text FROM pg_class c
         LEFT JOIN pg_attribute ON attrelid = c.oid AND attname = 'cluster'
         LEFT JOIN pg_index ON indrelid = c.oid AND indisunique
-        WHERE relnamespace = 'alloclog_data'::regnamespace AND relkind = 'r' AND (attnum = ANY (indkey)) IS NOT TRUE"""
+        WHERE relnamespace = 'alloclog_data'::regnamespace AND relkind = 'r'
+            AND (attnum IS NULL OR NOT attnum = ANY (indkey))"""
     assert {name for (name,) in await history.tuples(sql)} == {"migrations", "alembic_version"}
 
 
@@ -60,6 +62,7 @@ async def test_distributing_filled_tables_changes_no_view_and_no_report(history,
 
     for cluster, name in CLUSTERS.items():
         await history.store(cluster, recording(name), cluster=cluster)
+    assert [step async for step in tally(history.connection)]
     before = await everything()
     assert len(before) > 60
     done = alloclog("db", "distribute")
@@ -70,6 +73,8 @@ async def test_distributing_filled_tables_changes_no_view_and_no_report(history,
     assert await history.one("SELECT pg_relation_size('alloclog_data.revisions')") == (0,)
     assert "distributed already" in alloclog("db", "distribute").stderr
     assert_same(await everything(), before)
+    assert not [step async for step in tally(history.connection)]
+    assert await history.one("SELECT count(*) FROM alloclog_data.tallied") == (0,)
 
 
 @pytest.mark.usefixtures("citus")
