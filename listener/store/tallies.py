@@ -1,32 +1,43 @@
 """Works out the sums that make long periods quick to read. migrations/sql/0002/8-tallies.sql describes them."""
 
 from collections.abc import AsyncIterator, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from listener.store import clusters, distributing
 from listener.store.database import Connection, transaction
 from listener.store.trailing import parts
 
-_LONGEST = timedelta(days=30)
 _NODES = 500
-# From the first thing that happened until stragglers are in. The bound is for a clock that said 1970.
-_PAST = """
-    SELECT stretch(greatest(now() - interval '5 years', least(now(),
-        (SELECT min(finished_at) FROM allocations), (SELECT min(finished_at) FROM runs WHERE is_failure),
-        (SELECT min(at) FROM faults)))), stretch(now() - interval '5 minutes')"""
+# The last minutes are left for stragglers.
 _MISSING = """
-    SELECT lower(part), upper(part)
-    FROM unnest(multirange(tstzrange($2, $3)) - tallied_within($1, tstzrange($2, $3))) part ORDER BY 1 DESC"""
+    SELECT lower(part), upper(part) FROM tstzrange('epoch', stretch(now() - interval '5 minutes')) past,
+        unnest(multirange(past) - tallied_within($1, past)) part ORDER BY 1 DESC"""
+# A step ends with the half hour in which it has met 5,000 of anything, and so takes about half a second.
 _ENOUGH = """
-    SELECT stretch(finished_at) + interval '30 minutes' FROM allocations
-    WHERE cluster = $1 AND finished_at >= $2 AND finished_at < $3 ORDER BY finished_at OFFSET 5000 LIMIT 1"""
+    SELECT least($3, interval '30 minutes' + stretch(least(
+        (SELECT finished_at FROM allocations WHERE cluster = $1 AND finished_at >= $2 AND finished_at < $3
+            ORDER BY 1 OFFSET 5000 LIMIT 1),
+        (SELECT finished_at FROM runs WHERE cluster = $1 AND finished_at >= $2 AND finished_at < $3 AND is_failure
+            ORDER BY 1 OFFSET 5000 LIMIT 1),
+        (SELECT at FROM faults WHERE cluster = $1 AND at >= $2 AND at < $3 ORDER BY 1 OFFSET 5000 LIMIT 1))))"""
+_ANNOUNCE = """
+    INSERT INTO tallied (cluster, start, stop) SELECT $1, $2, $3
+    WHERE NOT EXISTS (SELECT FROM tallied WHERE cluster = $1 AND stop > $2 AND start < $3)"""
+# So that a quiet cluster does not gain a row every half hour.
+_JOIN_EMPTY = """
+    WITH empty AS (
+        DELETE FROM tallied t WHERE cluster = $1 AND stop = $2 AND ready AND apart = '{}'
+            AND EXISTS (SELECT FROM tallied WHERE cluster = $1 AND stop = t.start AND ready)
+            AND NOT EXISTS (SELECT FROM failure_tallies WHERE cluster = $1 AND start >= t.start AND start < $2)
+            AND NOT EXISTS (SELECT FROM usage_tallies WHERE cluster = $1 AND start >= t.start AND start < $2)
+        RETURNING start)
+    UPDATE tallied SET stop = $2 WHERE cluster = $1 AND stop = (SELECT start FROM empty)"""
+# Also those that another process announced and never summed.
 _CLAIM = """
-    UPDATE tallied SET ready = true WHERE cluster = $1 AND start = ANY(ARRAY(
-        SELECT start FROM tallied WHERE cluster = $1 AND start >= $2 AND start < $3 AND NOT ready
-        FOR UPDATE SKIP LOCKED))
-    RETURNING start"""
+    SELECT start, stop FROM tallied WHERE cluster = $1 AND stop > $2 AND start < $3 AND NOT ready
+    FOR UPDATE SKIP LOCKED"""
 _ENDED = """
-    SELECT id, stretch(finished_at) AS start,
+    SELECT id,
         end_inferred OR placed_at >= finished_at
         OR EXISTS (SELECT FROM device_grants g WHERE g.cluster = $1 AND g.allocation_id = a.id)
         OR EXISTS (
@@ -34,20 +45,14 @@ _ENDED = """
                 h.resources @> '[{"shared": true}]' OR h.resources @> '[{"unit": "mhz"}]' AND NOT EXISTS (
                     SELECT FROM offers o WHERE o.cluster = $1 AND o.node_id = a.node_id AND mhz_per_core IS NOT NULL))
         ) AS apart
-    FROM allocations a
-    WHERE cluster = $1 AND finished_at >= $2 AND finished_at < $3 AND stretch(finished_at) = ANY($4)
-        AND placed_at IS NOT NULL"""
+    FROM allocations a WHERE cluster = $1 AND finished_at >= $2 AND finished_at < $3 AND placed_at IS NOT NULL"""
 _USAGE = "INSERT INTO usage_tallies SELECT * FROM usage_sums(NULL, NULL, $1, $2, '{state, job, node, role, labels}')"
-_APART = """
-    UPDATE tallied t SET apart = ids FROM (
-        SELECT start, array_agg(id) AS ids FROM unnest($2::timestamptz[], $3::text[]) AS a (start, id) GROUP BY 1) found
-    WHERE cluster = $1 AND t.start = found.start"""
 _FAILURES = """
     INSERT INTO failure_tallies
     SELECT stretch(at), count(*), $1, split, namespace, name, cause
     FROM (SELECT * FROM alloclog.failure_times WHERE cluster = $1 AND at >= $2 AND at < $3 OFFSET 0) f,
         LATERAL (VALUES ('cause', NULL), ('job', job), ('node', node)) AS splits (split, name)
-    WHERE stretch(at) = ANY($4) GROUP BY 1, 4, 5, 6, 7"""
+    GROUP BY 1, 4, 5, 6, 7"""
 
 
 async def tally(connection: Connection) -> AsyncIterator[None]:
@@ -57,14 +62,13 @@ async def tally(connection: Connection) -> AsyncIterator[None]:
     for cluster in known:
         async with transaction(connection, read_only=True):
             nodes = await connection.fetchval("SELECT untallied_nodes($1)", cluster)
-            [(first, last)] = await connection.fetch(_PAST)
-            missing = await connection.fetch(_MISSING, cluster, min(first, last), last)
+            missing = await connection.fetch(_MISSING, cluster)
         for some in parts(nodes, _NODES):
             await _sum_nodes(connection, cluster, some)
             yield
         for since, end in missing:
             while since < end:
-                until = await _announce(connection, cluster, since, min(end, since + _LONGEST), first)
+                until = await _announce(connection, cluster, since, end)
                 await _sum_work(connection, cluster, since, until)
                 since = until
                 yield
@@ -87,17 +91,13 @@ async def _sum_nodes(connection: Connection, cluster: str, nodes: Sequence[str])
             await connection.execute(statement, cluster, nodes)
 
 
-async def _announce(connection: Connection, cluster: str, since: datetime, end: datetime, first: datetime) -> datetime:
-    """Returns where the step ends. Under the lock, so that each write either is committed or will find the rows."""
-    statement = """
-        INSERT INTO tallied (cluster, start)
-        SELECT $1, generate_series($2::timestamptz, $3::timestamptz - interval '1 second', '30 minutes')
-        EXCEPT SELECT cluster, start FROM tallied WHERE cluster = $1 AND start >= $2 AND start < $3"""
+async def _announce(connection: Connection, cluster: str, since: datetime, end: datetime) -> datetime:
+    """Returns where the step ends. Under the lock, so that each write either is committed or will find the row."""
     async with transaction(connection):
-        until: datetime = await connection.fetchval(_ENOUGH, cluster, since, end) or end
+        until: datetime = await connection.fetchval(_ENOUGH, cluster, since, end)
         if await _lock(connection, cluster):
-            await connection.execute("DELETE FROM tallied WHERE cluster = $1 AND start < $2", cluster, first)
-            await connection.execute(statement, cluster, since, until)
+            await connection.execute(_JOIN_EMPTY, cluster, since)
+            await connection.execute(_ANNOUNCE, cluster, since, until)
     return until
 
 
@@ -105,12 +105,10 @@ async def _sum_work(connection: Connection, cluster: str, since: datetime, until
     """Only a write that concerns these half hours waits for this, and then deletes its result."""
     async with transaction(connection):
         await clusters.end_stalled_writers(connection)
-        starts = [row[0] for row in await connection.fetch(_CLAIM, cluster, since, until)]
-        if not starts:
-            return
-        ended = await connection.fetch(_ENDED, cluster, since, until, starts)
-        if plain := [row["id"] for row in ended if not row["apart"]]:
-            await connection.execute(_USAGE, cluster, plain)
-        if apart := [(row["start"], row["id"]) for row in ended if row["apart"]]:
-            await connection.execute(_APART, cluster, *zip(*apart, strict=True))
-        await connection.execute(_FAILURES, cluster, since, until, starts)
+        for start, stop in await connection.fetch(_CLAIM, cluster, since, until):
+            ended = await connection.fetch(_ENDED, cluster, start, stop)
+            if plain := [own for own, apart in ended if not apart]:
+                await connection.execute(_USAGE, cluster, plain)
+            await connection.execute(_FAILURES, cluster, start, stop)
+            statement = "UPDATE tallied SET ready = true, apart = $3 WHERE cluster = $1 AND stop = $2"
+            await connection.execute(statement, cluster, stop, [own for own, apart in ended if apart])

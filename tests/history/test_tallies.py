@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from listener.model import resources, rows
 from listener.model.resources import Resource
-from listener.model.times import from_datetime
+from listener.model.times import from_datetime, to_datetime
 from listener.pipeline.rebuilding import rebuild
 from listener.sources import SCHEDULERS
 from listener.store import clusters, derived, distributing, tallies
@@ -18,8 +18,7 @@ from tests.support.history import open_history, recording
 from tests.support.waiting import until
 from tests.upkeep.support import prune
 
-# Not long ago, since each half hour up to now gets a row.
-DAY = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=2)
+DAY = datetime(2026, 3, 2, tzinfo=UTC)
 HOURS = ", ".join(
     f"sum({column}) FILTER (WHERE name = '{name}')"
     for name in ("cpu", "memory", "gpu")
@@ -31,6 +30,12 @@ HOURS = ", ".join(
 async def one_server(history):
     if await distributing.is_distributed(history.connection):
         pytest.skip("Citus keeps no tallies")
+
+
+@pytest.fixture(autouse=True)
+def still_clock(monkeypatch):
+    """Or a half hour could pass in the middle of a test."""
+    monkeypatch.setattr(tallies, "_MISSING", tallies._MISSING.replace("now()", f"timestamptz '{datetime.now(UTC)}'"))
 
 
 async def tally(history):
@@ -194,7 +199,9 @@ async def write(history, batch):
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_no_write_leaves_a_stale_sum(history, seed):
+async def test_no_write_leaves_a_stale_sum(history, seed, monkeypatch):
+    # Steps of single half hours, or a write would take away its neighbours' sums with its own.
+    monkeypatch.setattr(tallies, "_ENOUGH", tallies._ENOUGH.replace("5000", "4" if seed == 2 else "0"))
     writer = Writer(seed)
     await writer.begin(history)
     for _ in range(50):
@@ -217,6 +224,28 @@ async def test_a_recording_s_sums_hold_in_any_order_and_after_a_rebuild(history,
     assert await tally(history) == 0
     await rebuild(history.connection, "test", SCHEDULERS[scheduler])
     assert await history.one("SELECT count(*) FROM alloclog_data.usage_tallies") == (0,)
+
+
+async def test_time_in_which_nothing_happened_takes_no_room(history, monkeypatch):
+    run = replace(Writer(0).run("a"), is_failure=True, finished_at=1)
+    await write(history, [run, replace(run, id="a/1", finished_at=from_datetime(DAY))])
+    missing = tallies._MISSING
+    for hours in range(12, 0, -1):
+        monkeypatch.setattr(tallies, "_MISSING", missing.replace("5 minutes", f"{hours} hours"))
+        assert await tally(history) == 1
+    assert await history.one("SELECT count(*), min(start) FROM alloclog_data.tallied") == (2, to_datetime(0))
+    late = datetime.now(UTC) - timedelta(hours=6)
+    await write(history, [replace(run, id="a/2", finished_at=from_datetime(late))])
+    assert await history.one("SELECT sum(failures) FROM failure_counts()") == (3,)
+
+
+async def test_a_sum_that_was_announced_and_never_made_is_taken_up(history):
+    await Writer(0).begin(history)
+    await tallies._announce(history.connection, "test", DAY, DAY + timedelta(hours=1))
+    await assert_totals_agree(history, None, DAY + timedelta(days=1), "job")
+    while await tally(history):
+        await assert_totals_agree(history, None, DAY + timedelta(days=1), "job")
+    assert await history.one("SELECT count(*), bool_and(ready) FROM alloclog_data.tallied") == (3, True)
 
 
 async def test_what_retention_removes_leaves_the_sums(history):

@@ -5,14 +5,16 @@ CREATE FUNCTION stretch(at timestamptz) RETURNS timestamptz LANGUAGE sql IMMUTAB
     SELECT date_bin('30 minutes', at, 'epoch')
 $$;
 
--- A half hour. Its row comes first and is not ready, so that a write can delete it while the sums are worked out.
+-- Half hours in a row, whose sums stand or fall together. The row comes first and is not ready, so that a write can
+-- delete it while they are worked out.
 CREATE TABLE tallied (
     start timestamptz NOT NULL,
+    stop timestamptz NOT NULL,
     ready boolean NOT NULL DEFAULT false,
     cluster text COLLATE "C" NOT NULL,
     -- The allocations that ended in it and are in no sum, since their hours rest on more than their own rows.
-    apart text[] NOT NULL DEFAULT '{}',
-    PRIMARY KEY (cluster, start)
+    apart text[] COLLATE "C" NOT NULL DEFAULT '{}',
+    PRIMARY KEY (cluster, stop)
 );
 
 -- Each failure is counted once for each `split`, whose value is the `name`.
@@ -65,8 +67,10 @@ CREATE FUNCTION untallied_nodes(home text) RETURNS text[] LANGUAGE sql STABLE AS
 $$;
 
 CREATE FUNCTION tallied_within(home text, period tstzrange) RETURNS tstzmultirange LANGUAGE sql STABLE AS $$
-    SELECT coalesce(range_agg(tstzrange(start, start + interval '30 minutes')), '{}') FROM alloclog_data.tallied
-    WHERE cluster = home AND ready AND start >= lower(period) AND start <= upper(period) - interval '30 minutes'
+    SELECT coalesce(range_agg(tstzrange(start, stop)), '{}')
+        * multirange(tstzrange(alloclog_data.stretch(lower(period) + interval '00:29:59.999999'), NULL))
+        * multirange(tstzrange(NULL, alloclog_data.stretch(upper(period))))
+    FROM alloclog_data.tallied WHERE cluster = home AND ready AND stop > lower(period) AND start < upper(period)
 $$;
 
 CREATE FUNCTION usage_sums(since timestamptz, until timestamptz, home text, ids text[], splits text[])
@@ -105,7 +109,9 @@ BEGIN
     IF NOT isempty(covered) THEN
         RETURN QUERY SELECT * FROM usage_tallies
         WHERE cluster = home AND start >= first AND start < until AND start <@ covered AND began >= first AND split = wanted;
-        ids := ARRAY(SELECT unnest(apart) FROM tallied WHERE cluster = home AND start <@ covered) || ARRAY(
+        ids := ARRAY(
+            SELECT unnest(apart) FROM tallied WHERE cluster = home AND stop > since AND start < until
+            UNION ALL
             SELECT id FROM allocations WHERE cluster = home AND placed_at < until AND finished_at IS NULL
             UNION ALL
             SELECT id FROM allocations WHERE cluster = home AND finished_at - placed_at > interval '1 hour'

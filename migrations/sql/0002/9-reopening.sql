@@ -1,10 +1,21 @@
 -- Which tallies a write may have made wrong. A trigger keeps its plans, also those made while a table was empty and any
 -- way to read it looked as good as another. Hence enable_seqscan, and the FILTER and `|| ''` that leave one index to choose.
 
+CREATE FUNCTION reopen(home text, VARIADIC moments timestamptz[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz;
+BEGIN
+    FOREACH moment IN ARRAY moments LOOP
+        CONTINUE WHEN moment IS NULL;
+        DELETE FROM alloclog_data.tallied WHERE cluster = home AND start <= moment
+            AND stop = (SELECT stop FROM alloclog_data.tallied WHERE cluster = home AND stop > moment ORDER BY stop LIMIT 1);
+    END LOOP;
+END $$;
+
 CREATE FUNCTION reopen_sums() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
-    DELETE FROM alloclog_data.failure_tallies WHERE cluster = OLD.cluster AND start = OLD.start;
-    DELETE FROM alloclog_data.usage_tallies WHERE cluster = OLD.cluster AND start = OLD.start;
+    DELETE FROM alloclog_data.failure_tallies WHERE cluster = OLD.cluster AND start >= OLD.start AND start < OLD.stop;
+    DELETE FROM alloclog_data.usage_tallies WHERE cluster = OLD.cluster AND start >= OLD.start AND start < OLD.stop;
     RETURN NULL;
 END $$;
 CREATE TRIGGER reopen AFTER DELETE ON tallied FOR EACH ROW EXECUTE FUNCTION reopen_sums();
@@ -12,7 +23,7 @@ CREATE TRIGGER reopen AFTER DELETE ON tallied FOR EACH ROW EXECUTE FUNCTION reop
 -- Whether a try to place counts as a failure depends on when the one before it was over.
 CREATE FUNCTION tries_after(home text, own_job text, instance text, since timestamptz) RETURNS SETOF timestamptz
 LANGUAGE sql STABLE AS $$
-    SELECT alloclog_data.stretch(min(at) FILTER (WHERE allocation_id IS NULL)) FROM alloclog_data.faults
+    SELECT min(at) FILTER (WHERE allocation_id IS NULL) FROM alloclog_data.faults
     WHERE cluster = home AND job = own_job AND coalesce(job_instance_id, '') = coalesce(instance, '')
         AND coalesce(at, 'infinity') > since
     GROUP BY namespace, task_group, cause
@@ -28,20 +39,19 @@ BEGIN
         IS DISTINCT FROM (NEW.finished_at, NEW.placed_at, NEW.end_inferred, NEW.state, NEW.restarts, NEW.namespace, NEW.job,
             NEW.node, NEW.node_id, NEW.labels)
     THEN
-        DELETE FROM alloclog_data.tallied WHERE cluster = coalesce(NEW.cluster, OLD.cluster)
-            AND start IN (alloclog_data.stretch(OLD.finished_at), alloclog_data.stretch(NEW.finished_at));
+        PERFORM alloclog_data.reopen(coalesce(NEW.cluster, OLD.cluster), OLD.finished_at, NEW.finished_at);
     END IF;
     -- Its failures are written with it, and take these from it.
     IF TG_OP = 'UPDATE' AND (OLD.namespace, OLD.job, OLD.node) IS DISTINCT FROM (NEW.namespace, NEW.job, NEW.node) THEN
-        DELETE FROM alloclog_data.tallied WHERE cluster = NEW.cluster AND start = ANY (ARRAY(
-            SELECT alloclog_data.stretch(finished_at) FROM alloclog_data.runs WHERE cluster = NEW.cluster AND allocation_id = NEW.id
-            UNION SELECT alloclog_data.stretch(at) FROM alloclog_data.faults WHERE cluster = NEW.cluster AND allocation_id = NEW.id));
+        PERFORM alloclog_data.reopen(NEW.cluster, VARIADIC ARRAY(
+            SELECT finished_at FROM alloclog_data.runs WHERE cluster = NEW.cluster AND allocation_id = NEW.id
+            UNION ALL SELECT at FROM alloclog_data.faults WHERE cluster = NEW.cluster AND allocation_id = NEW.id));
     END IF;
     IF (OLD.queued_at, OLD.job_instance_id) IS DISTINCT FROM (NEW.queued_at, NEW.job_instance_id) THEN
         FOREACH a IN ARRAY ARRAY[OLD, NEW] LOOP
             CONTINUE WHEN a.job_instance_id IS NULL;
-            DELETE FROM alloclog_data.tallied WHERE cluster = a.cluster AND start = ANY (ARRAY(
-                SELECT * FROM alloclog_data.tries_after(a.cluster, a.job, a.job_instance_id, a.queued_at)));
+            PERFORM alloclog_data.reopen(a.cluster, at)
+            FROM alloclog_data.tries_after(a.cluster, a.job, a.job_instance_id, a.queued_at) at;
         END LOOP;
     END IF;
     RETURN NULL;
@@ -50,8 +60,8 @@ CREATE TRIGGER reopen AFTER INSERT OR UPDATE OR DELETE ON allocations FOR EACH R
 
 CREATE FUNCTION reopen_for_holder() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
-    DELETE FROM alloclog_data.tallied WHERE cluster = NEW.cluster AND start = (
-        SELECT alloclog_data.stretch(finished_at) FROM alloclog_data.allocations WHERE cluster || '' = NEW.cluster AND id = NEW.allocation_id);
+    PERFORM alloclog_data.reopen(cluster, finished_at) FROM alloclog_data.allocations
+    WHERE cluster || '' = NEW.cluster AND id = NEW.allocation_id;
     RETURN NULL;
 END $$;
 -- Such rows are deleted only with their allocation.
@@ -59,15 +69,16 @@ CREATE TRIGGER reopen AFTER INSERT OR UPDATE ON holdings FOR EACH ROW EXECUTE FU
 CREATE TRIGGER reopen AFTER INSERT ON device_grants FOR EACH ROW EXECUTE FUNCTION reopen_for_holder();
 
 CREATE FUNCTION reopen_for_run() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    home text COLLATE "C" := coalesce(NEW.cluster, OLD.cluster);
 BEGIN
     IF (OLD.is_failure OR NEW.is_failure OR 'failed' IN (OLD.state, NEW.state))
         AND (OLD.started_at, OLD.finished_at, OLD.state, OLD.cause, OLD.is_failure)
         IS DISTINCT FROM (NEW.started_at, NEW.finished_at, NEW.state, NEW.cause, NEW.is_failure)
     THEN
-        DELETE FROM alloclog_data.tallied WHERE cluster = coalesce(NEW.cluster, OLD.cluster) AND start IN (
-            alloclog_data.stretch(OLD.finished_at), alloclog_data.stretch(NEW.finished_at),
-            (SELECT alloclog_data.stretch(finished_at) FROM alloclog_data.allocations
-                WHERE cluster || '' = coalesce(NEW.cluster, OLD.cluster) AND id = coalesce(NEW.allocation_id, OLD.allocation_id)));
+        PERFORM alloclog_data.reopen(home, OLD.finished_at, NEW.finished_at, (
+            SELECT finished_at FROM alloclog_data.allocations
+            WHERE cluster || '' = home AND id = coalesce(NEW.allocation_id, OLD.allocation_id)));
     END IF;
     RETURN NULL;
 END $$;
@@ -83,7 +94,7 @@ BEGIN
     THEN
         FOREACH f IN ARRAY ARRAY[OLD, NEW] LOOP
             CONTINUE WHEN f.at IS NULL;
-            DELETE FROM alloclog_data.tallied WHERE cluster = f.cluster AND start = ANY (alloclog_data.stretch(f.at) || ARRAY(
+            PERFORM alloclog_data.reopen(f.cluster, VARIADIC f.at || ARRAY(
                 SELECT * FROM alloclog_data.tries_after(f.cluster, f.job, f.job_instance_id, f.at)));
         END LOOP;
     END IF;
@@ -94,8 +105,7 @@ CREATE TRIGGER reopen AFTER INSERT OR UPDATE OR DELETE ON faults FOR EACH ROW EX
 CREATE FUNCTION reopen_for_instance() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     IF false IN (OLD.active, NEW.active) AND (OLD.active, OLD.finished_at) IS DISTINCT FROM (NEW.active, NEW.finished_at) THEN
-        DELETE FROM alloclog_data.tallied WHERE cluster = NEW.cluster AND start = ANY (ARRAY(
-            SELECT alloclog_data.stretch(at) FROM alloclog_data.faults WHERE cluster = NEW.cluster AND job_instance_id = NEW.id));
+        PERFORM alloclog_data.reopen(cluster, at) FROM alloclog_data.faults WHERE cluster = NEW.cluster AND job_instance_id = NEW.id;
     END IF;
     RETURN NULL;
 END $$;
@@ -109,8 +119,8 @@ DECLARE
     since timestamptz := least(OLD.observed_at, NEW.observed_at);
 BEGIN
     IF coalesce(OLD.mhz_per_core, NEW.mhz_per_core) IS NOT NULL THEN
-        DELETE FROM alloclog_data.tallied WHERE cluster = NEW.cluster AND start >= (
-            SELECT CASE WHEN min(observed_at) < since THEN alloclog_data.stretch(since) ELSE '-infinity' END
+        DELETE FROM alloclog_data.tallied WHERE cluster = NEW.cluster AND stop > (
+            SELECT CASE WHEN min(observed_at) < since THEN since ELSE '-infinity' END
             FROM alloclog_data.offers WHERE cluster = NEW.cluster AND node_id = NEW.node_id AND mhz_per_core IS NOT NULL
             HAVING min(mhz_per_core) < max(mhz_per_core) OR OLD.mhz_per_core <> coalesce(NEW.mhz_per_core, 0));
     END IF;
