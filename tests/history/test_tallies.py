@@ -226,6 +226,20 @@ async def test_a_recording_s_sums_hold_in_any_order_and_after_a_rebuild(history,
     assert await history.one("SELECT count(*) FROM alloclog_data.usage_tallies") == (0,)
 
 
+async def test_a_late_allocation_can_join_two_tries_that_an_instance_s_end_had_parted(history, monkeypatch):
+    def at(hour):
+        return from_datetime(DAY + timedelta(hours=hour))
+
+    monkeypatch.setattr(tallies, "_ENOUGH", tallies._ENOUGH.replace("5000", "0"))
+    writer, same = Writer(0), {"job_instance_id": "i", "task_group": "g", "resolved_at": None}
+    tries = [replace(writer.placement(hour), at=at(hour), retried_at=at(hour), **same) for hour in (1, 5)]
+    await write(history, [*tries, replace(writer.instance(""), id="i", active=False, finished_at=at(2))])
+    await tally(history)
+    assert await history.one("SELECT sum(failures) FROM failure_counts()") == (2,)
+    await write(history, [replace(writer.allocation("a"), job_instance_id="i", queued_at=at(8), finished_at=None)])
+    assert await history.one("SELECT sum(failures) FROM failure_counts()") == (1,)
+
+
 async def test_time_in_which_nothing_happened_takes_no_room(history, monkeypatch):
     run = replace(Writer(0).run("a"), is_failure=True, finished_at=1)
     await write(history, [run, replace(run, id="a/1", finished_at=from_datetime(DAY))])

@@ -52,6 +52,10 @@ BEGIN
             CONTINUE WHEN a.job_instance_id IS NULL;
             PERFORM alloclog_data.reopen(a.cluster, at)
             FROM alloclog_data.tries_after(a.cluster, a.job, a.job_instance_id, a.queued_at) at;
+            -- Without this allocation, the instance's end may be what ends a try, however much earlier.
+            PERFORM alloclog_data.reopen(cluster, at) FROM alloclog_data.faults f
+            WHERE cluster = a.cluster AND job_instance_id = a.job_instance_id AND (
+                SELECT NOT active FROM alloclog_data.instances WHERE cluster = f.cluster AND id = f.job_instance_id);
         END LOOP;
     END IF;
     RETURN NULL;
