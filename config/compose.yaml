@@ -2,6 +2,9 @@
 #
 #   POSTGRES_PASSWORD=...      # It goes into a URL, so use letters and digits: openssl rand -hex 16
 #   NOMAD_ADDR=https://nomad.example.com:4646
+#   NOMAD_TOKEN=...            # If ACLs are on.
+#
+# It takes the ports 5432 and 9464 on loopback, so change the first if this machine has a PostgreSQL of its own.
 #
 #   docker compose --file config/compose.yaml up --detach
 #   docker compose --file config/compose.yaml exec alloclog alloclog ls
