@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import structlog
 
 from listener.model.errors import AlloclogError
-from listener.pipeline.interpreter import tune_for_ingest
+from listener.pipeline.interpreter import keep_collecting, tune_for_ingest
 from listener.pipeline.overflow import Overflow
 from listener.pipeline.recording import Recorder
 from listener.pipeline.tracebacks import whereabouts
-from listener.streams.tasks import first
+from listener.streams.tasks import first, together
 
 
 async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
@@ -46,9 +46,9 @@ async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
     tune_for_ingest()
     database = recorders[0].database
     database.long_lived = True
-    async with contextlib.aclosing(Overflow(database)) as overflow, asyncio.TaskGroup() as tasks:
+    async with contextlib.aclosing(Overflow(database)) as overflow:
         for recorder in recorders:
             recorder.writer.overflow = overflow
-            tasks.create_task(record(recorder))
+        await first(together(*map(record, recorders), usual=AlloclogError), keep_collecting())
     if len(failures) == len(recorders):
         raise failures[-1]
