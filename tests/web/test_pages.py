@@ -82,8 +82,10 @@ async def test_a_node_s_devices_are_in_order_and_its_zones_have_units(site):
     assert '<td class="figure">32 GiB</td>' in page
 
 
-async def test_usage_is_set_against_capacity(site):
+async def test_usage_is_set_against_capacity_and_leads_to_its_jobs(site):
     assert "% of capacity" in await site.page("/usage")
+    page = await site.page("/usage", by="job", cluster="nomad")
+    assert address_of("crash-loop", page) == "job?cluster=nomad&namespace=default&name=crash-loop"
 
 
 async def test_each_fault_has_a_texture_of_its_own(site):
