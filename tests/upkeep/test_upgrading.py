@@ -19,6 +19,7 @@ from tests.support import payloads
 from tests.support.history import VIEWS, History, assert_same, open_history, recording
 from tests.support.waiting import until
 from tests.upkeep.support import column, everything
+from tools.lab.citus import CitusDatabases
 
 pytestmark = pytest.mark.usefixtures("empty_database")
 
@@ -36,8 +37,10 @@ def stored(name):
 
 
 @pytest.fixture
-async def old(database_url):
+async def old(database_url, postgres):
     """A connection that migrates nothing."""
+    if isinstance(postgres, CitusDatabases):
+        pytest.skip("release 0.1.0 knew no Citus, and its dump needs a database without the schemas")
     connection = await connect(database_url)
     await connection.execute(stored("database.sql").decode() + USERS_VIEW)
     yield History(connection)
