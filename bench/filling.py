@@ -41,9 +41,13 @@ async def fill(url: str, allocations: int) -> tuple[int, int]:
         marks = random.Random(0).sample(range(2**32), copies)
         clones = [(f"{mark:08x}", age - _SPAN * (1 - (n + 1) / copies)) for n, mark in enumerate(marks)]
         await connection.execute("CREATE SCHEMA originals")
-        statements = [await _set_aside(connection, *table) for table in await connection.fetch(_COLUMNS)]
+        tables = await connection.fetch(_COLUMNS)
+        statements = [await _set_aside(connection, *table) for table in tables]
+        # They have no tallies to look after yet.
+        triggers = "".join(f"ALTER TABLE alloclog_data.{table[0]} {{0}} TRIGGER USER;" for table in tables)
+        await connection.execute(triggers.format("DISABLE"))
         await asyncio.gather(*(_clone(url, list(filter(None, statements[half::2])), clones) for half in (0, 1)))
-        await connection.execute("DROP SCHEMA originals CASCADE")
+        await connection.execute(triggers.format("ENABLE") + "DROP SCHEMA originals CASCADE")
         await connection.execute("VACUUM ANALYZE")
         async for _ in tally(connection):
             pass
@@ -77,9 +81,7 @@ async def _set_aside(connection: asyncpg.Connection, table: str, names: list[str
 
 
 async def _clone(url: str, statements: list[str], clones: list[tuple[str, timedelta]]) -> None:
-    # Without triggers, which have no tallies to look after yet.
-    settings = {"synchronous_commit": "off", "session_replication_role": "replica"}
-    connection = await asyncpg.connect(url, server_settings=settings)
+    connection = await asyncpg.connect(url, server_settings={"synchronous_commit": "off"})
     try:
         for statement in statements:
             for start in range(0, len(clones), _AT_A_TIME):

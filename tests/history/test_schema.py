@@ -51,6 +51,13 @@ async def test_every_view_and_column_has_a_comment_and_a_plain_type(history):
     assert [c for c in await history.rows(CATALOG) if not (c["comment"] and c["about"] and c["type"] in TYPES)] == []
 
 
+async def test_every_table_can_be_replicated_logically(history):
+    sql = """
+        SELECT relname FROM pg_class c WHERE relnamespace = 'alloclog_data'::regnamespace AND relkind = 'r'
+            AND relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)"""
+    assert await history.tuples(sql) == []
+
+
 async def test_the_docs_name_every_column(history):
     page = (Path(__file__).parents[2] / "docs/views.md").read_text()
     sections = {match[1]: match[2] for match in re.finditer(r"(?ms)^### `(\w+)`$(.*?)(?=^#|\Z)", page)}

@@ -56,6 +56,11 @@ CREATE TABLE node_tallies (
 );
 CREATE INDEX node_tallies_by_node ON node_tallies (node_id, cluster);
 
+-- They have no key, and in a database that publishes all its tables each delete would then be refused.
+ALTER TABLE failure_tallies REPLICA IDENTITY FULL;
+ALTER TABLE usage_tallies REPLICA IDENTITY FULL;
+ALTER TABLE node_tallies REPLICA IDENTITY FULL;
+
 CREATE VIEW node_capacities AS
 SELECT valid_from, valid_to, cluster, node_id, name, CASE WHEN name = 'cpu' THEN cores ELSE allocatable END AS amount
 FROM offered_resources WHERE name IN ('cpu', 'memory', 'gpu') AND NOT revocable;
@@ -92,7 +97,7 @@ $$;
 -- Reading: the tallies that lie within the period, and the rest from the views. Each statement is about one cluster
 -- and is planned with its values, which Citus needs too.
 
--- Whatever else reaches across an end of a period ended within an hour after it.
+-- Finds what reaches across an end of a period. Work that is not in it ended within an hour after that.
 CREATE INDEX allocations_that_lasted ON allocations (finished_at, placed_at)
 WHERE finished_at - placed_at > interval '1 hour';
 
