@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
 
 import structlog
@@ -11,6 +11,7 @@ import structlog
 from listener.model.errors import AlloclogError
 from listener.model.retention_settings import RetentionSettings
 from listener.pipeline.backfilling import backfill
+from listener.pipeline.batches import BATCH_ENTRIES
 from listener.pipeline.link import Link
 from listener.pipeline.recording import Recorder
 from listener.pipeline.retention.pruning import Pruning, describe, over_limit
@@ -29,7 +30,11 @@ _STEP_TIMEOUT = 600
 
 def attach(recorders: Sequence[Recorder], database: Database, settings: RetentionSettings) -> None:
     """Each recorder offers to do the work, and one does, so that it outlasts a cluster that is given up."""
-    tender = Tender({recorder.cluster.name for recorder in recorders}, database, settings)
+
+    def is_behind() -> bool:
+        return any(recorder.spool.backlog.records > BATCH_ENTRIES for recorder in recorders)
+
+    tender = Tender({recorder.cluster.name for recorder in recorders}, database, settings, is_behind)
     for recorder in recorders:
         recorder.helpers.append(tender.run)
 
@@ -44,8 +49,15 @@ def policy(settings: RetentionSettings) -> str:
 
 
 class Tender:
-    def __init__(self, own: Collection[str], database: Database, settings: RetentionSettings) -> None:
+    def __init__(
+        self,
+        own: Collection[str],
+        database: Database,
+        settings: RetentionSettings,
+        is_behind: Callable[[], bool] = lambda: False,
+    ) -> None:
         self._own = own
+        self._is_behind = is_behind
         self._settings = settings
         self._link = Link(database)
         self._log = structlog.get_logger()
@@ -94,8 +106,15 @@ class Tender:
             if self._is_due("check"):
                 await self._prune(connection)
                 self._due["check"] = time.monotonic() + _CHECK_SECONDS
+            await self._tally(connection)
+
+    async def _tally(self, connection: Connection) -> None:
+        """Not during a backlog, which would wait for each sum only to delete it."""
+        if not self._is_behind():
             async for _ in tally(connection):
                 await self._pause()
+                if self._is_behind():
+                    return
 
     async def _prune(self, connection: Connection) -> None:
         settings, pruning = self._settings, Pruning(connection, self._pause)

@@ -9,11 +9,13 @@ from msgspec.structs import replace
 
 from listener.model import resources, rows
 from listener.model.resources import Resource
+from listener.model.retention_settings import RetentionSettings
 from listener.model.times import from_datetime, to_datetime
 from listener.pipeline.rebuilding import rebuild
+from listener.pipeline.tending import Tender
 from listener.sources import SCHEDULERS
 from listener.store import clusters, derived, distributing, tallies
-from listener.store.database import transaction
+from listener.store.database import Database, transaction
 from tests.support.history import open_history, recording
 from tests.support.waiting import until
 from tests.upkeep.support import prune
@@ -260,6 +262,14 @@ async def test_a_sum_that_was_announced_and_never_made_is_taken_up(history):
     while await tally(history):
         await assert_totals_agree(history, None, DAY + timedelta(days=1), "job")
     assert await history.one("SELECT count(*), bool_and(ready) FROM alloclog_data.tallied") == (3, True)
+
+
+@pytest.mark.parametrize("behind", [False, True])
+async def test_a_listener_sums_up_unless_it_is_behind(history, database_url, behind):
+    await Writer(0).begin(history)
+    tender = Tender({"test"}, Database(database_url, None, writes=True), RetentionSettings(), lambda: behind)
+    await tender.tend(history.connection)
+    assert await history.one("SELECT count(*) = 0 FROM alloclog_data.failure_tallies") == (behind,)
 
 
 async def test_what_retention_removes_leaves_the_sums(history):
