@@ -15,6 +15,8 @@ from listener.store.database import Connection, transaction
 
 RENEW_SECONDS = 5
 LEASE_SECONDS = 3 * RENEW_SECONDS
+# A listener's first span can reach the database a moment before its first lease.
+_LEASE_LAG_SECONDS = 2
 WIPED = "the cluster was wiped or replaced"
 
 
@@ -25,9 +27,10 @@ async def claim(link: Link, cluster: str, listener: str, own: Identity, marks: S
     """
     began = time.monotonic()
     first_lease: Micros | None = None
+    free_at: float | None = None
 
     async def attempt(connection: Connection) -> Checkpoint | None:
-        nonlocal first_lease
+        nonlocal first_lease, free_at
         async with transaction(connection):
             await clusters.hold_identity(connection, cluster)
             stored = await clusters.checkpoint(connection, cluster)
@@ -47,6 +50,8 @@ async def claim(link: Link, cluster: str, listener: str, own: Identity, marks: S
                 return None
             elif not stored.streams and time.monotonic() - began < LEASE_SECONDS:
                 return None  # The name may just have been claimed, by a listener that has no lease yet.
+            elif time.monotonic() < (free_at := free_at or time.monotonic() + _LEASE_LAG_SECONDS):
+                return None
             else:
                 stored = Checkpoint(Identity(sorted(marks), known.epoch + 1, known.epoch + 1), reset_reason=WIPED)
             await clusters.set_identity(connection, cluster, stored.identity)

@@ -148,6 +148,7 @@ async def test_a_cluster_that_lost_its_name_while_away_does_not_take_it_back(all
         await until(lambda: alloclog.rows("SELECT FROM gaps WHERE to_at IS NULL"))
         async with Run(twin, "--nomad", other.url) as new:
             assert "wiped or replaced" in await gap(alloclog)
+            await begun(alloclog, new)
             await proxy.open()
             nomad.register()
             assert await old.process.wait(60) == 2
