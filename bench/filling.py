@@ -14,8 +14,8 @@ from bench.workload import Workload
 from listener.pipeline.batches import store_batch
 from listener.sources import SCHEDULERS
 from listener.store.database import Database
-from listener.store.retention.tables import TALLIES
-from listener.store.tallies import tally
+from listener.store.tables import TALLIES
+from listener.store.upkeep.tallies import tally
 from listener.streams.decoding import decode
 from listener.streams.masks import Masker
 

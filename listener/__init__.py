@@ -1,3 +1,3 @@
 """alloclog: a flight recorder for cluster schedulers."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from cyclopts import CycloptsError, MissingArgumentError
 
-from listener.cli import app, config
+from listener import settings
+from listener.cli import app
 from tests.support.recordings import path_of
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -66,7 +67,7 @@ def test_every_toml_block_loads_as_a_config(tmp_path):
     assert blocks("toml")
     for code in blocks("toml"):
         (tmp_path / "c.toml").write_text(code)
-        config.load(str(tmp_path / "c.toml"))
+        settings.load(str(tmp_path / "c.toml"))
 
 
 async def test_every_query_runs(history):

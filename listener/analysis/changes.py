@@ -6,9 +6,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from listener.analysis.listing import Filter
+from listener.analysis.allocations import Filter
 from listener.store import changes
-from listener.store.database import Connection
+from listener.store.transactions import Connection
 
 PAGE = 1000
 # An allocation that was forgotten is shown again at its next change, which is better than growing without end.

@@ -14,8 +14,8 @@ from listener.model.dialects import Dialects, Json
 from listener.model.differences import Difference, compare
 from listener.model.entries import Form, Revision
 from listener.model.times import plausible, to_datetime
-from listener.store import objects, primary
-from listener.store.database import Connection, transaction
+from listener.store.revisions import first_payloads, read_revisions
+from listener.store.transactions import Connection, transaction
 
 MOST_OBJECTS = 20
 # Nomad can register a job's ID again after a purge, so an instance's id adds the index of its birth.
@@ -58,7 +58,7 @@ async def read(connection: Connection, target: Target, ids: list[str], dialects:
             ids = [*ids, *await _nodes_named(connection, target, dialects)]
         histories = []
         for object_id in dict.fromkeys(ids):
-            pages = primary.read_revisions(connection, target.cluster, object_id)
+            pages = read_revisions(connection, target.cluster, object_id)
             histories.append([revision async for page in pages for revision in page])
     histories = [revisions for revisions in histories if revisions]
     if target.kind == "node":
@@ -71,7 +71,7 @@ async def read(connection: Connection, target: Target, ids: list[str], dialects:
 
 async def _nodes_named(connection: Connection, target: Target, dialects: Dialects) -> list[str]:
     """The views know a Kubernetes node by its name, and the revisions by its uid."""
-    payloads = await objects.first_payloads(connection, target.cluster, "Node")
+    payloads = await first_payloads(connection, target.cluster, "Node")
     documents = {own_id: _decoded(payload) for own_id, payload in payloads.items()}
     return [own_id for own_id, node in documents.items() if dialects.of(None, node).name(node) == target.name]
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from listener.analysis import usage
 from listener.model.errors import AlloclogError, UsageError
-from listener.store.database import Connection
-from listener.store.reading import Table, query
+from listener.store.queries import Table, query
+from listener.store.transactions import Connection
 
 _DEFAULT_LENGTH = timedelta(days=1)
 _EARLIEST = datetime.min.replace(tzinfo=UTC)

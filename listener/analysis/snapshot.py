@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from listener.model.errors import AlloclogError
-from listener.store.database import Connection, transaction
+from listener.store.transactions import Connection, transaction
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 

@@ -2,7 +2,7 @@
 
 from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import OF_JOB, Target
-from listener.store.reading import Table
+from listener.store.queries import Table
 
 _COLUMNS = ["cluster", "allocation_id", "run_id", "task", "attempt", "exit_code", "stream", "captured_at", "text"]
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from listener.model.errors import UsageError
-from listener.store.database import Connection
-from listener.store.reading import Table, query
+from listener.store.queries import Table, query
+from listener.store.transactions import Connection
 
 DEFAULT_GROUPS = ("namespace",)
 _GROUPS = ("cluster", "namespace", "job", "role", "node", "state")

@@ -9,7 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from listener import __version__
 from listener.cli import commands, db_commands, report_commands
-from listener.cli.text import say
+from listener.cli.terminal import say
 from listener.model.errors import AlloclogError
 
 app = App(

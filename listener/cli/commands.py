@@ -27,7 +27,7 @@ async def run(
     no_logs
         Don't capture the log tails of failed runs.
     """
-    from listener.cli import following
+    from listener.cli import run as following
 
     await following.run(source or Source(), config, listen, log_format, logs=not no_logs)
 
@@ -42,7 +42,7 @@ async def check(
     no_logs
         Don't require access to logs.
     """
-    from listener.cli import following
+    from listener.cli import run as following
 
     return await following.check(source or Source(), config, style, logs=not no_logs)
 
@@ -59,16 +59,16 @@ async def import_(
     cluster
         The name to store under. Default: the scheduler's, as in nomad-import, or an export's own names.
     """
-    from listener.cli import transferring
+    from listener.cli import files
 
-    return await transferring.import_files(file, cluster, config)
+    return await files.import_files(file, cluster, config)
 
 
 async def export(*, cluster: Clusters = (), config: ConfigFile = None) -> None:
     """Write the stored history to standard output, as JSON lines that `import` reads."""
-    from listener.cli import transferring
+    from listener.cli import files
 
-    await transferring.export(cluster, config)
+    await files.export(cluster, config)
 
 
 async def sql(query: Annotated[str, Dashed], /, *, style: Format = "table", config: ConfigFile = None) -> None:
@@ -79,9 +79,9 @@ async def sql(query: Annotated[str, Dashed], /, *, style: Format = "table", conf
     query
         The SQL; - reads it from standard input.
     """
-    from listener.cli import querying
+    from listener.cli import queries
 
-    await querying.sql(query, style, config)
+    await queries.sql(query, style, config)
 
 
 async def ls(
@@ -107,9 +107,9 @@ async def ls(
     limit
         At most so many; 0 for all. Default: 100 in a table, all in JSON and CSV.
     """
-    from listener.cli import querying
+    from listener.cli import queries
 
-    await querying.ls(selection or Selection(), since, until, at, limit, style, config)
+    await queries.ls(selection or Selection(), since, until, at, limit, style, config)
 
 
 async def why(
@@ -138,7 +138,7 @@ async def why(
     style
         Text for a terminal, Markdown for a ticket, or one JSON object.
     """
-    from listener.cli import explaining
+    from listener.cli import why as explaining
 
     return await explaining.why(explaining.Wanted(target, cluster, namespace), everything, style, config)
 
@@ -165,7 +165,7 @@ async def history(
     style
         How to print the revisions. JSON includes their payloads.
     """
-    from listener.cli import explaining
+    from listener.cli import why as explaining
 
     return await explaining.history(explaining.Wanted(target, cluster, namespace), style, config)
 
@@ -195,7 +195,7 @@ async def logs(
     style
         How to print them; table is the same as text.
     """
-    from listener.cli import explaining
+    from listener.cli import why as explaining
 
     return await explaining.logs(explaining.Wanted(target, cluster, namespace), limit, style, config)
 
@@ -208,9 +208,9 @@ async def status(*, check: bool = False, style: Format = "table", config: Config
     check
         Exit with status 1 unless all that was ever followed is connected and keeping up.
     """
-    from listener.cli import querying
+    from listener.cli import queries
 
-    return await querying.status(check, style, config)
+    return await queries.status(check, style, config)
 
 
 async def serve(
@@ -225,7 +225,7 @@ async def serve(
     log_format
         How to write the log.
     """
-    from listener.cli import serving
+    from listener.cli import serve as serving
 
     await serving.serve(config, listen, log_format)
 

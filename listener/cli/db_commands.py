@@ -9,21 +9,21 @@ from listener.cli.options import Clusters, ConfigFile
 
 async def url(*, config: ConfigFile = None) -> None:
     """Print the database's URL. The private one stays up for a minute, and for as long as a client uses it."""
-    from listener.cli import upkeep
+    from listener.cli import db as upkeep
 
     await upkeep.url(config)
 
 
 async def upgrade(*, config: ConfigFile = None) -> None:
     """Create the schema or bring it up to date, as `run` and `import` do by themselves."""
-    from listener.cli import upkeep
+    from listener.cli import db as upkeep
 
     await upkeep.upgrade(config)
 
 
 async def rebuild(*, cluster: Clusters = (), config: ConfigFile = None) -> None:
     """Derive all rows again from the stored revisions, by this release's rules."""
-    from listener.cli import upkeep
+    from listener.cli import db as upkeep
 
     await upkeep.rebuild(cluster, config)
 
@@ -38,7 +38,7 @@ async def grant(role: str, /, *, no_logs: bool = False, config: ConfigFile = Non
     no_logs
         Withhold the captured logs.
     """
-    from listener.cli import upkeep
+    from listener.cli import db as upkeep
 
     await upkeep.grant(role, not no_logs, config)
 
@@ -51,7 +51,7 @@ async def redact(*, dry_run: bool = False, config: ConfigFile = None) -> None:
     dry_run
         Only say where it is.
     """
-    from listener.cli import upkeep
+    from listener.cli import db as upkeep
 
     await upkeep.redact(dry_run, config)
 
@@ -75,7 +75,7 @@ async def prune(
     dry_run
         Only say what would go. It stops early once a listener has waited ten seconds for it.
     """
-    from listener.cli import upkeep
+    from listener.cli import db as upkeep
 
     await upkeep.prune(older_than, max_size, cluster, dry_run, config)
 
@@ -90,7 +90,7 @@ async def retire(cluster: str, /, *, dry_run: bool = False, config: ConfigFile =
     dry_run
         Only say what is open.
     """
-    from listener.cli import upkeep
+    from listener.cli import db as upkeep
 
     await upkeep.retire(cluster, dry_run, config)
 
@@ -105,14 +105,14 @@ async def forget(cluster: str, /, *, dry_run: bool = False, config: ConfigFile =
     dry_run
         Only say what would go.
     """
-    from listener.cli import upkeep
+    from listener.cli import db as upkeep
 
     await upkeep.forget(cluster, dry_run, config)
 
 
 async def distribute(*, config: ConfigFile = None) -> None:
     """Spread the tables over the workers of a Citus cluster, each cluster's history on one. Safe to repeat."""
-    from listener.cli import distributing
+    from listener.cli import db as distributing
 
     await distributing.distribute(config)
 

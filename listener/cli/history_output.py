@@ -6,9 +6,9 @@ import msgspec
 
 from listener.analysis.history import Entry
 from listener.cli.output import print_rows
-from listener.cli.phrases import describe, short_id
 from listener.sources import dialects
-from listener.store.reading import Table
+from listener.store.queries import Table
+from listener.wording.phrases import describe, short_id
 
 _FORMS = {"deleted": "deleted", "absent": "found gone"}
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import structlog
 
-from listener.cli.text import escaped
 from listener.model.differences import MASK
 from listener.pipeline.tracebacks import whereabouts
-from listener.store.connecting import CONNECTION_ERRORS
+from listener.store.connection import CONNECTION_ERRORS
 from listener.streams.masks import Masker
+from listener.wording.escaping import escaped
 
 # The database's address is logged without its password, but any URL's user is masked, since it may be a token.
 _MASKED_USER = re.compile(rf"(?<=postgresql://){MASK.pattern}@")

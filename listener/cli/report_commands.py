@@ -10,7 +10,7 @@ async def tail(*, selection: Selection | None = None, style: Format = "table", c
 
     JSON is one array, with an object on each line, that is closed when the command is stopped.
     """
-    from listener.cli import tailing
+    from listener.cli import tail as tailing
 
     await tailing.tail(selection or Selection(), style, config)
 
@@ -45,7 +45,7 @@ async def report(
     by
         For usage: cluster, namespace, job, role, node, state or label:KEY. May be repeated. Default: namespace.
     """
-    from listener.cli import reporting
+    from listener.cli import report as reporting
 
     await reporting.report(name, since, until, cluster, namespace, job, by, style, config)
 

@@ -1,9 +1,12 @@
 """What allocations hold and nodes offer, in one form for all schedulers."""
 
-from decimal import Decimal
+from collections.abc import Iterable, Sequence
+from decimal import ROUND_HALF_UP, Decimal
 from enum import StrEnum
+from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from listener.model.rows import Json, Row, Table
 from listener.model.times import Micros
@@ -93,3 +96,111 @@ def plain(amount: Amount) -> Amount:
 
 
 ROWS: tuple[type[Row], ...] = (Holdings, Offer)
+
+
+STATIC, DYNAMIC = "static", "dynamic"
+_LARGEST = 2**63 - 1
+
+
+class InvalidResourceError(Exception):
+    pass
+
+
+def flagged(resource: Resource, problem: object) -> Resource:
+    """It stays on record, but counts in no sum."""
+    return replace(resource, amount=None, cores=None, capacity=None, problem=str(problem))
+
+
+def checked(resource: Resource) -> Resource:
+    """The resource, with the amount that its ranges or items make, or flagged if it breaks a rule."""
+    try:
+        _check_stack(resource.reservations)
+        _check_disk(resource)
+        if resource.ranges is not None:
+            return replace(resource, amount=plain(_size(resource.ranges)))
+        if resource.items is not None:
+            _require(len(set(resource.items)) == len(resource.items), "its set holds an item twice")
+            return replace(resource, amount=len(resource.items))
+    except InvalidResourceError as problem:
+        return flagged(resource, problem)
+    return resource
+
+
+def fixed_point(value: float) -> Decimal:
+    """A scalar to three decimals. The product is rounded as a double, as the scheduler does it."""
+    _require(0 <= value * 1000 <= _LARGEST, "its value is negative, too large or no number")
+    thousandths = Decimal(value * 1000).to_integral_value(ROUND_HALF_UP)
+    _require(thousandths > 0 or value == 0, "its value rounds to zero")
+    return abs(thousandths) / 1000
+
+
+def ranges_of(values: Iterable[int]) -> Ranges:
+    ranges: list[tuple[int, int]] = []
+    for value in sorted(set(values)):
+        begin = ranges.pop()[0] if ranges and ranges[-1][1] == value - 1 else value
+        ranges.append((begin, value))
+    return tuple(ranges)
+
+
+def reservation_stack(
+    role: str | None, reservation: Reservation | None, stack: Sequence[Reservation]
+) -> tuple[Reservation, ...]:
+    """One form for the old role and reservation, the new stack, and both together."""
+    if not stack:
+        if reservation is None:
+            return () if role in (None, "*") else (Reservation(STATIC, role),)
+        _require(reservation.type is None and reservation.role is None, "its old-style reservation has a type or role")
+        _require(role not in (None, "*"), "it has a reservation but no role")
+        return (replace(reservation, type=DYNAMIC, role=role),)
+    if role is not None or reservation is not None:
+        _require(len(stack) == 1, "it has an old-style role or reservation beside a refined stack")
+        only = stack[0]
+        _require(role in (None, only.role), "its role differs from that of its reservation")
+        if only.type == DYNAMIC:
+            _require(role is not None and reservation is not None, "it has only half of an old-style reservation")
+            same = reservation and (reservation.principal, reservation.labels or {}) == (
+                only.principal,
+                only.labels or {},
+            )
+            _require(bool(same), "its old-style reservation differs from the new one")
+        else:
+            _require(reservation is None, "it is reserved both statically and dynamically")
+    return tuple(stack)
+
+
+def _require(holds: bool, problem: str) -> None:
+    if not holds:
+        raise InvalidResourceError(problem)
+
+
+def _size(ranges: Ranges) -> int:
+    _require(all(0 <= begin <= end < 2**64 for begin, end in ranges), "a range is backwards or out of bounds")
+    _require(all(before[1] < after[0] for before, after in pairwise(sorted(ranges))), "its ranges overlap")
+    return sum(end - begin + 1 for begin, end in ranges)
+
+
+def _check_stack(stack: Sequence[Reservation]) -> None:
+    for reservation in stack:
+        _require(reservation.type in (STATIC, DYNAMIC), "a reservation has no type")
+        _require(all(map(_is_segment, (reservation.role or "").split("/"))), "a reservation has no valid role")
+    for outer, inner in pairwise(stack):
+        _require(inner.type == DYNAMIC, "a refined reservation is static")
+        _require((inner.role or "").startswith(f"{outer.role}/"), "a refined role is no descendant of the one before")
+
+
+def _is_segment(text: str) -> bool:
+    return text not in (".", "..", "*") and text.split() == [text] and not text.startswith("-")
+
+
+def _check_disk(resource: Resource) -> None:
+    disk = resource.disk or {}
+    _require(resource.disk is None or resource.name == "disk", "only disk can have a volume or source")
+    if disk.get("persistence") is None:
+        _require(not resource.shared, "only a persistent volume can be shared")
+    else:
+        _require(bool(resource.reservations), "a persistent volume needs a reservation")
+        _require(disk.get("volume") is not None, "a persistent volume needs a volume")
+        _require(not resource.revocable, "a persistent volume can't be revocable")
+    source = disk.get("source")
+    if isinstance(source, dict) and source.get("type") in ("BLOCK", "RAW"):
+        _require(source.get("path") is None and source.get("mount") is None, "a block or raw disk has a path or mount")

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from listener.model.dossier import Dossier
-from listener.model.facts import Extraction
+from listener.model.dossier import Dossier, Extraction
 from listener.model.rows import Row
 
 FOREVER = 2**63 - 1

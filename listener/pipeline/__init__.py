@@ -1,1 +1,1 @@
-"""The way from a source to the store: spool, batches, supervision, files."""
+"""Turns entries into rows: the spool, batches, and the derivation of rows from revisions."""

@@ -8,11 +8,14 @@ from msgspec.structs import replace
 
 from listener.model.entries import Entry, Form, Identity, Listing, LogTail, Progress, Reject, Revision
 from listener.model.rows import Failure
-from listener.pipeline.deriving import derive
+from listener.pipeline.derive import derive
+from listener.pipeline.spool_file import SpoolFile
 from listener.sources import Scheduler
-from listener.store import clusters, dossiers, outbox, primary, tombstones
-from listener.store.database import Connection, transaction
-from listener.store.trailing import parts
+from listener.store import clusters, dossiers, outbox, tombstones
+from listener.store.logs import add_logs
+from listener.store.revisions import add_rejects, add_revisions
+from listener.store.transactions import Connection, transaction
+from listener.store.write_queue import parts
 from listener.streams.intake import digest_of
 
 BATCH_ENTRIES = 2000
@@ -62,7 +65,7 @@ async def store_batch(
             entries = await tombstones.admit(connection, cluster, entries)
 
         async def add(revisions: Iterable[Revision]) -> None:
-            news = await primary.add_revisions(connection, cluster, revisions)
+            news = await add_revisions(connection, cluster, revisions)
             result = await derive(connection, cluster, scheduler.rules, news)
             stored.revisions += len(news)
             stored.rows += result.rows
@@ -78,10 +81,8 @@ async def store_batch(
                     await add(absent)
             elif isinstance(entry, Identity):
                 await clusters.set_identity(connection, cluster, entry)
-        await primary.add_rejects(
-            connection, cluster, [*stored.rejects, *(e for e in entries if isinstance(e, Reject))]
-        )
-        await primary.add_logs(connection, cluster, [entry for entry in entries if isinstance(entry, LogTail)])
+        await add_rejects(connection, cluster, [*stored.rejects, *(e for e in entries if isinstance(e, Reject))])
+        await add_logs(connection, cluster, [entry for entry in entries if isinstance(entry, LogTail)])
         await clusters.add_progress(connection, cluster, _joined(e for e in entries if isinstance(e, Progress)))
         if stored.rows:
             await clusters.announce(connection, cluster)
@@ -111,3 +112,12 @@ def _joined(pieces: Iterable[Progress]) -> list[Progress]:
             places[piece.stream] = len(joined)
             joined.append(piece)
     return joined
+
+
+async def drain(connection: Connection, cluster: str, scheduler: Scheduler, spool: SpoolFile) -> None:
+    """As the listener would have. The file then goes, with its cursors."""
+    after = 0
+    while (taken := spool.take(after, BATCH_ENTRIES, BATCH_BYTES)).records:
+        await store_batch(connection, cluster, scheduler, taken.entries)
+        after = taken.last_id
+    spool.discard()

@@ -12,12 +12,11 @@ import msgspec
 import structlog
 
 from listener.model import times
-from listener.model.checkpoint import Backlog, Checkpoint
+from listener.model.checkpoint import Backlog, Checkpoint, furthest
 from listener.model.entries import Entry, Progress
 from listener.model.errors import AlloclogError
 from listener.pipeline.batches import BATCH_BYTES, BATCH_ENTRIES, size_of
-from listener.pipeline.resuming import furthest
-from listener.pipeline.spoolfile import (
+from listener.pipeline.spool_file import (
     Committed,
     SpoolDamagedError,
     SpoolFile,

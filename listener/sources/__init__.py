@@ -6,13 +6,12 @@ from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, cast
 
-from listener.model.choosing import Choice
+from listener.model.cluster_choice import Choice
 from listener.model.dialects import Dialect, Dialects
 from listener.model.errors import AlloclogError
 from listener.model.rules import Rules
-from listener.streams.feed import Follower
+from listener.streams.feed import Follower, LogHints
 from listener.streams.intake import Intake
-from listener.streams.log_hints import LogHints
 from listener.streams.masks import Masker
 
 
@@ -32,7 +31,7 @@ class Scheduler:
     @cached_property
     def follower(self) -> Callable[[Any, Masker], Follower]:
         """From the scheduler's own settings."""
-        return cast(Callable[[Any, Masker], Follower], self._part("follower", f"{self.title}Follower"))
+        return cast(Callable[[Any, Masker], Follower], self._part("follow.follower", f"{self.title}Follower"))
 
     @cached_property
     def intake(self) -> type[Intake]:
@@ -40,11 +39,11 @@ class Scheduler:
 
     @cached_property
     def rules(self) -> Rules:
-        return cast(Rules, self._part("rules", "RULES"))
+        return cast(Rules, self._part("rules.kinds", "RULES"))
 
     @cached_property
     def logs(self) -> LogHints:
-        return cast(LogHints, self._part("log_hints", "LOG_HINTS"))
+        return cast(LogHints, self._part("follow.logs", "LOG_HINTS"))
 
     @cached_property
     def dialect(self) -> Dialect:

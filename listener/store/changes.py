@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import asyncpg
 
 from listener.store.clusters import CHANNEL
-from listener.store.database import Connection, transaction
-from listener.store.reading import query
+from listener.store.queries import query
+from listener.store.transactions import Connection, transaction
 
 
 class Mark(NamedTuple):

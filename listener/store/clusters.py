@@ -6,8 +6,7 @@ from listener.model.checkpoint import Checkpoint, Lease
 from listener.model.entries import Identity, Progress
 from listener.model.errors import UsageError, require_known
 from listener.model.times import Micros
-from listener.store.database import Connection
-from listener.store.sqltime import micros, stamp
+from listener.store.transactions import Connection, micros, stamp
 
 CHANNEL = "alloclog"
 """Notified, with the cluster's name, when a batch commits."""

@@ -9,30 +9,19 @@ import asyncpg
 
 import listener
 from listener.model.errors import AlloclogError
-from listener.store.connecting import CONNECTION_ERRORS, connect, describe
-from listener.store.migrator import migrate_apart
+from listener.store.connection import connect, describe
 from listener.store.private import PrivateServer
 from listener.store.private.builds import find_programs
+from listener.store.schema.migration_process import migrate_apart
+from listener.store.transactions import Connection, explain, transaction
 
-Connection = asyncpg.Connection
 HEAD = "0002"
 """The newest migration."""
 _VIEW_OF_HEAD = "alloclog.resources"
 
-DATABASE_ERRORS: tuple[type[Exception], ...] = (*CONNECTION_ERRORS, asyncpg.PostgresError)
-BAD_DATA_ERRORS = (asyncpg.DataError, asyncpg.ProgramLimitExceededError, asyncpg.IntegrityConstraintViolationError)
-"""One of the values is to blame, so trying again with the same ones can't help."""
-
 
 class IncompatibleDatabaseError(AlloclogError):
     """No retry will make this database usable."""
-
-
-def explain(error: BaseException) -> str:
-    """One line. Never the error's detail, which quotes rows."""
-    if isinstance(error, TimeoutError):
-        return "the database did not answer in time"
-    return str(getattr(error, "message", None) or error).strip().partition("\n")[0] or type(error).__name__
 
 
 class Database:
@@ -122,7 +111,7 @@ class Database:
         if self.long_lived:
             await migrate_apart(await self.url(), HEAD)
         else:
-            from listener.store.migrating import migrate
+            from listener.store.schema.migrations import migrate
 
             await migrate(self._connect, lambda newest: newest >= HEAD)
         self.migrated = True
@@ -162,38 +151,3 @@ async def _may_migrate(connection: Connection) -> bool:
 
 def _release(version: str) -> list[int]:
     return [int(part) for part in version.split(".")[:3] if part.isdigit()]
-
-
-@contextlib.asynccontextmanager
-async def transaction(
-    connection: Connection, *, read_only: bool = False, keep: bool = False, path: str = "alloclog_data"
-) -> AsyncIterator[None]:
-    """Every statement runs in one of these, and no setting outlives it, so a pooler may sit in between.
-
-    After a failure the connection is dropped unless `keep` is set: a rollback would hang on a frozen one.
-    """
-    try:
-        mode = "ISOLATION LEVEL REPEATABLE READ READ ONLY" if read_only else "ISOLATION LEVEL READ COMMITTED"
-        await connection.execute(f"BEGIN {mode}; SET LOCAL search_path = {path}; SET LOCAL jit = off")
-        yield
-        await connection.execute("COMMIT")
-    except BaseException as error:
-        if keep and isinstance(error, asyncpg.PostgresError) and not connection.is_closed():
-            await connection.execute("ROLLBACK")
-        else:
-            connection.terminate()
-        raise
-
-
-@contextlib.asynccontextmanager
-async def savepoint(connection: Connection) -> AsyncIterator[None]:
-    """Undoes its statements after a failure that leaves the connection usable."""
-    await connection.execute("SAVEPOINT attempt")
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, CONNECTION_ERRORS):
-            raise
-        await connection.execute("ROLLBACK TO attempt; RELEASE attempt")
-        raise
-    await connection.execute("RELEASE attempt")

@@ -12,9 +12,8 @@ import msgspec
 
 from listener.model import hardware, resources, rows
 from listener.model.rows import Failure, Row
-from listener.store.database import Connection
-from listener.store.sqltime import stamp
-from listener.store.trailing import Trailing, Write, trailing
+from listener.store.transactions import Connection, stamp
+from listener.store.write_queue import Trailing, Write, trailing
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _TYPES = {bool: "boolean", int: "bigint", Decimal: "numeric", dict: "jsonb", list: "jsonb"}

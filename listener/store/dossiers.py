@@ -5,12 +5,11 @@ from functools import partial
 
 import msgspec
 
-from listener.model.dossier import Archived, Dossier
-from listener.model.facts import PRESENCE, Key, Presence
+from listener.model.dossier import PRESENCE, Archived, Dossier, Key, Presence
 from listener.model.rules import Links
 from listener.store.compression import pack, unpack
-from listener.store.database import Connection
-from listener.store.trailing import Write, parts
+from listener.store.transactions import Connection
+from listener.store.write_queue import Write, parts
 
 _decode_key = msgspec.msgpack.Decoder(Key).decode
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from listener.model.rows import Failure
-from listener.store.database import Connection
+from listener.store.transactions import Connection
 
 LIMIT = 50_000
 """Failures for each cluster."""

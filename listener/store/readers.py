@@ -7,9 +7,10 @@ from collections.abc import AsyncIterator
 import asyncpg
 
 from listener.model.errors import AlloclogError, UsageError
-from listener.store.connecting import DatabaseUnavailableError
-from listener.store.database import DATABASE_ERRORS, Connection, Database, explain
-from listener.store.reading import TIME_LIMIT
+from listener.store.connection import DatabaseUnavailableError
+from listener.store.database import Database
+from listener.store.queries import TIME_LIMIT
+from listener.store.transactions import DATABASE_ERRORS, Connection, explain
 
 _CONNECTIONS = 4
 # For the server to cancel a statement itself, which keeps the connection.

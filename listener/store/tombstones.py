@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from listener.model.entries import Entry, Form, Listing, Revision
-from listener.store.database import Connection
+from listener.store.transactions import Connection
 
 LASTING = timedelta(days=400)
 """For what can linger, as a completed pod does. Its deletion, or a list that lacks it, ends this sooner."""

@@ -1,10 +1,10 @@
 """The meeting point of a source's follower and the pipeline."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from listener.model.entries import Entry, Progress
+from listener.model.entries import Entry, Progress, Revision
 from listener.model.times import Micros
 
 
@@ -99,3 +99,12 @@ class Trail:
         at = max(at, self._until + 1 if self._until else 0)
         reason, self._reason, self._until, self.cursor = self._reason, None, at, cursor
         return Progress(self.stream, cursor, at, at, reason)
+
+
+class LogHints(NamedTuple):
+    is_suspect: Callable[[Revision], bool]
+    """Whether a revision may show or explain a failed run. It sees every one, so it must not decode the payload."""
+    for_each_run: bool
+    """Each run has a log of its own, rather than appending to its task's."""
+    outlives_stop: bool
+    """The log can still be read after the scheduler has stopped the allocation."""

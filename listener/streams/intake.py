@@ -84,3 +84,15 @@ class Intake(ABC):
         payload = self.masker.finish(masked)
         observed_at = times.now() if self._live else self.newest
         return Revision(kind, object_id, position, form, digest_of(payload), observed_at, payload, live=self._live)
+
+
+class LastDigests:
+    def __init__(self) -> None:
+        self._digests: dict[str, bytes] = {}
+
+    def repeats(self, object_id: str, digest: bytes) -> bool:
+        known, self._digests[object_id] = self._digests.get(object_id), digest
+        return known == digest
+
+    def forget(self, object_id: str) -> None:
+        self._digests.pop(object_id, None)

@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from listener.analysis.browsing.allocations import ListedAllocation
-from listener.analysis.browsing.job import Job
-from listener.analysis.browsing.lanes import Run
-from listener.analysis.browsing.overview import Bucket
-from listener.analysis.browsing.periods import DAY, Period
+from listener.analysis.pages.allocations import ListedAllocation
+from listener.analysis.pages.gantt import Run
+from listener.analysis.pages.job import Job
+from listener.analysis.pages.overview import Bucket
+from listener.analysis.pages.periods import DAY, Period
 from listener.analysis.postmortem.report import Allocation, Attempt
 from listener.model.words import Cause
 

@@ -11,7 +11,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from listener.model.errors import UsageError
-from listener.model.web_settings import WebSettings
+from listener.settings import WebSettings
 
 HEADERS = {
     "Content-Security-Policy": (

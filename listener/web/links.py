@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
-from listener.analysis.browsing.failures import ListedFailure
+from listener.analysis.pages.failures import ListedFailure
 
 
 def link(page: str, /, **values: object) -> str:

@@ -13,14 +13,15 @@ from aiohttp import web
 from markupsafe import Markup
 
 from listener import __version__
-from listener.analysis.browsing.job import COUNTED
+from listener.analysis.pages.job import COUNTED
 from listener.analysis.postmortem.verdict import counted
 from listener.model.words import Cause, State
 from listener.web import charts, parameters
 from listener.web.links import failure_link, link
 from listener.web.openapi import PREFIX
 from listener.web.questions import Question
-from listener.web.wording import Wording
+from listener.wording import phrases, why_facts
+from listener.wording.escaping import escaped
 
 _LIMITS = {"MOST_ROWS": 300, "MOST_TAILS": 20, "COUNTED": COUNTED}
 _WORDS = {"CAUSES": list(Cause), "FAULTS": [cause for cause in Cause if cause.is_fault], "STATES": list(State)}
@@ -28,13 +29,23 @@ _MENU = ("overview", "failures", "allocations", "usage")
 _SCOPE = ("cluster", "namespace", "since", "until")
 _UNITS = {"mhz": "MHz", "count": ""}
 
+_PHRASES = (
+    phrases.describe,
+    phrases.duration,
+    phrases.field_of,
+    phrases.log_lines,
+    phrases.one_line,
+    phrases.short_id,
+    phrases.shortened,
+)
+
 
 class Pages:
-    def __init__(self, wording: Wording) -> None:
+    def __init__(self) -> None:
         def as_text(value: object) -> object:
             """Control characters are spelled out, so that a cluster's text can't reorder what is around it."""
             if isinstance(value, str) and not isinstance(value, Markup):
-                return wording.escaped(value.replace("\n", " "))
+                return escaped(value.replace("\n", " "))
             return "" if value is None else value
 
         self._templates = templates = jinja2.Environment(
@@ -46,7 +57,13 @@ class Pages:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        templates.filters |= {**wording.phrases, "clock": _clock, "number": _number, "amount": _amount}
+        templates.filters |= {
+            **{phrase.__name__: phrase for phrase in _PHRASES},
+            "value": phrases.value_of,
+            "clock": _clock,
+            "number": _number,
+            "amount": _amount,
+        }
         templates.filters["by_number"] = _by_number
         templates.filters["counted"] = lambda count, noun: counted(count, noun).replace(str(count), _number(count), 1)
         templates.globals |= {
@@ -54,7 +71,7 @@ class Pages:
             "link": link,
             "failure_link": failure_link,
             "charts": charts,
-            "wording": wording,
+            "facts": why_facts.facts,
         }
         templates.globals |= {**_WORDS, "MENU": _MENU, "version": __version__}
 

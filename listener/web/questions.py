@@ -4,25 +4,25 @@ import contextlib
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple, get_type_hints
 
 from msgspec import Struct
 
 from listener.analysis import history
-from listener.analysis.browsing import allocation, allocations, failures, job, node, overview, periods, revisions
-from listener.analysis.browsing import search as searching
-from listener.analysis.browsing import usage as used
-from listener.analysis.browsing.paging import Cursor, NotFoundError, number
-from listener.analysis.listing import Filter
+from listener.analysis.allocations import Filter
+from listener.analysis.pages import allocation, allocations, failures, job, node, overview, periods, revisions
+from listener.analysis.pages import search as searching
+from listener.analysis.pages import usage as used
+from listener.analysis.pages.paging import Cursor, NotFoundError, number
 from listener.analysis.snapshot import Snapshot, snapshot
 from listener.analysis.usage import UsageQuery
 from listener.model.errors import UsageError
 from listener.sources import dialects
-from listener.store.database import Connection
-from listener.store.reading import Table, limit_time
+from listener.store.queries import Table, limit_time
+from listener.store.transactions import Connection
 from listener.web import parameters
-from listener.web.wording import Wording
+from listener.wording.typed_times import parse_moment
 
 _COLUMNS = ("cluster", "namespace", "job", "node", "state", "cause")
 _YEARS = range(1970, 2200)
@@ -31,7 +31,6 @@ _YEARS = range(1970, 2200)
 @dataclass
 class Asker:
     connection: Connection
-    wording: Wording
 
     @contextlib.asynccontextmanager
     async def views(self) -> AsyncIterator[Snapshot]:
@@ -44,7 +43,7 @@ class Asker:
             return [row["cluster"] for row in await views.rows("SELECT cluster FROM last_changes ORDER BY 1")]
 
     def times(self, asked: parameters.During) -> tuple[datetime | None, datetime | None]:
-        since, until = (self.wording.moment(text) if text else None for text in (asked.since, asked.until))
+        since, until = (parse_moment(text, local=UTC) if text else None for text in (asked.since, asked.until))
         if any(at and at.year not in _YEARS for at in (since, until)):
             raise UsageError(f"a time must lie between the years {_YEARS[0]} and {_YEARS[-1]}")
         if since and until and since >= until:

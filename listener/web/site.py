@@ -14,17 +14,17 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from listener.analysis.browsing.paging import NotFoundError
+from listener.analysis.pages.paging import NotFoundError
 from listener.model.errors import AlloclogError, UsageError
-from listener.pipeline.monitoring import PROBES, probes
 from listener.pipeline.tracebacks import whereabouts
 from listener.store.readers import NoHistoryError, Readers, TooSlowError, WithheldError
 from listener.web import openapi, parameters
 from listener.web.guard import HEADERS, Guard, refuse
 from listener.web.links import link
 from listener.web.pages import Pages
+from listener.web.probes import PROBES, probes
 from listener.web.questions import QUESTIONS, Asker, Question, require_cluster, whole_usage
-from listener.web.wording import Wording
+from listener.wording.values import csv_cell
 
 T = TypeVar("T")
 
@@ -33,9 +33,9 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class Site:
-    def __init__(self, readers: Readers, guard: Guard, wording: Wording) -> None:
-        self._readers, self._guard, self._wording = readers, guard, wording
-        self._pages = Pages(wording)
+    def __init__(self, readers: Readers, guard: Guard) -> None:
+        self._readers, self._guard = readers, guard
+        self._pages = Pages()
 
     def application(self) -> web.Application:
         application = probes(self._troubles)
@@ -83,7 +83,7 @@ class Site:
     async def _troubles(self) -> list[str]:
         try:
             async with self._readers.lend() as connection:
-                await Asker(connection, self._wording).clusters()
+                await Asker(connection).clusters()
         except NoHistoryError:
             return []
         except AlloclogError:
@@ -94,7 +94,7 @@ class Site:
         self, answer: Callable[[Asker, Any], Awaitable[T]], asked: parameters.Nothing
     ) -> tuple[T, list[str]]:
         async with self._readers.lend() as connection:
-            asker = Asker(connection, self._wording)
+            asker = Asker(connection)
             require_cluster(asked, clusters := await asker.clusters())
             return await answer(asker, asked), clusters
 
@@ -118,7 +118,7 @@ class Site:
         table, _ = await self._ask(whole_usage, parameters.read(request, parameters.Usage, strict=False))
         rows = (table.columns, *table.rows)
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(map(self._wording.csv_cell, row) for row in rows)
+        csv.writer(text, lineterminator="\n").writerows(map(csv_cell, row) for row in rows)
         headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
         return web.Response(text=text.getvalue(), content_type="text/csv", headers=headers)
 

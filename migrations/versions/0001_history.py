@@ -1,6 +1,6 @@
 """The tables, and the public views over them."""
 
-from listener.store.migrating import apply
+from listener.store.schema.migrations import apply
 
 revision = "0001"
 down_revision = None

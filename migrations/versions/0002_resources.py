@@ -1,6 +1,6 @@
 """Resources, devices and NUMA zones; compression dictionaries; retention; tallies. It only adds."""
 
-from listener.store.migrating import apply
+from listener.store.schema.migrations import apply
 
 revision = "0002"
 down_revision = "0001"

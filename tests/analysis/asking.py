@@ -2,8 +2,8 @@
 
 from listener.analysis import postmortem, targets
 from listener.analysis.snapshot import snapshot
-from listener.cli import why_text
 from listener.sources import dialects
+from listener.wording import why_text
 
 
 async def find(history, name, cluster=None, namespace=None, **options):

@@ -8,11 +8,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 from listener.analysis.postmortem.surroundings import once_joined
-from listener.cli import why_markdown, why_text
 from listener.model import differences
 from listener.model.entries import LogTail, Progress
 from listener.sources import SCHEDULERS
 from listener.streams import masks
+from listener.wording import why_markdown, why_text
 from tests.analysis.asking import first_five, why
 from tests.support import payloads as made
 from tests.support.history import MASKER

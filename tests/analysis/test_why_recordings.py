@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from listener.cli import why_markdown, why_text
+from listener.wording import why_markdown, why_text
 from tests.analysis.asking import first_five, text, why
 
 GOLDEN = Path(__file__).parent / "golden"

@@ -4,7 +4,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from listener.cli import config, sources
+from listener import settings as config
+from listener.cli import clusters
 from listener.cli.options import Source
 from listener.model.errors import UsageError
 from tests.support.command import Alloclog
@@ -24,7 +25,7 @@ def load(tmp_path):
 
 
 def chosen(settings, **flags):
-    return [settings for _, settings in sources.choose(Source(**flags), settings)]
+    return [settings for _, settings in clusters.choose(Source(**flags), settings)]
 
 
 def keys_of(shape):

@@ -9,8 +9,8 @@ import zstandard
 
 from listener import __version__
 from listener.model.entries import LogTail, Reject
-from listener.pipeline.spoolfile import SpoolFile, directory_for
-from listener.store.connecting import connect
+from listener.pipeline.spool_file import SpoolFile, directory_for
+from listener.store.connection import connect
 from listener.store.database import HEAD
 from tests.support import payloads
 from tests.support.command import Alloclog

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from listener.cli.moments import parse_moment
 from listener.model.errors import UsageError
+from listener.wording.typed_times import parse_moment
 from tests.support.command import Alloclog
 from tests.support.recordings import path_of
 

@@ -5,9 +5,9 @@ import time
 from datetime import datetime
 
 from tests.analysis.asking import why
-from tests.kubernetes import follower_support
-from tests.kubernetes.test_follower import TOPOLOGIES
 from tests.live.support import expect, following
+from tests.sources.kubernetes import follower_support
+from tests.sources.kubernetes.test_follower import TOPOLOGIES
 from tests.support.waiting import until
 
 API = "resource.k8s.io/v1"

@@ -9,7 +9,7 @@ from listener.model.entries import Progress, Reject
 from listener.model.errors import AlloclogError
 from listener.pipeline.batches import BATCH_ENTRIES
 from listener.pipeline.spool import TURN, Spool
-from listener.pipeline.spoolfile import SpoolDamagedError, directory_for
+from listener.pipeline.spool_file import SpoolDamagedError, directory_for
 from listener.streams.tasks import end
 
 

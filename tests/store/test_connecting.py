@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from listener.model.errors import UsageError
-from listener.store.connecting import CONNECTION_ERRORS, DatabaseUnavailableError, connect, describe
+from listener.store.connection import CONNECTION_ERRORS, DatabaseUnavailableError, connect, describe
 from tests.streams.strategies import seeded
 from tools.lab.postgres import PostgresLab
 from tools.lab.processes import free_port

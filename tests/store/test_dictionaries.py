@@ -7,11 +7,13 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from listener.pipeline.rebuilding import rebuild
-from listener.pipeline.redacting import Redaction
 from listener.sources import SCHEDULERS
-from listener.store import compression, dictionaries, primary
-from listener.store.database import transaction
+from listener.store import compression
+from listener.store import compression as dictionaries
+from listener.store.revisions import read_revisions
+from listener.store.transactions import transaction
+from listener.upkeep.rebuild import rebuild
+from listener.upkeep.redact import Redaction
 from tests.support import payloads as p
 from tests.support.history import MASKER, assert_same, stamped
 from tests.upkeep.support import column, prune
@@ -52,7 +54,7 @@ async def contents(history):
 async def payloads(history):
     dictionaries._cache.clear()
     async with transaction(history.connection):
-        return {r.id: r.payload async for page in primary.read_revisions(history.connection, "test") for r in page}
+        return {r.id: r.payload async for page in read_revisions(history.connection, "test") for r in page}
 
 
 async def redact(history, tmp_path, secret=LEAK, dry_run=False):

@@ -14,7 +14,7 @@ import asyncpg
 import pytest
 
 from listener.model.errors import AlloclogError, UsageError
-from listener.store.connecting import CONNECTION_ERRORS, DatabaseUnavailableError, connect
+from listener.store.connection import CONNECTION_ERRORS, DatabaseUnavailableError, connect
 from listener.store.private import PrivateServer, builds
 from listener.store.private.layout import Layout
 from listener.streams.tasks import end

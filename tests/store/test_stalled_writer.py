@@ -1,8 +1,9 @@
 import asyncio
 
 from listener.store import clusters
-from listener.store.connecting import connect
-from listener.store.database import Database, transaction
+from listener.store.connection import connect
+from listener.store.database import Database
+from listener.store.transactions import transaction
 from tests.support.waiting import until
 
 

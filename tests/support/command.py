@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 
-from listener.store.connecting import connect
+from listener.store.connection import connect
 
 COMMAND = [sys.executable, "-m", "listener"]
 

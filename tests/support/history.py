@@ -3,12 +3,12 @@
 import contextlib
 import copy
 
+from listener.files import RecordFile
+from listener.files.importer import Import
 from listener.pipeline.batches import store_batch
-from listener.pipeline.files import RecordFile
-from listener.pipeline.importing import Import
 from listener.sources import SCHEDULERS
 from listener.store.database import Database
-from listener.store.reading import query
+from listener.store.queries import query
 from listener.streams.masks import Masker
 from tests.support.recordings import records
 

@@ -2,11 +2,11 @@
 
 import json
 
-from listener.pipeline import exporting
-from listener.pipeline.rebuilding import rebuild
-from listener.pipeline.retention.pruning import Pruning
+from listener.files import export
 from listener.sources import SCHEDULERS
-from listener.store.database import transaction
+from listener.store.transactions import transaction
+from listener.upkeep.rebuild import rebuild
+from listener.upkeep.retention.prune import Pruning
 from tests.support.history import assert_same
 
 # They tell of listeners and of the time of storing, not of the history.
@@ -37,8 +37,8 @@ async def prune(history, scheduler, cutoff=None, page=500):
 
 
 async def copy_by_export(history, scheduler, cluster):
-    chunks = [chunk async for chunk in exporting.export(history.connection, ["test"])]
-    entries = [exporting.read_line(json.loads(line))[2] for line in b"".join(chunks).splitlines()]
+    chunks = [chunk async for chunk in export.export(history.connection, ["test"])]
+    entries = [export.read_line(json.loads(line))[2] for line in b"".join(chunks).splitlines()]
     await history.store(scheduler, entries, cluster=cluster)
 
 

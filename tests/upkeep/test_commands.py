@@ -7,19 +7,19 @@ import json
 
 import pytest
 
-from listener.cli import app, upkeep
+from listener.cli import app, db
 from listener.model.checkpoint import Lease, StreamState
 from listener.model.entries import Identity, Progress
 from listener.model.errors import AlloclogError, UsageError
-from listener.model.retention_settings import RetentionSettings
 from listener.model.times import SECOND
-from listener.pipeline import retiring
-from listener.pipeline.retention import pruning
-from listener.pipeline.retention.step import Step
-from listener.pipeline.spoolfile import SpoolFile, directory_for
+from listener.pipeline.spool_file import SpoolFile, directory_for
+from listener.settings import RetentionSettings
 from listener.store import clusters
-from listener.store.database import transaction
 from listener.store.retention import sizes
+from listener.store.transactions import transaction
+from listener.upkeep import retire
+from listener.upkeep.retention import prune as pruning
+from listener.upkeep.retention.step import Step
 from tests.support import payloads as p
 from tests.support.history import assert_same, open_history, recording, stamped
 from tests.support.waiting import until
@@ -95,7 +95,7 @@ async def test_a_dry_run_gives_way_to_a_writer(history, database_url, command, m
     waiting = "SELECT 1 FROM pg_locks, pg_database d WHERE d.oid = database AND datname = user AND waitstart < now()"
     monkeypatch.setattr(Step, "run", hold_up_a_writer)
     monkeypatch.setattr(pruning, "_HOLD_UP_SECONDS", 0)
-    monkeypatch.setattr(upkeep, "Pruning", functools.partial(pruning.Pruning, page=1))
+    monkeypatch.setattr(db, "Pruning", functools.partial(pruning.Pruning, page=1))
     async with open_history(database_url) as watcher:
         said = await command("db", "prune", "--older-than", "30d", "--dry-run")
     await writing[0]
@@ -134,7 +134,7 @@ async def test_a_retired_cluster_has_nothing_open(history, alloclog, command):
         UNION SELECT valid_to FROM nodes WHERE cluster = 'test'"""
     assert [end.timestamp() for end in await column(history, ends)] == [p.START + 60]
     await assert_true_to_its_revisions(history, "kubernetes")
-    assert not +await retiring.retire(history.connection, "test", alloclog.data_dir, dry_run=False)
+    assert not +await retire.retire(history.connection, "test", alloclog.data_dir, dry_run=False)
     assert_same(await everything(history), retired)
 
 
@@ -144,7 +144,7 @@ async def test_a_retired_cluster_can_be_followed_again(history, tmp_path):
     done.live = True
     await history.store("kubernetes", [done])
     await prune(history, "kubernetes")
-    await retiring.retire(history.connection, "test", tmp_path, dry_run=False)
+    await retire.retire(history.connection, "test", tmp_path, dry_run=False)
     async with transaction(history.connection):
         epoch = (await clusters.checkpoint(history.connection, "test")).identity.epoch
     [listed] = stamped("kubernetes", [running()])
@@ -161,7 +161,7 @@ async def test_the_spool_of_a_retired_cluster_brings_no_pruned_work_back(history
     assert (await prune(history, "kubernetes"))["allocations"] == 1
     with spool_in(tmp_path, [done]):
         pass
-    await retiring.retire(history.connection, "test", tmp_path, dry_run=False)
+    await retire.retire(history.connection, "test", tmp_path, dry_run=False)
     assert await column(history, "SELECT id FROM allocations") == []
 
 
@@ -175,7 +175,7 @@ async def test_retiring_does_not_renew_what_was_pruned_before_a_wipe(history, tm
     await prune(history, "nomad")
     await history.store("nomad", [Identity([], 1, 1)])
     await history.add("nomad", p.job(5, 0, ID="other"))
-    await retiring.retire(history.connection, "test", tmp_path, dry_run=False)
+    await retire.retire(history.connection, "test", tmp_path, dry_run=False)
     await store(10, 2, "running")
     assert "web" in await column(history, "SELECT job FROM job_instances")
 
@@ -200,7 +200,7 @@ async def test_forget_leaves_nothing_of_a_cluster_and_all_of_the_others(history,
         await command("db", "forget", "test")
 
 
-@pytest.mark.parametrize("chore", [retiring.retire, retiring.forget])
+@pytest.mark.parametrize("chore", [retire.retire, retire.forget])
 @pytest.mark.parametrize("sign", ["lease", "spool"])
 async def test_a_followed_cluster_is_refused(history, alloclog, chore, sign):
     await follow(history, 600 if sign == "lease" else 0)

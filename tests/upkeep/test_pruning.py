@@ -8,17 +8,18 @@ import structlog.testing
 from msgspec.structs import replace
 
 from listener.model.entries import Listing, LogTail, Progress, Reject, Revision
-from listener.model.retention_settings import RetentionSettings
 from listener.model.times import SECOND
-from listener.pipeline import tending
-from listener.pipeline.retention.pruning import Pruning
-from listener.pipeline.retiring import retire
-from listener.pipeline.tending import Tender
+from listener.service import upkeep
+from listener.service.upkeep import Tender
+from listener.settings import RetentionSettings
 from listener.store import tombstones
-from listener.store.database import Database, transaction
+from listener.store.database import Database
 from listener.store.retention import sizes
+from listener.store.transactions import transaction
 from listener.streams.tasks import end
-from tests.mesos import made_up as mesos
+from listener.upkeep.retention.prune import Pruning
+from listener.upkeep.retire import retire
+from tests.sources.mesos import made_up as mesos
 from tests.support import payloads as p
 from tests.support.history import assert_same, open_history, recording, stamped
 from tests.support.waiting import until
@@ -282,7 +283,7 @@ async def test_a_failure_of_retention_does_not_end_the_recording(history, databa
     await history.add("kubernetes", p.node(1, 0, "True"))
     await age(history, 401)
     await history.connection.execute(r"UPDATE alloclog_data.revisions SET payload = '\x09'")
-    monkeypatch.setattr(tending, "_FIRST_SECONDS", 0)
+    monkeypatch.setattr(upkeep, "_FIRST_SECONDS", 0)
     with structlog.testing.capture_logs() as lines:
         running = asyncio.create_task(
             Tender({"test"}, Database(database_url, None, writes=True), RetentionSettings()).run()

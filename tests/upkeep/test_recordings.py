@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from listener.pipeline.retiring import retire
-from listener.store.retention import sizes, tables
+from listener.store import tables
+from listener.store.retention import sizes
+from listener.upkeep.retire import retire
 from tests.support.history import recording
 from tests.upkeep.support import assert_true_to_its_revisions, column, everything, now, prune
 

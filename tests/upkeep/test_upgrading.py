@@ -9,12 +9,12 @@ from pathlib import Path
 import asyncpg
 import pytest
 
-from listener.cli import config
-from listener.pipeline.backfilling import backfill
-from listener.pipeline.spoolfile import SpoolFile
-from listener.store import migrating
-from listener.store.connecting import connect
+from listener.cli.database import existing
+from listener.pipeline.spool_file import SpoolFile
+from listener.store.connection import connect
 from listener.store.database import Database, IncompatibleDatabaseError
+from listener.store.schema import migrations
+from listener.upkeep.upgrade import backfill
 from tests.support import payloads
 from tests.support.history import VIEWS, History, assert_same, open_history, recording
 from tests.support.waiting import until
@@ -78,8 +78,8 @@ async def test_an_upgrade_keeps_all_rows_and_fills_the_new_views_as_a_fresh_impo
 
 async def test_a_reader_that_migrates_leaves_a_long_replay_to_others(old, database_url, monkeypatch, capsys):
     monkeypatch.setenv("ALLOCLOG_DATABASE_URL", database_url)
-    monkeypatch.setattr(config, "_CATCH_UP_SECONDS", 0)
-    async with config.existing(None) as connection:
+    monkeypatch.setattr("listener.cli.database._CATCH_UP_SECONDS", 0)
+    async with existing(None) as connection:
         assert "until `alloclog run` or `alloclog db upgrade`" in capsys.readouterr().err
         assert [step async for step in backfill(connection)]
 
@@ -151,7 +151,7 @@ async def test_a_migration_lets_readers_pass_while_a_long_one_holds_it_up(old, d
     assert await asyncio.wait_for(old.rows("SELECT id FROM revisions"), 60)
     assert not upgrading.done()
 
-    monkeypatch.setattr(migrating, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(migrations, "PATIENCE_SECONDS", 0)
     with pytest.raises(asyncpg.LockNotAvailableError, match="a long transaction"):
         await Database(database_url, None, writes=True).connect()
     await holder.close()

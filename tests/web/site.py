@@ -5,15 +5,14 @@ import json
 
 import aiohttp
 
-from listener.cli.serving import WORDING
 from listener.model.entries import LogTail, Progress
 from listener.model.times import SECOND, from_datetime
-from listener.model.web_settings import WebSettings
+from listener.settings import WebSettings
 from listener.store.database import Database
 from listener.store.readers import Readers
-from listener.store.tallies import tally
+from listener.store.upkeep.tallies import tally
 from listener.web.guard import guard_for
-from listener.web.listening import listening
+from listener.web.server import listening
 from listener.web.site import Site
 from tests.support.history import open_history, recording, stamped
 from tests.support.recordings import records
@@ -81,6 +80,6 @@ async def serving(url, *, as_if_on="127.0.0.1", data_dir=None, **options):
     settings = WebSettings(**options)
     async with Database(url, data_dir, writes=False) as database, aiohttp.ClientSession() as session:
         with contextlib.closing(Readers(database, settings.query_seconds)) as readers:
-            application = Site(readers, guard_for(as_if_on, settings), WORDING).application()
+            application = Site(readers, guard_for(as_if_on, settings)).application()
             async with listening(application, "127.0.0.1", 0) as port:
                 yield Client(session, port)

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from jsonschema import Draft202012Validator
 
-from listener.analysis.browsing import allocations
+from listener.analysis.pages import allocations
 from listener.web.questions import QUESTIONS
 from tests.analysis.asking import why
 from tests.support import payloads

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import aiohttp
 
-from tests.faults.replay import ReplayNomad
+from tests.service.replay import ReplayNomad
 from tests.support.waiting import until
 from tests.web.site import Client
 from tools.lab.processes import free_port

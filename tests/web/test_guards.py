@@ -6,9 +6,9 @@ import base64
 import pytest
 
 from listener.model.errors import UsageError
-from listener.model.web_settings import WebSettings
-from listener.store.connecting import connect
-from listener.store.grants import let_read
+from listener.settings import WebSettings
+from listener.store.connection import connect
+from listener.store.schema.grants import let_read
 from listener.web.guard import guard_for
 from tests.support import payloads
 from tests.support.waiting import until

@@ -1,7 +1,7 @@
 """Throw-away databases on a Citus cluster that somebody else has started."""
 
 from listener.store.database import Database
-from listener.store.distributing import distribute
+from listener.store.schema.citus import distribute
 from tools.lab.databases import Databases
 
 

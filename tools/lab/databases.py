@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import asyncpg
 
-from listener.store.connecting import connect
+from listener.store.connection import connect
 from listener.store.database import Database
 
 T = TypeVar("T")

@@ -4,9 +4,8 @@ from listener.model.entries import Entry, Form
 from listener.model.times import from_text
 from listener.sources.kubernetes import masking
 from listener.streams.decoding import Document, UnreadableError, encode, mapping, mappings, storable
-from listener.streams.intake import Intake, digest_of, position_of
+from listener.streams.intake import Intake, LastDigests, digest_of, position_of
 from listener.streams.masks import Masker
-from listener.streams.repeats import LastDigests
 
 GROUPS = {
     "Pod": ("",),

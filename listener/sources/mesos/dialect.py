@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from listener.model.dialects import Dialect, Json, dig, without
-from listener.sources.mesos import fields
-from listener.sources.mesos.fields import text
+from listener.sources.mesos.rules import fields
+from listener.sources.mesos.rules.fields import text
 from listener.streams.decoding import mappings
 
 # Frameworks take host ports from whatever is offered, and stamp the task's id on its container.

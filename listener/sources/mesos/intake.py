@@ -10,14 +10,14 @@ from functools import partial
 from listener.model import times
 from listener.model.entries import Entry, Form, Listing, Revision
 from listener.model.times import Micros
-from listener.sources.mesos import fields, legacy
-from listener.sources.mesos.fields import AGENT, FRAMEWORK, TASK, text, value_of
+from listener.sources.mesos import legacy
+from listener.sources.mesos.known_tasks import Key, Known, Roster
 from listener.sources.mesos.masking import mask
-from listener.sources.mesos.roster import Key, Known, Roster
+from listener.sources.mesos.rules import fields
+from listener.sources.mesos.rules.fields import AGENT, FRAMEWORK, TASK, text, value_of
 from listener.streams.decoding import Document, UnreadableError, decode, mapping, mappings, storable
-from listener.streams.intake import Intake
+from listener.streams.intake import Intake, LastDigests
 from listener.streams.masks import Masker
-from listener.streams.repeats import LastDigests
 
 # Oldest first, so that the last task of a reused id is the newest. An agent calls its lists by other names.
 _TASK_LISTS = (

@@ -5,7 +5,7 @@ It shows no message or reason, and flattens resources, so exit codes and reserva
 
 import re
 
-from listener.sources.mesos.fields import TIMES, text
+from listener.sources.mesos.rules.fields import TIMES, text
 from listener.streams.decoding import Document, mapping, mappings
 
 _RANGE = re.compile(r"(\d{1,20})-(\d{1,20})")

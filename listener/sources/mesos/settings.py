@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from listener.model.choosing import Choice
+from listener.model.cluster_choice import Choice
 
 
 class MesosSettings(Struct, forbid_unknown_fields=True, frozen=True):

@@ -4,9 +4,8 @@ from listener.model.entries import Entry, Form, Revision
 from listener.model.times import SECOND, from_nanos, plausible
 from listener.sources.nomad import masking
 from listener.streams.decoding import Document, UnreadableError, mapping, mappings, storable
-from listener.streams.intake import Intake, position_of
+from listener.streams.intake import Intake, LastDigests, position_of
 from listener.streams.masks import Masker
-from listener.streams.repeats import LastDigests
 
 KINDS = ("Allocation", "Job", "Evaluation", "Deployment", "Node")
 """Also the names of the stream's topics."""

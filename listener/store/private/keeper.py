@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from listener.children import command_for
-from listener.store.connecting import CONNECTION_ERRORS, connect
+from listener.store.connection import CONNECTION_ERRORS, connect
 from listener.store.private import postmaster, sockets
 from listener.store.private.layout import POLL_SECONDS, Layout, pid_namespace
 

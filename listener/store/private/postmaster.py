@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
-from listener.store.connecting import DatabaseUnavailableError
+from listener.store.connection import DatabaseUnavailableError
 from listener.store.private import sockets
 from listener.store.private.accounts import account_for
 from listener.store.private.builds import find_programs

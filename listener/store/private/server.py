@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from listener.model.errors import AlloclogError
-from listener.store.connecting import DatabaseUnavailableError
+from listener.store.connection import DatabaseUnavailableError
 from listener.store.private import keeper, postmaster, sockets
 from listener.store.private.creating import create_data
 from listener.store.private.layout import Layout

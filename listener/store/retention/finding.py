@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from listener.model.entries import Form
 from listener.model.times import Micros
-from listener.store.database import Connection
-from listener.store.primary import KEY, RevisionKey
-from listener.store.sqltime import micros, stamp
+from listener.store.revisions import KEY, RevisionKey
+from listener.store.transactions import Connection, micros, stamp
 
 
 def _stored_since(object_id: str, moment: str = "$3") -> str:

@@ -8,10 +8,9 @@ from asyncpg import Record
 
 from listener.model.entries import Revision
 from listener.model.rows import Row
-from listener.store import primary
-from listener.store.database import Connection
-from listener.store.primary import KEY, RevisionKey
-from listener.store.sqltime import stamp
+from listener.store import revisions
+from listener.store.revisions import KEY, RevisionKey
+from listener.store.transactions import Connection, stamp
 
 _EACH = f"""unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[]) AS w ({KEY}),
     LATERAL (SELECT {{}} FROM revisions r
@@ -27,7 +26,9 @@ async def _each(connection: Connection, cluster: str, columns: str, keys: Collec
 
 
 async def read(connection: Connection, cluster: str, keys: Collection[RevisionKey]) -> list[Revision]:
-    return await primary.revisions_from(connection, cluster, await _each(connection, cluster, primary.COLUMNS, keys))
+    return await revisions.revisions_from(
+        connection, cluster, await _each(connection, cluster, revisions.COLUMNS, keys)
+    )
 
 
 async def remaining(connection: Connection, cluster: str, keys: Collection[RevisionKey]) -> dict[RevisionKey, bool]:

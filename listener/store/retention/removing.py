@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from listener.model.rows import Row
-from listener.store.database import Connection
-from listener.store.primary import ONE, RevisionKey
 from listener.store.retention import keys
-from listener.store.retention.tables import OF_ALLOCATION
+from listener.store.revisions import ONE, RevisionKey
+from listener.store.tables import OF_ALLOCATION
+from listener.store.transactions import Connection
 
 _LIMIT = 2000
 

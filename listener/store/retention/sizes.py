@@ -8,8 +8,8 @@ from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
-from listener.store.database import Connection, transaction
-from listener.store.distributing import is_distributed
+from listener.store.schema.citus import is_distributed
+from listener.store.transactions import Connection, transaction
 
 _ROW_HEADER, _ENTRY_HEADER, _INDEX_FILL = 28, 16, 0.7
 _GLANCE_PAGES = 200

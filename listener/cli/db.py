@@ -1,0 +1,159 @@
+"""`db` and its commands."""
+
+import contextlib
+import getpass
+import math
+import sys
+import time
+from collections.abc import Sequence
+
+from listener.cli.database import catch_up, existing
+from listener.cli.terminal import read_input, say
+from listener.model.errors import UsageError, require_known
+from listener.pipeline.spool_file import directory_for
+from listener.settings import load, parse_age, parse_size
+from listener.sources import scheduler_named
+from listener.store import clusters
+from listener.store.database import HEAD
+from listener.store.schema import citus, grants
+from listener.store.transactions import Connection, transaction
+from listener.store.upkeep import tallies
+from listener.upkeep import rebuild as rebuilding
+from listener.upkeep import retire as retiring
+from listener.upkeep.redact import Redaction
+from listener.upkeep.retention.prune import Pruning, describe, over_limit
+from listener.wording.escaping import escaped
+
+_LINGER_SECONDS = 60
+_PROGRESS_SECONDS = 5
+# Anything shorter is sure to occur by chance, in ids and states too.
+_SHORTEST_SECRET = 6
+
+
+async def url(file: str | None) -> None:
+    async with load(file).database(writes=False) as database:
+        database.linger = _LINGER_SECONDS
+        print(await database.url())
+
+
+async def upgrade(file: str | None) -> None:
+    async with load(file).database(writes=True) as database, database.session() as connection:
+        await catch_up(connection)
+        await sum_up(connection)
+        say(f"{database.name} is up to date (migration {HEAD})")
+
+
+async def sum_up(connection: Connection) -> None:
+    due = time.monotonic() + _PROGRESS_SECONDS
+    async for _ in tallies.tally(connection):
+        if time.monotonic() >= due:
+            due = math.inf
+            say("summing up for the reports")
+
+
+async def rebuild(wanted: Sequence[str], file: str | None) -> None:
+    async with existing(file) as connection:
+        async with transaction(connection):
+            chosen = await clusters.select(connection, wanted)
+        for cluster, scheduler in chosen.items():
+            count = await rebuilding.rebuild(connection, cluster, scheduler_named(scheduler))
+            say(f"{cluster}: rebuilt from {count:,} revisions")
+        await sum_up(connection)
+
+
+async def prune(
+    older_than: str | None, max_size: str | None, wanted: Sequence[str], dry_run: bool, file: str | None
+) -> None:
+    settings = load(file).retention
+    if wanted and max_size is not None:
+        raise UsageError("--max-size is for all clusters together; leave out --cluster")
+    age = settings.history_age if older_than is None else parse_age("--older-than", older_than)
+    limit = settings.size_limit if max_size is None else parse_size("--max-size", max_size)
+    cutoff, size = None, 0
+    async with existing(file) as connection:
+        pruning = Pruning(connection)
+        async with pruning.rehearsal() if dry_run else contextlib.nullcontext():
+            now, known = await pruning.survey()
+            require_known(wanted, known)
+            chosen = {cluster: known[cluster] for cluster in sorted(wanted or known)}
+            if settings.log_age:
+                await pruning.logs(chosen, now - settings.log_age)
+            if age:
+                await pruning.history(chosen, now - age)
+            if limit and not wanted:
+                cutoff, size = await pruning.fit(limit)
+        for cluster in chosen:
+            dropped = describe(pruning.dropped[cluster]) or "nothing"
+            if pruning.gave_way:
+                most = await pruning.most_allocations(cluster, now - age) if age else 0
+                dropped += f" so far; {most:,} of its ended allocations are past the age limit"
+            print(escaped(f"{cluster}: {'would remove' if dry_run else 'removed'} {dropped}"))
+        if not dry_run:
+            await sum_up(connection)
+    if pruning.gave_way:
+        say("The dry run stopped early, since a listener was waiting for it; more may go.")
+    if cutoff:
+        print(f"the size limit reaches ended work that was last stored by {cutoff:%Y-%m-%d %H:%M:%S}Z")
+    if limit and size > limit:
+        say(over_limit(size))
+
+
+async def retire(cluster: str, dry_run: bool, file: str | None) -> None:
+    async with existing(file) as connection:
+        found = await retiring.retire(connection, cluster, load(file).directory, dry_run=dry_run)
+    closed = ", ".join(f"{count:,} {name}{'s' * (count != 1)}" for name, count in found.items() if count)
+    print(escaped(f"{cluster}: {'would close' if dry_run else 'closed'} {closed or 'nothing'}"))
+
+
+async def forget(cluster: str, dry_run: bool, file: str | None) -> None:
+    directory = load(file).directory
+    spool = directory_for(directory, cluster)
+    spooled = f", and the spool in {spool}" if spool.exists() else ""
+    async with existing(file) as connection:
+        counts = await retiring.forget(connection, cluster, directory, dry_run=dry_run)
+    print(escaped(f"{cluster}: {'would delete' if dry_run else 'deleted'} {describe(counts) or 'its name'}{spooled}"))
+    say("A spool in another data directory stays, and a listener that starts there stores what it holds.")
+
+
+async def grant(role: str, logs: bool, file: str | None) -> None:
+    async with existing(file) as connection:
+        await grants.let_read(connection, role, logs=logs)
+    say(f"{role} may read the views in the schema alloclog{'' if logs else ', except logs'}")
+
+
+async def redact(dry_run: bool, file: str | None) -> None:
+    settings = load(file)
+    # Never an argument, which the shell's history and the process list would keep.
+    secret = getpass.getpass("The string to redact: ") if sys.stdin.isatty() else read_input().rstrip("\r\n")
+    if len(secret.strip()) < _SHORTEST_SECRET:
+        raise UsageError(f"give the string on standard input; it must have at least {_SHORTEST_SECRET} characters")
+    async with existing(file) as connection:
+        redaction = Redaction(connection, secret.strip(), settings.masker(), settings.directory, dry_run=dry_run)
+        found = await redaction.run()
+        if found and not dry_run:
+            await sum_up(connection)
+    for cluster, counts in found.items():
+        places = ", ".join(f"{count:,} in {place}" for place, count in counts.items())
+        print(escaped(f"{cluster}: {'found' if dry_run else 'redacted'} {places}"))
+    if not found:
+        print("it is stored nowhere")
+    for caveat in redaction.caveats:
+        say(caveat)
+    if found and not dry_run:
+        say("To keep it out of what the cluster sends next, add it to mask.patterns in the config.")
+
+
+READERS = "On Citus, a role from `db grant` can read the views only if it may also read the tables; see docs/citus.md."
+
+
+async def distribute(file: str | None) -> None:
+    settings = load(file)
+    if not settings.database_url:
+        raise UsageError("the private database has no Citus; set ALLOCLOG_DATABASE_URL to a Citus coordinator")
+    async with settings.database(writes=True) as database, database.session() as connection:
+        spread = await citus.distribute(connection)
+    say(f"distributed {spread.new_tables} tables" if spread.new_tables else "all tables are distributed already")
+    if spread.new_tables:
+        say(READERS)
+    for cluster, worker in spread.workers.items():
+        print(escaped(f"{cluster}: on {worker}"))

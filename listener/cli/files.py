@@ -1,0 +1,110 @@
+"""`import` and `export`."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from listener.cli import db
+from listener.cli.clusters import checked_name
+from listener.cli.database import catch_up, existing
+from listener.cli.terminal import say
+from listener.files import RecordFile
+from listener.files import export as exporting
+from listener.files.importer import Import, Tally
+from listener.model.errors import AlloclogError, UsageError
+from listener.pipeline.interpreter import tune_for_ingest
+from listener.settings import load
+from listener.store.database import Database
+from listener.wording.escaping import escaped
+
+_PROGRESS_SECONDS = 5
+
+
+async def import_files(paths: Sequence[str], cluster: str | None, file: str | None) -> int:
+    """A file that can't be read costs the others nothing."""
+    if options := [path for path in paths if path.startswith("--")]:
+        raise UsageError(f"Unknown option: {options[0]}.")
+    settings = load(file)
+    cluster = checked_name(cluster) if cluster is not None else None
+    status, stored = 0, False
+    tune_for_ingest()
+    async with settings.database(writes=True) as database:
+        for path in paths:
+            try:
+                with RecordFile(path) as records:
+                    tally = await _import_file(database, records, Import(settings.masker(), cluster))
+            except UsageError:
+                raise
+            except AlloclogError as error:
+                say(f"alloclog: {error}")
+                status = 1
+            else:
+                _report(records.name, tally)
+                status |= tally.rejected > 0
+                stored = True
+        if stored:
+            async with database.session() as connection:
+                await db.sum_up(connection)
+    return status
+
+
+async def _import_file(database: Database, records: RecordFile, work: Import) -> Tally:
+    batches = work.batches(records)
+    batch = next(batches, None)  # A file of another sort fails here, before a database is created for it.
+    async with database.session() as connection:
+        await catch_up(connection)
+        with _progress(records, work.tally) as progressed:
+            while batch:
+                await work.store(connection, batch)
+                progressed()
+                batch = next(batches, None)
+    return work.tally
+
+
+@contextlib.contextmanager
+def _progress(file: RecordFile, tally: Tally) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal; elsewhere, a line now and then."""
+    if sys.stderr.isatty():
+        from rich import progress
+        from rich.console import Console
+
+        columns = progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
+        label = progress.TextColumn("{task.description}", markup=False)
+        with progress.Progress(label, *columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(escaped(file.name), total=file.size)
+            yield lambda: bar.update(task, completed=file.position)
+        return
+    due = time.monotonic() + _PROGRESS_SECONDS
+
+    def progressed() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + _PROGRESS_SECONDS
+            share = f", {file.position / file.size:.0%}" if file.size else ""
+            say(f"{file.name}: {tally.revisions.total():,} revisions so far{share}")
+
+    yield progressed
+
+
+def _report(name: str, tally: Tally) -> None:
+    for reject in tally.first_rejects:
+        say(f"{name}: {reject}")
+    total = tally.revisions.total()
+    into = f" into {', '.join(tally.revisions)}" if total else ""
+    parts = [f"{total:,} revision{'' if total == 1 else 's'}{into}, {tally.new:,} new"]
+    if tally.rejected:
+        parts.append(f"{tally.rejected:,} rejected, see the view `rejects`")
+    if tally.dropped:
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in tally.dropped.most_common(5))
+        parts.append(f"kinds that are not recorded: {kinds}")
+    say(f"{name}: {'; '.join(parts)}")
+
+
+async def export(clusters: Sequence[str], file: str | None) -> None:
+    async with (
+        existing(file) as connection,
+        contextlib.aclosing(exporting.export(connection, clusters)) as chunks,
+    ):
+        async for lines in chunks:
+            sys.stdout.buffer.write(lines)

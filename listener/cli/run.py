@@ -1,0 +1,113 @@
+"""`run` and `check`."""
+
+import contextlib
+from typing import Literal
+
+import msgspec
+import structlog
+
+from listener import __version__
+from listener.cli import clusters as sources
+from listener.cli import logging
+from listener.cli.options import Source
+from listener.cli.output import print_rows
+from listener.model.errors import AlloclogError, UsageError
+from listener.service import upkeep, webhook
+from listener.service.log_capture import Capturer
+from listener.service.metrics import monitoring
+from listener.service.recorder import Cluster, Recorder
+from listener.service.supervisor import serve
+from listener.settings import Config, load, parse_address
+from listener.store.queries import Table
+from listener.streams.feed import Finding
+from listener.streams.masks import Masker
+from listener.streams.tasks import together
+from listener.web.guard import guard_for
+from listener.web.relay import Relay
+from listener.web.server import listening
+
+
+async def run(
+    flags: Source,
+    file: str | None,
+    listen: str | None,
+    log_format: Literal["text", "json"] | None,
+    *,
+    logs: bool = True,
+) -> None:
+    settings = load(file)
+    chosen, limit = sources.choose(flags, settings), settings.spool.limit
+    settings.log_format = log_format or settings.log_format
+    listen = listen or settings.listen
+    address = parse_address(listen) if listen else None
+    masker = settings.masker()
+    clusters = sources.clusters(chosen, masker)
+    logging.configure(settings.log_format, masker)
+    async with contextlib.AsyncExitStack() as stack:
+        database = await stack.enter_async_context(settings.database(writes=True))
+        recorders = [Recorder(cluster, database, settings.directory, limit, masker.key_id) for cluster in clusters]
+        for recorder in recorders if logs and settings.logs.enabled else ():
+            capturer = Capturer(recorder.cluster, settings.logs, masker, recorder.feed.put)
+            recorder.feed.watchers.append(capturer.watch)
+            recorder.helpers.append(capturer.run)
+        webhook.attach(recorders, database, settings.webhook)
+        upkeep.attach(recorders, database, settings.retention)
+        if address:
+            await stack.enter_async_context(_listening(recorders, settings, *address))
+        await serve(recorders, f"alloclog {__version__} records into {database.name}")
+    structlog.get_logger().info("stopped")
+
+
+def _listening(
+    recorders: list[Recorder], settings: Config, host: str, port: int
+) -> contextlib.AbstractAsyncContextManager[int]:
+    application, guard = monitoring(recorders), guard_for(host, settings.web)
+    if guard.withheld:
+        structlog.get_logger().info(f"serving only health and metrics: {guard.withheld}")
+    shared = Config(
+        database_url=settings.database_url,
+        data_dir=str(settings.directory),
+        log_format=settings.log_format,
+        web=settings.web,
+    )
+    Relay(guard, "listener.cli.serve", msgspec.json.encode((shared, guard))).attach(application)
+    return listening(application, host, port)
+
+
+async def check(flags: Source, file: str | None, style: str, *, logs: bool = True) -> int:
+    settings = load(file)
+    webhook.address(settings.webhook)
+    masker = Masker(b"nothing is stored", settings.mask)
+    clusters = sources.clusters(sources.choose(flags, settings), masker)
+    logs = logs and settings.logs.enabled
+    checks = [_check_database(settings), *(_check_cluster(each, logs=logs) for each in clusters)]
+    found = await together(*checks, usual=AlloclogError)
+    names = [None, *(cluster.name for cluster in clusters)]
+    rows = [
+        (name, finding.subject, finding.ok, masker.text(finding.detail))
+        for name, findings in zip(names, found, strict=True)
+        for finding in findings
+    ]
+    print_rows(Table(["cluster", "subject", "ok", "detail"], rows), style)
+    return 0 if all(row[2] for row in rows) else 1
+
+
+async def _check_database(settings: Config) -> list[Finding]:
+    async with settings.database(writes=False) as database:
+        try:
+            return [Finding("database", True, await database.examine())]
+        except UsageError:
+            raise
+        except AlloclogError as error:
+            return [Finding("database", False, str(error))]
+
+
+async def _check_cluster(cluster: Cluster, *, logs: bool) -> list[Finding]:
+    try:
+        findings = await cluster.follower.check()
+    finally:
+        await cluster.follower.close()
+    if logs:
+        return findings
+    needed = [finding for finding in findings if finding.subject.partition("/")[0] != "logs"]
+    return [*needed, Finding("logs", True, "not needed: their capture is turned off")]

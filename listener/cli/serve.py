@@ -1,0 +1,69 @@
+"""`serve`, and the process that renders the pages of `run --listen`."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator
+from typing import Literal
+
+import msgspec
+import structlog
+
+from listener import __version__
+from listener.cli import logging
+from listener.model.errors import AlloclogError, UsageError
+from listener.settings import Config, load, parse_address
+from listener.store.readers import Readers
+from listener.streams.masks import Masker
+from listener.web.guard import Guard, guard_for
+from listener.web.server import listening
+from listener.web.site import Site
+
+_NICENESS = 10
+
+
+async def serve(file: str | None, listen: str | None, log_format: Literal["text", "json"] | None) -> None:
+    settings = load(file)
+    host, port = parse_address(listen or settings.web.listen)
+    guard = guard_for(host, settings.web)
+    if guard.withheld:
+        raise UsageError(f"will not serve on {host}: {guard.withheld}")
+    settings.log_format = log_format or settings.log_format
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with _site(settings, guard, host, port) as (readers, _):
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        structlog.get_logger().info(f"alloclog {__version__} shows {readers.database.name} at http://{address}/")
+        try:
+            async with readers.lend():
+                pass
+        except UsageError:
+            raise
+        except AlloclogError as error:
+            structlog.get_logger().warning(str(error))
+        await stop.wait()
+
+
+def main() -> None:
+    """The other end of `web.relay`."""
+    os.nice(_NICENESS)
+    settings, guard = msgspec.json.decode(sys.stdin.buffer.readline(), type=tuple[Config, Guard])
+
+    async def render() -> None:
+        async with _site(settings, guard, "127.0.0.1", 0) as (_, port):
+            print(port, flush=True)
+            await asyncio.to_thread(sys.stdin.buffer.read)
+
+    asyncio.run(render())
+
+
+@contextlib.asynccontextmanager
+async def _site(settings: Config, guard: Guard, host: str, port: int) -> AsyncIterator[tuple[Readers, int]]:
+    logging.configure(settings.log_format, Masker(b"nothing is stored", settings.mask))
+    async with settings.database(writes=False) as database:
+        with contextlib.closing(Readers(database, settings.web.query_seconds)) as readers:
+            async with listening(Site(readers, guard).application(), host, port) as bound:
+                yield readers, bound

@@ -1,0 +1,115 @@
+"""`why`, `history` and `logs`."""
+
+import os
+import shlex
+import shutil
+import sys
+
+import msgspec
+
+from listener.analysis import history as revisions
+from listener.analysis import postmortem, tails, targets
+from listener.analysis.snapshot import Snapshot, snapshot
+from listener.analysis.targets import Target, Wanted
+from listener.cli import history_output
+from listener.cli.database import existing
+from listener.cli.output import print_rows
+from listener.cli.terminal import say
+from listener.model.errors import AlloclogError, UsageError
+from listener.sources import dialects
+from listener.store.queries import Table
+from listener.wording import why_facts, why_markdown, why_text
+from listener.wording.escaping import escaped
+from listener.wording.phrases import log_lines, short_id, utc
+from listener.wording.values import to_json
+
+__all__ = ["Wanted", "history", "logs", "why"]
+
+_TAILS_SHOWN = 20
+
+
+async def why(wanted: Wanted, everything: bool, style: str, file: str | None) -> int:
+    async with existing(file) as connection, snapshot(connection) as views:
+        if (target := await _find(views, wanted, "why")) is None:
+            return 1
+        report = await postmortem.examine(views, target, dialects())
+    if style == "json":
+        print(msgspec.json.format(to_json(msgspec.to_builtins(report))))
+    elif style == "markdown":
+        print(why_markdown.render(report, everything=everything))
+    else:
+        terminal = sys.stdout.isatty()
+        colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        width = shutil.get_terminal_size().columns if terminal else None
+        print(why_text.render(report, everything=everything, colour=colour, width=width))
+    return 0
+
+
+async def history(wanted: Wanted, style: str, file: str | None) -> int:
+    async with existing(file) as connection:
+        async with snapshot(connection) as views:
+            if (target := await _find(views, wanted, "history")) is None:
+                return 1
+            ids = await revisions.object_ids(views, target)
+        entries = await revisions.read(connection, target, ids[-revisions.MOST_OBJECTS :], dialects())
+    history_output.print_history(entries, style)
+    if len(ids) > revisions.MOST_OBJECTS:
+        say(f"These are the newest {revisions.MOST_OBJECTS} that had this name; an id names an older one.")
+    elif not entries:
+        say(f"The {target.kind} {target.name} is known only from what refers to it; try one of its allocations.")
+    return 0
+
+
+async def logs(wanted: Wanted, limit: int | None, style: str, file: str | None) -> int:
+    if limit is not None and not 0 <= limit < 2**62:
+        raise UsageError("--limit must be a number of tails, or 0 for all")
+    most = limit if limit is not None else _TAILS_SHOWN if style in ("text", "table") else 0
+    async with existing(file) as connection, snapshot(connection) as views:
+        if (target := await _find(views, wanted, "logs")) is None:
+            return 1
+        table = await tails.tails(views, target, most + 1 if most else None)
+        status = None if table.rows else (await postmortem.examine(views, target, dialects())).logs.status
+    shown = table._replace(rows=table.rows[-most:])
+    if style in ("text", "table"):
+        _print_tails(shown)
+    else:
+        print_rows(shown, style)
+    if status:
+        say(f"No logs: {why_facts.NO_LOGS[status]}.")
+    elif limit is None and len(table.rows) > len(shown.rows):
+        say(f"These are the newest {most} tails; --limit 0 prints all.")
+    return 0
+
+
+def _print_tails(table: Table) -> None:
+    every = list(table.dicts())
+    wrote = {tail["run_id"] for tail in every if tail["text"].strip()}
+    for tail in every:
+        empty = not tail["text"].strip()
+        if empty and tail["run_id"] in wrote:
+            continue
+        run = tail["task"] if tail["attempt"] is None else f"{tail['task']} #{tail['attempt'] + 1}"
+        code = "" if tail["exit_code"] is None else f", exit {tail['exit_code']}"
+        where = f"{short_id(tail['allocation_id'])} {run}{code}, {tail['stream']}{', empty' if empty else ''}"
+        print(escaped(f"==> {where}, captured {utc(tail['captured_at'])} <=="))
+        for line in log_lines(tail["text"]):
+            print(escaped(line.expandtabs(4)))
+
+
+async def _find(views: Snapshot, wanted: Wanted, command: str) -> Target | None:
+    """None once the user has been told how to choose."""
+    try:
+        return await targets.find(views, wanted, anything=command == "history")
+    except targets.UnknownTargetError as error:
+        if command != "history" and await targets.is_node(views, wanted):
+            name = shlex.quote(wanted.name)
+            ways = f"`alloclog ls --node {name}` lists its work, and `alloclog history {name}` its changes"
+            raise AlloclogError(f"'{wanted.name}' is a node; {ways}") from None
+        hint = f"did you mean {', '.join(error.near)}?" if error.near else "`alloclog ls` lists recent work"
+        raise AlloclogError(f"{error}; {hint}") from None
+    except targets.AmbiguousTargetError as error:
+        say(f"alloclog: {error}; choose one:")
+        choices = [(shlex.join(["alloclog", command, *target.arguments]), target) for target in error.candidates]
+        for line in why_text.aligned([[typed, f"# {target.kind} {target.name}"] for typed, target in choices]):
+            say(f"  {line}")
+        return None

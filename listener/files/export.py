@@ -1,0 +1,134 @@
+"""The export format: one JSON object a line, each standing alone."""
+
+from collections.abc import AsyncGenerator, Collection
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from listener.model.entries import Entry, Form, Identity, LogTail, Progress, Reject, Revision
+from listener.model.errors import AlloclogError
+from listener.model.times import from_datetime, to_datetime
+from listener.store import clusters, logs, revisions
+from listener.store.transactions import Connection, transaction
+from listener.streams.decoding import Document, UnreadableError, encode
+
+FORMAT = 1
+
+_Small = Annotated[int, Meta(ge=0, lt=2**31)]
+_Name = Annotated[str, Meta(min_length=1, max_length=1000)]
+_FORMS = {form.name.lower(): form for form in Form}
+
+
+class _Line(Struct, tag_field="record"):
+    alloclog: int
+    cluster: _Name
+    scheduler: str
+
+
+class _Cluster(_Line, tag="cluster"):
+    epoch: _Small
+    lineage: _Small
+    marks: list[str]
+
+
+class _Revision(_Line, tag="revision"):
+    kind: _Name
+    id: _Name
+    epoch: _Small
+    lineage: _Small
+    position: Annotated[int, Meta(ge=0, le=2**63 - 1)]
+    form: Annotated[str, Meta(pattern=f"^({'|'.join(_FORMS)})$")]
+    origin: Annotated[str, Meta(pattern="^(live|imported)$")]
+    observed_at: datetime
+    digest: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
+    payload: msgspec.Raw
+
+
+class _Reject(_Line, tag="reject"):
+    at: datetime
+    error: str
+    payload: str
+
+
+class _Span(_Line, tag="coverage"):
+    stream: _Name
+    from_at: datetime
+    to_at: datetime
+    gap_reason: str | None
+
+
+class _Log(_Line, tag="log"):
+    run_id: _Name
+    stream: _Name
+    allocation_id: _Name
+    task: _Name
+    captured_at: datetime
+    text: str
+
+
+_decode = msgspec.json.Decoder(_Cluster | _Revision | _Reject | _Span | _Log).decode
+
+
+async def export(connection: Connection, wanted: Collection[str]) -> AsyncGenerator[bytes, None]:
+    """The lines, many at a time, from one snapshot of the database."""
+    lines = msgspec.json.Encoder().encode_lines
+    async with transaction(connection, read_only=True):
+        known = await clusters.select(connection, wanted)
+        for cluster, scheduler in known.items():
+            identity = (await clusters.checkpoint(connection, cluster)).identity
+            first_page: list[Entry] = [identity, *await clusters.read_spans(connection, cluster)]
+            yield lines([_line(cluster, scheduler, entry) for entry in first_page])
+            for read in (revisions.read_revisions, revisions.read_rejects, logs.read_logs):
+                async for page in read(connection, cluster):
+                    yield lines([_line(cluster, scheduler, entry) for entry in page])
+
+
+def _line(cluster: str, scheduler: str, entry: Entry) -> _Line:
+    home = (FORMAT, cluster, scheduler)
+    match entry:
+        case Revision(kind, own_id, position, form, digest, observed_at, payload, epoch, lineage, live):
+            origin = "live" if live else "imported"
+            place = (*home, kind, own_id, epoch, lineage, position, form.name.lower())
+            return _Revision(*place, origin, to_datetime(observed_at), digest.hex(), msgspec.Raw(payload))
+        case Reject(at, error, text):
+            return _Reject(*home, to_datetime(at), error, text)
+        case Progress(stream, _, since, until, gap_reason):
+            return _Span(*home, stream, to_datetime(since), to_datetime(until), gap_reason)
+        case LogTail(run_id, stream, allocation_id, task, captured_at, text):
+            return _Log(*home, run_id, stream, allocation_id, task, to_datetime(captured_at), text)
+        case Identity(marks, epoch, lineage):
+            return _Cluster(*home, epoch, lineage, marks)
+    raise TypeError(f"{type(entry).__name__} is never stored")
+
+
+def is_exported(document: Document) -> bool:
+    return "alloclog" in document and "record" in document
+
+
+def read_line(document: Document) -> tuple[str, str, Entry]:
+    """The cluster, the scheduler and the entry of an exported line."""
+    version: Any = document["alloclog"]
+    if version != FORMAT:
+        raise AlloclogError(f"the export has format {str(version)[:20]!r}, and this alloclog reads format {FORMAT}")
+    try:
+        line = _decode(encode(document))
+    except msgspec.ValidationError as error:
+        raise UnreadableError(str(error)) from None
+    entry: Entry
+    match line:
+        case _Revision():
+            place = (line.kind, line.id, line.position, _FORMS[line.form], bytes.fromhex(line.digest))
+            observed_at, live = from_datetime(line.observed_at), line.origin == "live"
+            entry = Revision(*place, observed_at, bytes(line.payload), line.epoch, line.lineage, live)
+        case _Reject():
+            entry = Reject(from_datetime(line.at), line.error, line.payload)
+        case _Span():
+            entry = Progress(line.stream, "", from_datetime(line.from_at), from_datetime(line.to_at), line.gap_reason)
+        case _Log():
+            run = (line.run_id, line.stream, line.allocation_id, line.task)
+            entry = LogTail(*run, from_datetime(line.captured_at), line.text)
+        case _:
+            entry = Identity(line.marks, line.epoch, line.lineage)
+    return line.cluster, line.scheduler, entry

@@ -1,5 +1,0 @@
-"""Captures the log tails of failed runs, on the reader's side of the spool, so that it needs no database."""
-
-from listener.pipeline.capturing.capturer import Capturer
-
-__all__ = ["Capturer"]

@@ -1,0 +1,208 @@
+"""From revisions to rows: extract facts, merge them into dossiers, and diagnose all that they concern."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import msgspec
+
+from listener.model.dossier import ArchivedError, Dossier, Extraction, Fact
+from listener.model.entries import Reject, Revision
+from listener.model.rows import Failure, Fault, Row, Run, Sighting
+from listener.model.rules import Links, Rules
+from listener.store import derived, dossiers
+from listener.store.transactions import BAD_DATA_ERRORS, Connection, explain, savepoint
+from listener.store.write_queue import Trailing, parts, trailing
+
+_encode = msgspec.msgpack.Encoder().encode
+_NOBODY = Dossier("")
+# So many dossiers are diagnosed at a time when one piece of evidence concerns a whole large job.
+_STEP = 2000
+# PostgreSQL writes the rows of so many while the next are worked out, with a turn for it after every few.
+_PART, _FEW = 250, 6
+
+
+@dataclass
+class Derived:
+    rows: int = 0
+    """How many diagnosed rows changed."""
+    failures: list[Failure] = field(default_factory=list)
+    """Those that are new."""
+    rejects: list[Reject] = field(default_factory=list)
+
+
+class _RulesError(Exception):
+    """A scheduler's rules failed on facts that they should have coped with."""
+
+
+async def derive(connection: Connection, cluster: str, rules: Rules, revisions: Sequence[Revision]) -> Derived:
+    """A revision that can't be made into rows becomes a reject, and costs its neighbours nothing."""
+    result = Derived()
+    pending = [revisions] if revisions else []
+    while pending:
+        batch = pending.pop()
+        try:
+            async with savepoint(connection), trailing() as writes:
+                done = await _Pass(connection, cluster, rules, writes).run(batch)
+        except (*BAD_DATA_ERRORS, _RulesError) as error:
+            if len(batch) == 1:
+                result.rejects.append(_reject(batch[0], explain(error)))
+            else:
+                pending += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
+        else:
+            result.rows += done.rows
+            result.failures += done.failures
+            result.rejects += done.rejects
+    return result
+
+
+def _describe(error: Exception) -> str:
+    return str(error) if isinstance(error, msgspec.ValidationError) else f"unexpected {type(error).__name__}"
+
+
+def _reject(revision: Revision, error: str) -> Reject:
+    return Reject(revision.observed_at, f"{revision.kind} {revision.id}: {error}", revision.payload.decode())
+
+
+def _fingerprint(value: object) -> int:
+    return int.from_bytes(hashlib.blake2b(_encode(value), digest_size=8).digest())
+
+
+@dataclass
+class _Changes:
+    """How some diagnoses differ from what was last stored."""
+
+    rows: list[Row] = field(default_factory=list)
+    retracted: list[str] = field(default_factory=list)
+    resighted: list[str] = field(default_factory=list)
+
+    def add(self, dossier: Dossier, rows: list[Row]) -> None:
+        stored, prints, sightings, faults = dossier.stored, set(), [], []
+        for row in rows:
+            prints.add(fingerprint := _fingerprint(row))
+            if fingerprint not in stored.written:
+                self.rows.append(row)
+            if isinstance(row, Sighting):
+                sightings.append(row)
+            elif isinstance(row, Fault):
+                faults.append(row.id)
+        if (fingerprint := _fingerprint(sightings) if sightings else 0) != stored.sightings:
+            stored.sightings = fingerprint
+            self.resighted.append(dossier.id)
+            self.rows += sightings
+        if stored.faults:
+            self.retracted += set(stored.faults).difference(faults)
+        stored.written, stored.faults = prints, faults
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [
+            Failure(row.id, row.cause, row.allocation_id)
+            for row in self.rows
+            if (isinstance(row, Fault) or (isinstance(row, Run) and row.is_failure)) and row.cause
+        ]
+
+
+class _Pass:
+    def __init__(self, connection: Connection, cluster: str, rules: Rules, writes: Trailing) -> None:
+        self._store = (connection, cluster)
+        self._rules = rules
+        self._writes = writes
+        self._rows = derived.RowWriter(connection, cluster, writes)
+        self._known: dict[str, Dossier] = {}
+        self._result = Derived()
+
+    async def run(self, revisions: Sequence[Revision]) -> Derived:
+        await self._load(f"{revision.kind}/{revision.id}" for revision in revisions)
+        facts: list[Fact] = []
+        for part in parts(revisions, _PART):
+            rows: list[Row] = []
+            for few in parts(part, _FEW):
+                for extraction in filter(None, map(self._extract, few)):
+                    facts += extraction.facts
+                    rows += extraction.rows
+                await self._writes.breathe()
+            self._rows.add(rows)
+        self._rows.flush()
+        subjects = dict.fromkeys(fact.subject for fact in facts)
+        await self._load(subjects)
+        touched = [self._known[subject] for subject in subjects]
+        if trimmed := {dossier.subject: dossier for dossier in touched if not dossier.is_whole}:
+            late = (fact for fact in facts if fact.key and fact.subject in trimmed)
+            await self._make_whole({trimmed[fact.subject] for fact in late if trimmed[fact.subject].is_late(fact)})
+        reaches = await self._merge(facts)
+        await self._writes.finish()
+        affected = await dossiers.dependents(*self._store, reaches)
+
+        # New evidence about an owner can change any run, however old.
+        await self._make_whole(dossier for dossier in trimmed.values() if dossier.subject in affected)
+        await self._settle(touched)
+        for others in parts(sorted(affected.difference(subjects)), _STEP):
+            self._known = {}
+            await self._load(others)
+            await self._make_whole(self._known.values())
+            await self._settle(list(self._known.values()))
+        self._rows.flush()
+        return self._result
+
+    def _extract(self, revision: Revision) -> Extraction | None:
+        extraction = Extraction(revision, self._known[f"{revision.kind}/{revision.id}"])
+        try:
+            self._rules.extract(extraction)
+        except Exception as error:
+            self._result.rejects.append(_reject(revision, _describe(error)))
+            return None
+        return extraction
+
+    async def _load(self, subjects: Iterable[str]) -> None:
+        if missing := set(subjects) - self._known.keys():
+            await self._writes.finish()
+            self._known |= await dossiers.load(*self._store, missing)
+
+    async def _make_whole(self, wanted: Iterable[Dossier]) -> None:
+        await self._writes.finish()
+        await dossiers.make_whole(*self._store, wanted)
+
+    async def _merge(self, facts: Sequence[Fact]) -> dict[str, int]:
+        """Returns, for each subject with news for those that link to it, how far back the news reaches."""
+        reaches: dict[str, int] = {}
+        known = self._known
+        for some in parts(facts, _PART):
+            for fact in some:
+                if known[fact.subject].merge(fact) and fact.reach is not None:
+                    reaches[fact.subject] = min(fact.reach, reaches.get(fact.subject, fact.reach))
+            await self._writes.breathe()
+        return reaches
+
+    async def _settle(self, subjects: list[Dossier]) -> None:
+        """Diagnose them, and store them with the rows that differ from what was last stored."""
+        try:
+            linked = [(dossier, self._rules.links(dossier)) for dossier in subjects]
+        except Exception as error:
+            raise _RulesError(_describe(error)) from error
+        await self._load(subject for _, links in linked for subject in (links.owner, links.node) if subject)
+        for part in parts(linked, _PART):
+            changes = _Changes()
+            for few in parts(part, _FEW):
+                for dossier, links in few:
+                    changes.add(dossier, await self._diagnose(dossier, links))
+                await self._writes.breathe()
+            self._result.rows += len(changes.rows)
+            self._writes.add(partial(self._prepare_for, changes), *dossiers.saving(*self._store, part))
+            self._rows.add(changes.rows)
+
+    async def _diagnose(self, dossier: Dossier, links: Links) -> list[Row]:
+        owner = self._known[links.owner] if links.owner else _NOBODY
+        node = self._known[links.node] if links.node else _NOBODY
+        while True:
+            try:
+                return self._rules.diagnose(dossier, owner, node)
+            except ArchivedError as needed:
+                await self._make_whole([self._known[needed.subject]])
+            except Exception as error:
+                raise _RulesError(_describe(error)) from error
+
+    async def _prepare_for(self, changes: _Changes) -> None:
+        self._result.failures += await derived.unknown_failures(*self._store, changes.failures)
+        await derived.retract(*self._store, faults=changes.retracted, sightings_of=changes.resighted)

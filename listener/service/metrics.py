@@ -1,0 +1,82 @@
+"""What a listener reports at /readyz and /metrics."""
+
+from collections.abc import Iterator, Sequence
+
+from aiohttp import web
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from listener.model import times
+from listener.model.words import Cause
+from listener.service.recorder import Recorder
+from listener.web.probes import probes
+
+
+def troubles(recorder: Recorder) -> Iterator[str]:
+    """What keeps a cluster's changes from reaching the database."""
+    if recorder.given_up:
+        yield recorder.given_up
+        return
+    if not recorder.feed.streams:
+        yield "not connected yet"
+    yield from filter(None, (recorder.spool.problem, recorder.database_problem, recorder.writer_fault))
+    for stream, state in recorder.feed.streams.items():
+        if state.problem and not state.optional:
+            yield f"{stream}: {state.problem}"
+
+
+class _Metrics(Collector):
+    def __init__(self, recorders: Sequence[Recorder]) -> None:
+        self._recorders = recorders
+
+    def collect(self) -> list[Metric]:
+        metrics: list[Metric] = []
+
+        def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+            metrics.append(metric := GaugeMetricFamily(f"alloclog_{name}", meaning, labels=["cluster", *labels]))
+            return metric
+
+        def counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
+            metrics.append(metric := CounterMetricFamily(f"alloclog_{name}", meaning, labels=["cluster", *labels]))
+            return metric
+
+        lag = gauge("lag_seconds", "Age of the oldest record that is spooled and not yet stored.")
+        spooled = gauge("spool_records", "Records in the spool.")
+        size = gauge("spool_bytes", "Bytes of records in the spool.")
+        full = gauge("spool_full", "1 while reading is paused because nothing more can be spooled.")
+        database = gauge("database_up", "1 if the database did what it was last asked to.")
+        connected = gauge("stream_connected", "1 while the stream is followed.", "stream", "optional")
+        complete = gauge("stream_complete_timestamp_seconds", "Up to when the stream is proven complete.", "stream")
+        revisions = counter("revisions", "New revisions that this listener stored.")
+        rejects = counter("rejects", "Records that could not be understood.")
+        gaps = counter("gaps", "Times that continuity could not be proven.", "stream")
+        reconnects = counter("reconnects", "Times that a stream came back after a problem.", "stream")
+        failures = counter("failures", "New failures that this listener stored, by their cause at the time.", "cause")
+        now = times.now()
+        for recorder in self._recorders:
+            name, feed, backlog = recorder.cluster.name, recorder.feed, recorder.spool.backlog
+            lag.add_metric([name], (now - (backlog.since or now)) / times.SECOND)
+            spooled.add_metric([name], backlog.records)
+            size.add_metric([name], backlog.size)
+            full.add_metric([name], recorder.spool.problem is not None)
+            database.add_metric([name], recorder.database_problem is None)
+            revisions.add_metric([name], recorder.revisions)
+            rejects.add_metric([name], feed.rejects)
+            for stream, state in feed.streams.items():
+                up = state.problem is None and not recorder.given_up
+                connected.add_metric([name, stream, str(state.optional).lower()], up)
+                gaps.add_metric([name, stream], feed.gaps[stream])
+                reconnects.add_metric([name, stream], feed.reconnects[stream])
+                if progress := feed.last(stream):
+                    complete.add_metric([name, stream], progress.until / times.SECOND)
+            for cause in Cause:
+                if cause.is_fault:
+                    failures.add_metric([name, cause], recorder.failures[cause])
+        return metrics
+
+
+def monitoring(recorders: Sequence[Recorder]) -> web.Application:
+    async def lines() -> list[str]:
+        return [f"{recorder.cluster.name}: {trouble}" for recorder in recorders for trouble in troubles(recorder)]
+
+    return probes(lines, _Metrics(recorders))

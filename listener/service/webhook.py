@@ -1,0 +1,222 @@
+"""Delivers a cluster's outbox to the webhook, beside the recording and never in its way."""
+
+import asyncio
+import contextlib
+import email.utils
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+
+import aiohttp
+import structlog
+from yarl import URL
+
+from listener import __version__
+from listener.model.errors import UsageError
+from listener.service.reconnect import Link
+from listener.service.recorder import Recorder
+from listener.settings import WebhookSettings
+from listener.store import clusters, outbox
+from listener.store.database import Database
+from listener.store.transactions import Connection, transaction
+from listener.wording.webhook import compose
+
+MAX_BYTES = 100_000
+_MAX_FAILURES = 1000
+_MAX_URL_BYTES = 8192
+# So many messages may follow each other at once; after that, one for each tenth of the fold.
+_BURST = 10
+_RENEW_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds."""
+
+    poll: float = 1
+    """Also the least pause between messages: Slack takes one a second."""
+    answer: float = 10
+    turn: float = 20
+    """After this, a listener that began to send is taken to have died."""
+    longest_pause: float = 60
+    longest_retry_after: float = 3600
+
+
+def address(settings: WebhookSettings) -> URL | None:
+    """None if the webhook is off. No error quotes the URL."""
+    text = os.environ.get("ALLOCLOG_WEBHOOK_URL") or settings.url
+    if settings.url and settings.url_file:
+        raise UsageError("set webhook.url or webhook.url_file, not both")
+    if not text and settings.url_file:
+        try:
+            with Path(settings.url_file).expanduser().open("rb") as file:
+                text = file.read(_MAX_URL_BYTES).decode("utf-8-sig", errors="replace")
+        except (OSError, ValueError, RuntimeError) as error:
+            raise UsageError(f"cannot read webhook.url_file: {getattr(error, 'strerror', 'no such file')}") from None
+    elif not text:
+        return None
+    with contextlib.suppress(ValueError):
+        # A signed URL works only as it was given, so it is not quoted again.
+        url = URL(text.strip(), encoded=text.isascii())
+        if url.scheme in ("http", "https") and url.host and url.port and len(text.split()) == 1:
+            return url
+    raise UsageError("the webhook's URL must be one http:// or https:// address")
+
+
+def attach(recorders: Sequence[Recorder], database: Database, settings: WebhookSettings) -> None:
+    if address(settings) is not None:
+        for recorder in recorders:
+            cluster = recorder.cluster
+            recorder.helpers.append(Webhook(cluster.name, cluster.scheduler.name, database, settings).run)
+
+
+@dataclass
+class _Message:
+    failures: list[outbox.Due]
+    dropped: int
+    body: bytes
+    more: bool
+    """Others are due, and had no room."""
+    refusals: int
+
+
+@dataclass
+class _Refusal:
+    problem: str
+    retry_after: float = 0
+
+
+class Webhook:
+    def __init__(
+        self, cluster: str, scheduler: str, database: Database, settings: WebhookSettings, timing: Timing | None = None
+    ) -> None:
+        self._cluster = cluster
+        self._scheduler = scheduler
+        self._settings = settings
+        self._timing = timing or Timing()
+        self._link = Link(database)
+        self._log = structlog.get_logger().bind(cluster=cluster)
+        self._started = time.monotonic()
+        self._max_bytes = MAX_BYTES
+        self._problem: str | None = None
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._link.persist(self._subscribe)
+                renewed = time.monotonic()
+                while time.monotonic() < renewed + _RENEW_SECONDS:
+                    await self._deliver_once()
+                    await asyncio.sleep(self._timing.poll)
+        finally:
+            self._link.close()
+
+    async def _subscribe(self, connection: Connection) -> None:
+        async with transaction(connection):
+            if await outbox.is_subscribed(connection, self._cluster):
+                return
+        async with transaction(connection):
+            await clusters.lock(connection, self._cluster, self._scheduler)
+            await outbox.subscribe(connection, self._cluster, time.monotonic() - self._started)
+
+    async def _deliver_once(self) -> None:
+        """No transaction is open while the receiver is being waited for."""
+        if message := await self._link.persist(self._take):
+            refusal = await self._post(message.body)
+            await self._link.persist(partial(self._settle, message=message, refusal=refusal))
+            problem = refusal.problem if refusal else None
+            if problem != self._problem:
+                self._problem = problem
+                if problem:
+                    self._log.warning(f"the webhook failed: {problem}; its messages are kept and tried again")
+                else:
+                    self._log.info("the webhook works again")
+
+    async def _take(self, connection: Connection) -> _Message | None:
+        store, settle = (connection, self._cluster), self._settings.settle_seconds
+        async with transaction(connection):
+            refusals = await outbox.take_turn(*store, settle, (_BURST - 1) * self._cost, self._timing.turn)
+            if refusals is None:
+                return None
+            await outbox.limit_locks(connection)
+            found = await outbox.due(*store, settle, _MAX_FAILURES)
+            await outbox.remove(*store, [each for each in found if not self._wants(each.verdict)])
+            wanted = [each for each in found if self._wants(each.verdict)]
+            await outbox.hold(*store, [each for each in wanted if each.folding and not each.held])
+            ready = [each for each in wanted if each.held or not each.folding]
+            if not ready:
+                await outbox.end_turn(*store, pause=0, refusals=refusals)
+                return None
+            dropped = await outbox.dropped(*store)
+        sent = ready
+        while True:
+            body = compose(self._cluster, [each.verdict for each in sent if each.verdict], dropped)
+            if len(body) <= self._max_bytes or len(sent) == 1:
+                return _Message(sent, dropped, body, len(sent) < len(ready) or len(found) == _MAX_FAILURES, refusals)
+            sent = sent[: len(sent) * 2 // 3]
+
+    @property
+    def _cost(self) -> float:
+        return self._settings.fold_seconds / 10
+
+    def _wants(self, verdict: outbox.Verdict | None) -> bool:
+        causes, namespaces = self._settings.causes, self._settings.namespaces
+        if verdict is None or (causes and verdict.cause not in causes):
+            return False
+        return not namespaces or verdict.namespace in namespaces
+
+    async def _post(self, body: bytes) -> _Refusal | None:
+        """An exception's text can hold the URL, and a receiver's answer can repeat it, so neither is passed on."""
+        headers = {"Content-Type": "application/json", "User-Agent": f"alloclog/{__version__}"}
+        timeout = aiohttp.ClientTimeout(total=self._timing.answer)
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=timeout, trust_env=True) as session,
+                session.post(
+                    address(self._settings) or "", data=body, headers=headers, allow_redirects=False
+                ) as answer,
+            ):
+                status, retry_after = answer.status, answer.headers.get("Retry-After", "")
+        except UsageError as error:
+            return _Refusal(str(error))
+        except TimeoutError:
+            return _Refusal("the receiver did not answer in time")
+        except aiohttp.ClientSSLError:
+            return _Refusal("TLS failed; the receiver's certificate may not be trusted")
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            return _Refusal(f"the receiver could not be reached ({type(error).__name__})")
+        if 200 <= status < 300:
+            return None
+        if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+            self._max_bytes = len(body) // 2
+        advice = ", and redirects are not followed" if 300 <= status < 400 else ""
+        return _Refusal(f"the receiver answered {status}{advice}", _seconds_of(retry_after))
+
+    async def _settle(self, connection: Connection, message: _Message, refusal: _Refusal | None) -> None:
+        store, timing = (connection, self._cluster), self._timing
+        async with transaction(connection):
+            await outbox.limit_locks(connection)
+            if refusal:
+                backoff = min(timing.poll * 2 ** min(message.refusals, 20), timing.longest_pause)
+                pause = max(backoff, min(refusal.retry_after, timing.longest_retry_after))
+                await outbox.end_turn(*store, pause=pause, refusals=message.refusals + 1)
+            else:
+                await outbox.remove(*store, message.failures, dropped=message.dropped)
+                await outbox.fold(*store, message.failures, self._settings.fold_seconds)
+                # A full message is free, or a backlog would never be caught up with.
+                await outbox.end_turn(*store, pause=timing.poll, spent=0 if message.more else self._cost)
+
+
+def _seconds_of(retry_after: str) -> float:
+    try:
+        if retry_after.strip().isdigit():
+            return float(retry_after)
+        moment = email.utils.parsedate_to_datetime(retry_after)
+        return (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
+    except (ValueError, OverflowError):
+        return 0

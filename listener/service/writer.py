@@ -1,0 +1,98 @@
+"""Moves one cluster's entries from its spool into the database."""
+
+from collections.abc import Callable, Sequence
+
+from listener.model import times
+from listener.model.checkpoint import Checkpoint
+from listener.model.entries import Entry, Progress, Reject, Revision
+from listener.pipeline.batches import Stored, in_batches, store_batch
+from listener.pipeline.spool import Spool
+from listener.pipeline.spool_file import Taken, entries_in
+from listener.service.reconnect import Link
+from listener.service.writer_process import WORTH_BYTES, Overflow, Request
+from listener.sources import Scheduler
+from listener.store import clusters
+from listener.store.transactions import BAD_DATA_ERRORS, Connection, transaction
+from listener.streams.decoding import storable
+
+LOST = "the database lost what had been stored in it"
+
+
+class Writer:
+    def __init__(
+        self,
+        cluster: str,
+        scheduler: Scheduler,
+        spool: Spool,
+        link: Link,
+        stored: Callable[[Stored], None],
+        lost: Callable[[Checkpoint], None],
+    ) -> None:
+        self._cluster = cluster
+        self._scheduler = scheduler
+        self._spool = spool
+        self._link = link
+        self._stored = stored
+        self._lost = lost
+        """Told where a database stands that has lost commits, as after a restore or a failover to a lagging copy."""
+        self.overflow: Overflow | None = None
+
+    async def keep_storing(self) -> None:
+        while True:
+            taken = await self._spool.take()
+            await self._spool.drop(taken, await self._store_taken(taken))
+
+    async def _store_taken(self, taken: Taken) -> list[Progress]:
+        if self.overflow and taken.unpacked_size >= WORTH_BYTES and not self._link.problem:
+            request = Request(self._cluster, self._scheduler.name, self._spool.committed, taken.batches)
+            if answer := await self.overflow.store(request):
+                for stored in answer.stored:
+                    self._stored(stored)
+                return answer.progress
+        progress = []
+        for entries in in_batches(map(entries_in, taken.batches)):
+            await self._store(entries)
+            progress += [entry for entry in entries if isinstance(entry, Progress)]
+        return progress
+
+    async def _store(self, entries: Sequence[Entry]) -> None:
+        """A value that the database refuses is singled out, since it would otherwise block the spool for good."""
+
+        async def attempt(connection: Connection) -> Stored | str:
+            await self._notice_loss(connection, entries)
+            try:
+                return await store_batch(connection, self._cluster, self._scheduler, entries)
+            except BAD_DATA_ERRORS as error:
+                return type(error).__name__
+
+        outcome = await self._link.persist(attempt)
+        if isinstance(outcome, Stored):
+            self._stored(outcome)
+        elif len(entries) > 1:
+            await self._store(entries[: len(entries) // 2])
+            await self._store(entries[len(entries) // 2 :])
+        else:
+            reject = _refused(entries[0], outcome)
+            self._stored(await self._link.persist(lambda link: self._store_reject(link, reject)))
+
+    async def _store_reject(self, connection: Connection, reject: Reject) -> Stored:
+        stored = await store_batch(connection, self._cluster, self._scheduler, [reject])
+        stored.rejects.append(reject)
+        return stored
+
+    async def _notice_loss(self, connection: Connection, entries: Sequence[Entry]) -> None:
+        """Before every batch: behind a pooler, even a failover leaves the connection open."""
+        if committed := self._spool.committed:
+            async with transaction(connection):
+                if await clusters.is_behind(connection, self._cluster, committed):
+                    self._lost(await clusters.checkpoint(connection, self._cluster))
+                    committed.clear()
+                    # A reason shows only on a piece that begins a span, as the first after the hole does.
+                    for entry in entries:
+                        if isinstance(entry, Progress):
+                            entry.gap_reason = entry.gap_reason or LOST
+
+
+def _refused(entry: Entry, error: str) -> Reject:
+    payload = entry.payload.decode(errors="replace") if isinstance(entry, Revision) else ""
+    return Reject(times.now(), f"the database refused a {type(entry).__name__} ({error})", storable(payload))

@@ -1,0 +1,224 @@
+"""GET requests to the apiserver. Every failure, of the network or in an answer, becomes a ClusterError."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+
+from listener.sources.kubernetes.follow.credentials import Access, Credentials
+from listener.sources.kubernetes.follow.errors import (
+    ClusterError,
+    ExpiredError,
+    UnavailableError,
+    UnreadableAnswerError,
+)
+from listener.sources.kubernetes.follow.timing import Timing
+from listener.streams.decoding import Document, UnreadableError, decode, mapping, storable
+from listener.streams.limits import MAX_RECORD_BYTES
+from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
+
+Query = Mapping[str, str | int]
+
+JSON = "application/json"
+METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+
+_TOO_OLD = re.compile(r"too old resource version: \d+ \((\d{1,18})\)")
+_MAX_ERROR_BYTES = 2**16
+_MAX_MESSAGE = 300
+
+
+class Reply:
+    """The body of an answer that is still arriving."""
+
+    def __init__(self, response: aiohttp.ClientResponse, access: Access) -> None:
+        self._response = response
+        self._access = access
+
+    async def chunk(self, patience: float) -> bytes:
+        """Whatever has arrived; nothing after a clean end."""
+        try:
+            async with asyncio.timeout(patience):
+                return await self._response.content.readany()
+        except (aiohttp.ClientError, OSError) as error:
+            raise _network_error(error, self._access) from None
+
+    async def body(self, patience: float, limit: int) -> bytes:
+        body = bytearray()
+        while chunk := await self.chunk(patience):
+            body += chunk
+            if len(body) > limit:
+                raise UnreadableAnswerError(f"an answer is longer than the limit of {limit >> 10} KiB")
+        return bytes(body)
+
+    def error(self, code: int, status: Document, retry_after: object = None) -> ClusterError:
+        """For a Status, whether it came as the answer or inside a watch."""
+        said = str(status.get("message") or "")
+        if secret := self._access.authorization.partition(" ")[2]:
+            said = said.replace(secret, "(token)")
+        said = storable(" ".join(said.split())[:_MAX_MESSAGE])
+        text = f"the server answered {code}" + (f": {said}" if said else "")
+        if code == 401:
+            return ClusterError("the server refused the token or client certificate (401)", status=code)
+        if code == 403:
+            return UnavailableError(f"{text}; config/kubernetes-rbac.yaml has the rights needed", status=code)
+        if code == 404:
+            return UnavailableError(text, status=code)
+        if code == 410:
+            expired = ExpiredError(text, status=code)
+            expired.oldest = int(match[1]) if (match := _TOO_OLD.search(said)) else 0
+            return expired
+        wait = str(retry_after or mapping(status.get("details")).get("retryAfterSeconds"))
+        return ClusterError(text, status=code, retry_after=float(wait) if wait.isdecimal() else 0)
+
+
+class Api:
+    def __init__(self, credentials: Credentials, timing: Timing) -> None:
+        self.credentials = credentials
+        self.timing = timing
+        self._session: aiohttp.ClientSession | None = None
+
+    async def close(self) -> None:
+        if session := self._session:
+            self._session = None
+            await session.close()
+
+    async def get(self, path: str, query: Query | None = None, *, accept: str = JSON, slow: bool = False) -> Document:
+        try:
+            document = decode(await self.read(path, query, accept=accept, slow=slow))
+        except UnreadableError:
+            document = None
+        if not isinstance(document, dict):
+            raise UnreadableAnswerError(f"the answer for {path} is not JSON: is this a Kubernetes apiserver?")
+        return document
+
+    async def read(self, path: str, query: Query | None = None, *, accept: str = JSON, slow: bool = False) -> bytes:
+        patience = self.timing.page if slow else self.timing.answer
+        async with self.open(path, query, accept=accept, patience=patience) as reply:
+            return await reply.body(patience, MAX_RECORD_BYTES)
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self, path: str, query: Query | None = None, *, accept: str = JSON, patience: float | None = None
+    ) -> AsyncIterator[Reply]:
+        patience = patience or self.timing.answer
+        access = await self.credentials.access()
+        response = await self._send(access, path, query, accept, patience)
+        try:
+            if response.status == 401:
+                self.credentials.refused(access)
+                if (renewed := await self.credentials.access()) != access:
+                    response.close()
+                    access, response = renewed, await self._send(renewed, path, query, accept, patience)
+            reply = Reply(response, access)
+            if response.status != 200:
+                status: Document = {}
+                with contextlib.suppress(ClusterError, UnreadableError):
+                    status = mapping(decode(await reply.body(patience, _MAX_ERROR_BYTES)))
+                raise reply.error(response.status, status, response.headers.get("Retry-After"))
+            yield reply
+        finally:
+            response.close()  # A connection whose answer was read to the end is already back in the pool.
+
+    async def _send(
+        self, access: Access, path: str, query: Query | None, accept: str, patience: float
+    ) -> aiohttp.ClientResponse:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                # Each watch holds a connection. Idle ones go soon, so that a retry never draws another dead socket.
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
+                timeout=aiohttp.ClientTimeout(total=None, connect=self.timing.answer),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                headers={"User-Agent": USER_AGENT},
+                read_bufsize=2**17,
+            )
+        headers = [("Accept", accept), *access.impersonation]
+        if access.authorization:
+            headers.append(("Authorization", access.authorization))
+        try:
+            async with asyncio.timeout(patience):
+                return await self._session.get(
+                    access.server.with_path(access.server.raw_path.rstrip("/") + path, encoded=True),
+                    params=query,
+                    headers=headers,
+                    ssl=access.tls,
+                    server_hostname=access.server_name if access.server.scheme == "https" else None,
+                    proxy=access.proxy,
+                    allow_redirects=False,
+                )
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise _network_error(error, access) from None
+
+
+def _network_error(error: Exception, access: Access) -> ClusterError:
+    """In words of our own, since aiohttp's can quote headers and a proxy's password."""
+    if isinstance(error, TimeoutError):
+        cause = "no answer in time"
+    elif isinstance(error, aiohttp.ClientConnectorCertificateError):
+        cause = f"its certificate is not trusted: {why_distrusted(error)}"
+    elif isinstance(error, aiohttp.ClientSSLError):
+        cause = f"TLS failed: {getattr(error.os_error, 'reason', 'no reason')}"
+    elif isinstance(error, aiohttp.ClientHttpProxyError):
+        cause = f"the proxy answered {error.status}"
+    elif isinstance(error, aiohttp.ClientConnectorDNSError):
+        cause = f"the name {error.host} does not resolve"
+    elif isinstance(error, aiohttp.ClientConnectorError):
+        cause = why_unreachable(error)
+    elif isinstance(error, aiohttp.ClientResponseError):
+        cause = "the answer is not HTTP"
+    elif isinstance(error, ValueError):
+        cause = "the kubeconfig has a value that HTTP can't carry"
+    else:
+        cause = "the connection was cut"
+    route = f" through the proxy {access.proxy.origin()}" if access.proxy else ""
+    return ClusterError(f"cannot read from {access.server.origin()}{route}: {cause}")
+
+
+def version_of(item: object) -> str:
+    version = mapping(mapping(item).get("metadata")).get("resourceVersion")
+    return version if isinstance(version, str) else ""
+
+
+def exactly(version: str | int) -> Query:
+    return {"resourceVersion": version, "resourceVersionMatch": "Exact"}
+
+
+@dataclass(frozen=True)
+class Page:
+    version: str
+    items: list[Any]
+    token: str
+    """Asks for the next page of the same snapshot; empty on the last."""
+    remaining: int | None
+
+    @classmethod
+    def of(cls, document: Document) -> "Page":
+        metadata, items = mapping(document.get("metadata")), document.get("items") or []
+        if not version_of(document) or not isinstance(items, list):
+            raise ClusterError("the server's answer is not a Kubernetes list")
+        token, remaining = str(metadata.get("continue") or ""), metadata.get("remainingItemCount")
+        return cls(
+            version_of(document), items, token, (remaining if isinstance(remaining, int) else None) if token else 0
+        )
+
+
+async def fetch(api: Api, path: str, query: Query, *, whole: bool = True) -> Page:
+    return Page.of(await api.get(path, query, accept=JSON if whole else METADATA_ONLY, slow=True))
+
+
+async def current_version(api: Api, path: str) -> str:
+    """A list that names no version is as fresh as etcd, however far the answering server's cache lags."""
+    return Page.of(await api.get(path, {"limit": 1}, accept=METADATA_ONLY)).version
+
+
+async def versions_at(api: Api, path: str, version: int) -> AsyncIterator[str]:
+    """The version that each object had at a past moment."""
+    query = exactly(version)
+    while query:
+        page = await fetch(api, path, {"limit": api.timing.page_size, **query}, whole=False)
+        for item in page.items:
+            yield version_of(item)
+        query = {"continue": page.token} if page.token else {}

@@ -1,0 +1,142 @@
+"""Notices that the cluster behind an address was wiped or restored.
+
+The server never says so: a watch from a version that it has not reached is silent, and later delivers another
+history. So each stream asks here after it has opened an answer, and before it believes any of it.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+
+from listener.model import times
+from listener.model.times import Micros
+from listener.sources.kubernetes.follow.api import Api, current_version, exactly, fetch, versions_at
+from listener.sources.kubernetes.follow.api_resources import Stream
+from listener.sources.kubernetes.follow.errors import ClusterError, UnavailableError, UnreadableAnswerError
+from listener.streams.decoding import mapping
+from listener.streams.intake import position_of
+
+
+class DiscontinuityError(Exception):
+    """All streams must stop. Without a reason it is the identity that differs, which the feed judges."""
+
+    def __init__(self, restored: str | None = None) -> None:
+        self.restored = restored
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Every change made before this time has at most this version."""
+
+    version: str
+    at: Micros
+
+
+async def cluster_uid(api: Api) -> str:
+    return str(mapping((await api.get("/api/v1/namespaces/kube-system")).get("metadata")).get("uid") or "")
+
+
+class Continuity:
+    def __init__(self, api: Api, uid: str) -> None:
+        self._api = api
+        self._uid = uid
+        self._highest: dict[Stream, int] = {}
+        self._broken: DiscontinuityError | None = None
+
+    def saw(self, stream: Stream, version: str) -> None:
+        self._highest[stream] = max(self._highest.get(stream, 0), position_of(version))
+
+    async def verify(self, stream: Stream, path: str) -> Checkpoint:
+        # Only what was seen before the question can contradict the answer.
+        highest, asked = dict(self._highest), times.now()
+        version = await current_version(self._api, path)
+        # In this order, a 403 is not the false one of a server that has yet to load its roles.
+        if await self._is_another_cluster():
+            self._broken = self._broken or DiscontinuityError()
+        elif reason := await self._regression(stream, position_of(version), highest):
+            self._broken = self._broken or DiscontinuityError(reason)
+        if self._broken:
+            raise self._broken
+        self.saw(stream, version)
+        return Checkpoint(version, asked)
+
+    async def _is_another_cluster(self) -> bool:
+        try:
+            return await cluster_uid(self._api) not in ("", self._uid)
+        except UnavailableError as error:
+            if error.status == 404 and self._uid:  # A wiped server serves a moment before it creates the namespace.
+                raise
+            return False
+
+    async def _regression(self, stream: Stream, current: int, highest: dict[Stream, int]) -> str | None:
+        """A quiet stream's own cursor may predate the backup, so those that are ahead of it are asked too."""
+        if 0 < current < highest.get(stream, 0):
+            return _restored(highest[stream], current)
+        ahead = sorted((other for other in highest if highest[other] > current), key=highest.__getitem__, reverse=True)
+        # Large clusters keep Events in an etcd of their own, with its own counter.
+        for events in (False, True):
+            if reason := await self._ask(
+                [each for each in ahead if (each.resource.kind == "Event") == events], highest
+            ):
+                return reason
+        return None
+
+    async def _ask(self, streams: Sequence[Stream], highest: dict[Stream, int]) -> str | None:
+        for stream in streams:
+            try:
+                current = position_of(await current_version(self._api, (await stream.locate(self._api)).path))
+            except UnavailableError:
+                continue
+            return _restored(highest[stream], current) if 0 < current < highest[stream] else None
+        return None
+
+
+def _restored(seen: int, current: int) -> str:
+    return f"the cluster was restored: its resource version went back from {seen} to {current}"
+
+
+# What a server that has just restarted may answer for a moment; None is a failed connection.
+_PASSING = (None, 401, 403, 429, 503)
+_STEP = 50
+
+
+async def steps(api: Api, path: str, since: int, until: int) -> AsyncIterator[int]:
+    """Ever later versions up to which nothing changed, so that an interruption undoes little of the proof.
+
+    It stops short of `until` if something changed, or if that can't be told. Raises only what is worth another try.
+    """
+    if not 0 < since < until <= since + api.timing.bridge_revisions:
+        return
+    try:
+        async with asyncio.timeout(api.timing.bridge):
+            count = await _count_untouched(api, path, since, until)
+        if count is None:
+            return
+        for start in range(since, until, _STEP):
+            end = min(start + _STEP, until)
+            async with asyncio.timeout(api.timing.bridge):
+                # No single write both adds and removes an object, so a constant count means that none did either.
+                for position in range(start, min(end + 1, until)):
+                    if await _count_at(api, path, position) != count:
+                        return
+            yield end
+    except (TimeoutError, UnreadableAnswerError):
+        return
+    except ClusterError as error:
+        if error.status in _PASSING:
+            raise
+
+
+async def _count_untouched(api: Api, path: str, since: int, until: int) -> int | None:
+    """How many objects there were at the end, unless one of them was written after the start."""
+    count = 0
+    async for version in versions_at(api, path, until):
+        if not 0 < position_of(version) <= since:
+            return None
+        count += 1
+    return count
+
+
+async def _count_at(api: Api, path: str, position: int) -> int | None:
+    page = await fetch(api, path, {"limit": 1, **exactly(position)}, whole=False)
+    return len(page.items) + page.remaining if page.version == str(position) and page.remaining is not None else None

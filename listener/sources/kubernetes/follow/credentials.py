@@ -1,0 +1,224 @@
+"""How to reach the apiserver and prove who asks. Files are read again for every request, since they rotate."""
+
+import asyncio
+import base64
+import importlib
+import ipaddress
+import os
+import ssl
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from yarl import URL
+
+from listener.model.errors import UsageError
+from listener.sources.kubernetes.follow.credential_plugin import Plugin
+from listener.sources.kubernetes.follow.errors import ClusterError
+from listener.sources.kubernetes.follow.timing import Timing
+from listener.sources.kubernetes.kubeconfig import Context, Kubeconfig, is_true, service_account
+from listener.sources.kubernetes.settings import KubernetesSettings
+from listener.streams.decoding import Document
+from listener.streams.network import basic_authorization
+
+_LOADER = "kubernetes_asyncio.config.kube_config"
+
+
+@dataclass(frozen=True)
+class Access:
+    server: URL
+    server_name: str | None
+    tls: ssl.SSLContext
+    proxy: URL | None = field(repr=False)
+    authorization: str = field(repr=False)
+    impersonation: list[tuple[str, str]]
+
+
+class Credentials:
+    def __init__(self, settings: KubernetesSettings, timing: Timing) -> None:
+        if settings.in_cluster and (settings.kubeconfig or settings.context):
+            raise UsageError("in_cluster can't be combined with a kubeconfig or a context")
+        self._kubeconfig = None if settings.in_cluster else Kubeconfig(settings.kubeconfig, settings.context)
+        self._proxy = settings.proxy
+        self._timing = timing
+        self._lock = asyncio.Lock()
+        self._tls: tuple[object, ssl.SSLContext] | None = None
+        self._latest: Access | None = None
+        self._adopt(self._kubeconfig.current() if self._kubeconfig else service_account())
+        self._tls_context({})
+
+    async def access(self) -> Access:
+        async with self._lock:
+            try:
+                if self._kubeconfig and (context := self._kubeconfig.current()) is not self._context:
+                    self._adopt(context)
+                issued = await self._plugin.status() if self._plugin else {}
+                tls = self._tls_context(issued)
+            except UsageError as error:  # It was right at the start, so it may be halfway through a rewrite.
+                raise ClusterError(str(error)) from None
+            cluster, user = self._context.cluster, self._context.user
+            groups = user.get("as-groups")
+            impersonation = [("Impersonate-User", str(user["as"]))] if "as" in user else []
+            impersonation += [("Impersonate-Group", str(each)) for each in (groups if isinstance(groups, list) else ())]
+            authorization = await self._authorization(issued)
+            self._latest = Access(
+                self.server, cluster.get("tls-server-name"), tls, self._route, authorization, impersonation
+            )
+            return self._latest
+
+    def refused(self, access: Access) -> None:
+        if self._plugin and access == self._latest:
+            self._plugin.refused()
+
+    def _adopt(self, context: Context) -> None:
+        address = str(context.cluster["server"])
+        try:
+            server = URL(address if "://" in address else f"https://{address}").with_user(None)
+        except ValueError:
+            server = URL()
+        if server.scheme not in ("http", "https") or not server.host:
+            raise UsageError("the kubeconfig's server is not an https:// URL")
+        self._route = proxy_for(server, context.cluster.get("proxy-url") if self._proxy is None else self._proxy)
+        self.server = server
+        self._context = context
+        self._plugin = Plugin(context, self._timing) if "exec" in context.user else None
+
+    async def _authorization(self, issued: Document) -> str:
+        if self._plugin:
+            header = f"Bearer {issued['token']}" if issued.get("token") else ""
+        else:
+            header = await self._load_header()
+        header = header.replace("\ufeff", "").strip()
+        if not (header.isascii() and header.isprintable()):
+            raise ClusterError("the token is not one line of ASCII text")
+        return header
+
+    async def _load_header(self) -> str:
+        """From a token, a token file, a password or an auth-provider."""
+        user = self._context.user
+        if "tokenFile" in user:
+            return f"Bearer {_read_token(Path(user['tokenFile']))}"
+        if "auth-provider" in user:
+            return await self._ask_provider(user)
+        if "token" in user:
+            return f"Bearer {user['token']}"
+        if "username" in user and "password" in user:
+            return basic_authorization(f"{user['username']}:{user['password']}")
+        return ""
+
+    async def _ask_provider(self, user: Document) -> str:
+        """Only this needs kubernetes_asyncio, which takes 40 MB."""
+        module = await asyncio.to_thread(importlib.import_module, _LOADER)
+        # The loader is shown no certificates: it would keep their keys in files that all its users share.
+        config = {
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+            "clusters": [{"name": "it", "cluster": {"insecure-skip-tls-verify": False}}],
+            "users": [{"name": "it", "user": user}],
+        }
+        loaded = _Loaded()
+        try:
+            async with asyncio.timeout(self._timing.plugin):
+                await module.KubeConfigLoader(config, active_context="it").load_and_set(loaded)
+        except Exception as error:  # The loader raises anything, and may quote a secret.
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            raise ClusterError(f"cannot get a token from the kubeconfig's auth-provider: {cause}") from None
+        return next(iter(loaded.api_key.values()), "")
+
+    def _tls_context(self, issued: Document) -> ssl.SSLContext:
+        cluster, user = self._context.cluster, self._context.user
+        material = (
+            _pem(cluster, "certificate-authority"),
+            str(issued.get("clientCertificateData") or "").encode() or _pem(user, "client-certificate"),
+            str(issued.get("clientKeyData") or "").encode() or _pem(user, "client-key"),
+            is_true(cluster.get("insecure-skip-tls-verify")),
+        )
+        if self._tls is None or self._tls[0] != material:
+            self._tls = material, _build_tls(*material)
+        return self._tls[1]
+
+
+@dataclass
+class _Loaded:
+    """Stands in for the generated client's configuration."""
+
+    api_key: dict[str, str] = field(default_factory=dict)
+
+
+def _read_token(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8")
+    except UnicodeError:
+        raise ClusterError(f"the token file {path} is not UTF-8 text") from None
+    except OSError as error:
+        raise ClusterError(f"cannot get a token from the token file {path}: {error.strerror}") from None
+
+
+def _pem(section: Document, name: str) -> bytes:
+    try:
+        if data := section.get(f"{name}-data"):
+            return base64.b64decode(str(data))
+        return Path(section[name]).read_bytes() if name in section else b""
+    except ValueError:
+        raise UsageError(f"the kubeconfig's {name}-data is not base64") from None
+    except OSError as error:
+        raise UsageError(f"cannot read the {name} {section[name]}: {error.strerror}") from None
+
+
+def _build_tls(authority: bytes, certificate: bytes, key: bytes, insecure: bool) -> ssl.SSLContext:
+    # Not create_default_context: from Python 3.13 it is stricter than kubectl, and refuses older clusters' CAs.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if insecure:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    elif authority:
+        try:
+            context.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
+        except (ssl.SSLError, ValueError):
+            raise UsageError("the certificate-authority is not a PEM certificate") from None
+    else:
+        context.load_default_certs()
+    if certificate or key:
+        try:
+            with tempfile.NamedTemporaryFile() as file:  # OpenSSL takes a key only from a file.
+                file.write(certificate + b"\n" + key)
+                file.flush()
+                context.load_cert_chain(file.name, password="")
+        except ssl.SSLError:
+            raise UsageError("the client certificate and key are not a matching, unencrypted PEM pair") from None
+        except OSError as error:
+            raise UsageError(f"a client certificate needs a writable TMPDIR: {error.strerror}") from None
+    return context
+
+
+def proxy_for(server: URL, configured: str | None) -> URL | None:
+    text = configured
+    if text is None and not _exempt(server):
+        text = _variable(f"{server.scheme}_proxy")
+    if not text:
+        return None
+    try:
+        proxy = URL(text if "://" in text else f"http://{text}")
+    except ValueError:
+        raise UsageError("the address of the proxy is not a URL") from None
+    if proxy.scheme not in ("http", "https") or not proxy.host:
+        raise UsageError("the proxy must be an http:// or https:// URL; SOCKS is not supported")
+    return proxy
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name.upper()) or os.environ.get(name, "")
+
+
+def _exempt(server: URL) -> bool:
+    host = server.host or ""
+    rules = ["localhost", "127.0.0.0/8", "::1", *_variable("no_proxy").lower().replace(",", " ").split()]
+    for rule in rules:
+        try:
+            if ipaddress.ip_address(host) in ipaddress.ip_network(rule, strict=False):
+                return True
+        except ValueError:
+            name = rule.removesuffix(f":{server.port}").removeprefix("*").strip("[]")
+            if rule == "*" or host == name or host.endswith("." + name.removeprefix(".")):
+                return True
+    return False

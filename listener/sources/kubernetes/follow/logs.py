@@ -1,0 +1,131 @@
+"""The end of one run's log. The API names only a pod and a container, which may be another pod or run by now."""
+
+import re
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from listener.model import times
+from listener.model.entries import Form, Revision
+from listener.model.times import Micros
+from listener.sources.kubernetes.follow.api import Api, Query, fetch
+from listener.sources.kubernetes.follow.errors import ClusterError
+from listener.streams.decoding import Document, mapping, mappings, storable
+from listener.streams.feed import LogHints, LogRequest
+
+# The server's limitBytes keeps the start of what tailLines selects, so the end is cut here instead.
+_MAX_LINES = 5000
+_STAMP = re.compile(rb"^(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d)) ", re.MULTILINE)
+_STAMP_BYTES = 36
+# finishedAt is rounded down to a second, and the runtime stamps the last lines just after the exit.
+_LATE_LINES = 2 * times.SECOND
+# These come with status 200. They have no time in front, as a container's own lines do.
+_EXCUSES = (b"unable to retrieve container logs", b"failed to try resolving symlinks")
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class _Place:
+    previous: bool
+    finished_at: Micros | None = field(compare=False)
+
+
+async def fetch_logs(api: Api, request: LogRequest) -> dict[str, str]:
+    pod = await _pod(api, request)
+    for _ in range(_ATTEMPTS):
+        place = _place(pod, request) if pod else None
+        if place is None:
+            return {}
+        log = await _read(api, request, place)
+        pod = await _pod(api, request)
+        # A Job deletes its pod right after the last failure. No other pod has the name, so the log was this one's.
+        if pod is None or _place(pod, request) == place:
+            return {} if log is None else {"output": _tail(log, request.max_bytes)}
+    raise ClusterError("the container kept restarting while its log was read")
+
+
+def log_path(namespace: str, name: str) -> str:
+    return f"{_pods(namespace)}/{quote(name, safe='')}/log"
+
+
+def _pods(namespace: str) -> str:
+    return f"/api/v1/namespaces/{quote(namespace, safe='')}/pods"
+
+
+async def _pod(api: Api, request: LogRequest) -> Document | None:
+    """By a list, which needs no right beyond those of the watch."""
+    page = await fetch(api, _pods(request.namespace), {"fieldSelector": f"metadata.name={request.name}"})
+    return next(iter(mappings(page.items)), None)
+
+
+def _place(pod: Document, request: LogRequest) -> _Place | None:
+    if mapping(pod.get("metadata")).get("uid") != request.allocation_id:
+        return None
+
+    def is_the_run(holder: Document) -> bool:
+        short = str(holder.get("containerID") or "").rpartition("://")[2][:12]
+        return bool(short) and request.run_id == f"{request.allocation_id}/{request.task}/{short}"
+
+    for listed in ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"):
+        for status in mappings(mapping(pod.get("status")).get(listed)):
+            for previous, state in ((False, "state"), (True, "lastState")):
+                if is_the_run(ended := mapping(mapping(status.get(state)).get("terminated"))):
+                    return _Place(previous, times.from_text(ended.get("finishedAt")))
+            if "running" in mapping(status.get("state")) and is_the_run(status):
+                return _Place(False, None)
+    return None
+
+
+async def _read(api: Api, request: LogRequest, place: _Place) -> bytes | None:
+    lines = max(1, min(request.max_bytes, _MAX_LINES))
+    query: Query = {
+        "container": request.task,
+        "previous": str(place.previous).lower(),
+        "tailLines": lines,
+        "timestamps": "true",
+    }
+    room = request.max_bytes + (lines + 1) * _STAMP_BYTES
+    start, log = b"", b""
+    try:
+        async with api.open(log_path(request.namespace, request.name), query, accept="*/*") as reply:
+            while chunk := await reply.chunk(api.timing.answer):
+                start, log = (start + chunk[:100])[:100], (log + chunk)[-room:]
+    except ClusterError as error:
+        if error.status in (400, 404):
+            return None
+        raise
+    if start.startswith(_EXCUSES):
+        return None
+    first = times.from_text(stamp[1].decode()) if (stamp := _STAMP.match(start)) else None
+    if first and place.finished_at and first > place.finished_at + _LATE_LINES:
+        raise ClusterError("the kubelet has started another run, and has not published it yet")
+    return _STAMP.sub(b"", log)
+
+
+def _tail(log: bytes, limit: int) -> str:
+    """From the start of a line if there is one: no pattern would recognise the second half of a secret."""
+    text = storable(log.decode(errors="replace")).encode()
+    if len(text) > limit:
+        end = text[len(text) - limit - 1 :]
+        text = end.partition(b"\n")[2] or end[1:]
+    return text.decode(errors="ignore")
+
+
+_FAILED_EXIT = re.compile(rb'"exitCode":(?!0[,}])')
+_TROUBLE = (b'"lastState":{"terminated"', b'"phase":"Failed"', b'"DisruptionTarget"')
+_KILLS = (b"failed liveness probe", b"failed startup probe", b"FailedPostStartHook")
+
+
+def _is_suspect(revision: Revision) -> bool:
+    payload = revision.payload
+    if revision.form >= Form.DELETED:
+        return False
+    if revision.kind == "Pod":
+        # A pod that its Job deletes for running out of time looks like any deleted pod.
+        leaving = b'"deletionTimestamp"' in payload and b'"kind":"Job"' in payload
+        return leaving or any(sign in payload for sign in _TROUBLE) or _FAILED_EXIT.search(payload) is not None
+    if revision.kind == "Event":
+        return any(sign in payload for sign in _KILLS)
+    return revision.kind == "Job" and b'"DeadlineExceeded"' in payload
+
+
+LOG_HINTS = LogHints(_is_suspect, for_each_run=True, outlives_stop=False)

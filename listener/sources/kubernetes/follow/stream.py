@@ -1,0 +1,203 @@
+"""Follows one stream: a list, then one short watch after another."""
+
+import asyncio
+import random
+import time
+from urllib.parse import quote
+
+from listener.model import times
+from listener.model.entries import Entry, Listing, Reject
+from listener.model.times import Micros
+from listener.sources.kubernetes.follow.api import Api, Query, Reply, exactly, fetch, version_of
+from listener.sources.kubernetes.follow.api_resources import Location, Stream
+from listener.sources.kubernetes.follow.continuity import Checkpoint, Continuity, steps
+from listener.sources.kubernetes.follow.errors import (
+    ClusterError,
+    ExpiredError,
+    UnavailableError,
+    UnreadableAnswerError,
+)
+from listener.sources.kubernetes.intake import KubernetesIntake, object_id
+from listener.streams.backoff import Backoff
+from listener.streams.decoding import mapping
+from listener.streams.feed import Feed, Trail
+from listener.streams.framing import LineSplitter, Oversized
+from listener.streams.intake import position_of
+from listener.streams.masks import Masker
+
+EXPIRED = "the server's history no longer reached back to the last resource version seen"
+
+
+class Watcher:
+    def __init__(self, stream: Stream, api: Api, continuity: Continuity, feed: Feed, masker: Masker) -> None:
+        self._stream = stream
+        self._api = api
+        self._timing = api.timing
+        self._continuity = continuity
+        self._feed = feed
+        self._intake = KubernetesIntake(masker, live=True)
+        self._trail = Trail(feed, stream.name)
+        self._backoff = Backoff()
+        self._patience = Backoff(ceiling=self._timing.unavailable)
+        self._failed_inside = False
+        """A watch that fails after its 200 is not called connected again until it delivers."""
+        continuity.saw(stream, self._trail.cursor or "")
+
+    async def run(self) -> None:
+        location = None
+        while True:
+            try:
+                location = location or await self._stream.locate(self._api)
+                if self._trail.cursor is None:
+                    await self._list(location)
+                pause = 0 if await self._resume(location.path) else self._backoff.pause()
+            except ClusterError as error:
+                self._report(str(error))
+                if isinstance(error, UnavailableError):
+                    location, pause = None, self._patience.pause()
+                else:
+                    self._patience.reset()
+                    pause = max(self._backoff.pause(), min(error.retry_after, self._timing.retry_after))
+            await asyncio.sleep(pause)
+
+    async def _list(self, location: Location) -> None:
+        """Any failure starts it over. The token that a 410 offers would join two snapshots."""
+        kind, namespace = self._stream.resource.kind, self._stream.namespace
+        # Joined by NUL, which no id holds: as strings, those of a large cluster would take three times the memory.
+        ids: list[str] = []
+        query: Query = {"limit": self._timing.page_size}
+        first: tuple[str, Micros] | None = None
+        while True:
+            try:
+                page, readable = await fetch(self._api, location.path, query), True
+            except UnreadableAnswerError:
+                page, readable = await fetch(self._api, location.path, query, whole=False), False
+            # The snapshot was taken at some time before its answer, and only what follows it will be watched.
+            first = first or (page.version, times.now())
+            if readable:
+                entries = [
+                    each for item in page.items for each in self._intake.listed(kind, location.api_version, item)
+                ]
+            else:
+                entries = [each for item in page.items for each in await self._alone(location, item, page.version)]
+            await self._continuity.verify(self._stream, location.path)
+            if entries:
+                await self._feed.put(entries)
+            if kind != "Event":
+                ids.append("\0".join(filter(None, (object_id(mapping(item)) for item in page.items))))
+            page.items.clear()
+            if not page.token:
+                break
+            query = {"limit": self._timing.page_size, "continue": page.token}
+        version, at = first
+        ids = [each for joined in ids if joined for each in joined.split("\0")]
+        listing = Listing(kind, position_of(version), at, ids, [namespace] if namespace else None)
+        # An Event that is gone has merely expired.
+        ending = [] if kind == "Event" else [listing]
+        await self._feed.put([*ending, self._trail.begin(version, at)])
+
+    async def _alone(self, location: Location, outline: object, version: str) -> list[Entry]:
+        """Fetch one item of a page that is too large or too deep, so that it can't take its neighbours with it."""
+        metadata = mapping(mapping(outline).get("metadata"))
+        root, _, plural = location.path.rpartition("/")
+        if metadata.get("namespace") and not self._stream.namespace:
+            root += f"/namespaces/{quote(str(metadata['namespace']), safe='')}"
+        query = {"fieldSelector": f"metadata.name={metadata.get('name')}", **exactly(version)}
+        kind = self._stream.resource.kind
+        try:
+            page = await fetch(self._api, f"{root}/{plural}", query)
+        except UnreadableAnswerError:
+            return [self._intake.reject(f"Kubernetes {kind} {metadata.get('name')}: too large or too deep", outline)]
+        return [entry for item in page.items for entry in self._intake.listed(kind, location.api_version, item)]
+
+    async def _resume(self, path: str) -> bool:
+        """Whether the stream got further, so that the next watch may follow at once."""
+        try:
+            return await self._watch(path)
+        except ExpiredError as expired:
+            async for version in steps(self._api, path, position_of(self._trail.cursor), expired.oldest):
+                await self._continuity.verify(self._stream, path)
+                await self._advance([], str(version), None)
+                if version == expired.oldest:
+                    return True
+            self._trail.lose(EXPIRED)
+            return False
+
+    async def _watch(self, path: str) -> bool:
+        start = self._trail.cursor or ""
+        length = random.randint(*self._timing.watch)
+        query: Query = {"watch": 1, "resourceVersion": start, "allowWatchBookmarks": "true", "timeoutSeconds": length}
+        asked = time.monotonic()
+        async with self._api.open(path, query) as reply:
+            overdue = time.monotonic() + length + self._timing.slack
+            checkpoint = await self._continuity.verify(self._stream, path)
+            if not self._failed_inside:
+                self._report(None)
+            if _reached(start, checkpoint.version):
+                await self._advance([], start, checkpoint.at)
+            splitter, busy = LineSplitter(), time.monotonic()
+            while chunk := await reply.chunk(max(overdue - time.monotonic(), self._timing.slack)):
+                if await self._take(splitter.feed(chunk), reply, checkpoint):
+                    busy = time.monotonic()
+        ended = time.monotonic()
+        # A server also ends a watch cleanly when it sheds a slow reader or shuts down, and a frozen connection
+        # can deliver that end at any later time. Only an end on time, after silence, shows that nothing is queued.
+        if asked + length <= ended <= overdue and ended - busy >= length / 2 and not splitter.unfinished:
+            await self._advance([], checkpoint.version, checkpoint.at)
+            self._working()
+            return True
+        return self._trail.cursor != start
+
+    async def _take(self, lines: list[bytes | Oversized], reply: Reply, checkpoint: Checkpoint) -> bool:
+        """Put the lines of one chunk. True unless they were all bookmarks."""
+        entries: list[Entry] = []
+        cursor, proven, changes, failure = self._trail.cursor or "", None, not lines, None
+        for line in lines:
+            event = self._intake.parse(line)
+            if isinstance(event, Reject):
+                entries.append(event)
+                changes = True
+                continue
+            item = mapping(event.get("object"))
+            if event.get("type") == "ERROR":
+                failure = reply.error(position_of(item.get("code")), item)
+                break
+            changes |= event.get("type") != "BOOKMARK"
+            cursor = _later(cursor, version_of(item))
+            self._intake.newest = 0
+            entries += self._intake.change(event)
+            if self._intake.newest <= times.now():  # Anyone may write a time in the future, and it proves nothing.
+                proven = times.latest(proven, self._intake.newest)
+        if entries or cursor != self._trail.cursor:
+            passed = checkpoint.at if _reached(cursor, checkpoint.version) else None
+            await self._advance(entries, cursor, times.latest(proven, passed))
+        if failure:
+            self._failed_inside = not isinstance(failure, ExpiredError)
+            raise failure
+        if lines:
+            self._working()
+        return changes
+
+    async def _advance(self, entries: list[Entry], version: str, proven: Micros | None) -> None:
+        cursor = _later(self._trail.cursor or "", version)
+        self._continuity.saw(self._stream, cursor)
+        await self._feed.put([*entries, self._trail.advance(cursor, proven)])
+
+    def _working(self) -> None:
+        self._backoff.reset()
+        self._patience.reset()
+        if self._failed_inside:
+            self._failed_inside = False
+            self._report(None)
+
+    def _report(self, problem: str | None) -> None:
+        self._feed.report(self._stream.name, problem, optional=self._stream.optional)
+
+
+def _reached(cursor: str, version: str) -> bool:
+    return cursor == version or 0 < position_of(version) <= position_of(cursor)
+
+
+def _later(cursor: str, version: str) -> str:
+    """A lagging cache can send a bookmark from before the cursor. Versions that are no numbers count as newer."""
+    return cursor if not version or _reached(cursor, version) else version

@@ -1,0 +1,89 @@
+"""Kubernetes Events: rows of their own, and the only evidence for some of what happens to a pod."""
+
+import re
+
+import msgspec
+
+from listener.model.dossier import Extraction
+from listener.model.rows import Event
+from listener.model.times import SECOND, Micros, from_text
+from listener.model.words import Cause
+from listener.sources.kubernetes.rules import owners, payloads, pod_facts, runs
+from listener.streams.values import count
+
+_decode = msgspec.json.Decoder(payloads.Event).decode
+_CONTAINER = re.compile(r"spec\.\w+\{(.+)\}")
+_PROBE_KILL = re.compile(r"failed (liveness|startup) probe")
+_PREEMPTOR = re.compile(r"Preempted by pod ([0-9a-f-]{36})")
+_SETUP_FAILURES = frozenset(
+    {
+        "FailedMount",
+        "FailedAttachVolume",
+        "FailedMapVolume",
+        "FailedCreatePodSandBox",
+        "FailedCreatePodContainer",
+        "FailedPrepareDynamicResources",
+        "FailedResourceClaimCreation",
+    }
+)
+
+
+def extract(out: Extraction) -> None:
+    event = _decode(out.revision.payload)
+    about = event.involved_object or event.regarding or payloads.Reference()
+    series = event.series or payloads.Series()
+    first = (
+        from_text(event.first_timestamp or event.deprecated_first_timestamp)
+        or from_text(event.event_time)
+        or from_text(event.metadata.creation_timestamp)
+        or out.revision.observed_at
+    )
+    last = from_text(series.last_observed_time or event.last_timestamp or event.deprecated_last_timestamp) or first
+    container = _CONTAINER.fullmatch(about.field_path or "")
+    source = event.source or event.deprecated_source
+    row = Event(
+        about=about.uid or "",
+        id=out.revision.id,
+        rank=out.last,
+        at=last,
+        object_kind=about.kind or "",
+        object_name=about.name,
+        of_allocation=about.kind == "Pod",
+        namespace=about.namespace or None,
+        job=about.name if about.kind in ("CronJob", "Deployment", "StatefulSet", "DaemonSet") else None,
+        task=container[1] if container else None,
+        node=about.name if about.kind == "Node" else source.host if source else None,
+        type=event.reason,
+        message=event.message or event.note,
+        count=count(series.count or event.count or event.deprecated_count) or 1,
+    )
+    out.rows.append(row)
+    if about.uid and row.of_allocation:
+        _note_evidence(out, event, row, first)
+    elif about.uid:
+        owners.note_event(out, about, event, first, last)
+
+
+def _note_evidence(out: Extraction, event: payloads.Event, row: Event, first: Micros) -> None:
+    pod, message = f"Pod/{row.about}", row.message or ""
+    if event.reason in _SETUP_FAILURES:
+        # The kubelet follows each volume's error with a summary that only says that it timed out.
+        telling = not message.startswith("Unable to attach or mount volumes")
+        obstacle = pod_facts.Obstacle(0, message)
+        pod_facts.note_obstacle(out, "", Cause.SETUP_FAILED, obstacle, first, telling=telling, about=pod)
+    elif event.reason == "Preempted":
+        named = _PREEMPTOR.match(message)
+        if winner := (event.related.uid if event.related else None) or (named[1] if named else None):
+            out.note(pod_facts.PREEMPTED_BY, winner, out.last, about=pod)
+    elif row.task and (kill := _kill(event.reason, message)):
+        for at in {first, row.at or first}:
+            rank = bytes([event.reason != "Killing"]) + out.first
+            out.note(runs.KILLS, kill, rank, key=(at - at % SECOND,), part=row.task, about=pod)
+
+
+def _kill(reason: str | None, message: str) -> runs.Kill | None:
+    if reason == "Killing" and _PROBE_KILL.search(message):
+        return runs.Kill(Cause.UNHEALTHY, message)
+    if reason == "FailedPostStartHook" or (reason == "Killing" and "FailedPostStartHook" in message):
+        return runs.Kill(Cause.SETUP_FAILED, message)
+    return None

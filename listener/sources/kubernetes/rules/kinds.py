@@ -1,0 +1,32 @@
+"""Routes each Kubernetes kind to its rules."""
+
+from listener.model.dossier import Dossier, Extraction
+from listener.model.rows import Row
+from listener.model.rules import Links, Rules
+from listener.sources.kubernetes.rules import claims, events, nodes, owners, pod_facts, pods, slices, topologies
+
+_EXTRACT = {
+    "Pod": pod_facts.extract,
+    "Event": events.extract,
+    "Node": nodes.extract,
+    "ResourceClaim": claims.extract,
+    "ResourceSlice": slices.extract_slice,
+    "DeviceTaintRule": slices.extract_rule,
+    "NodeResourceTopology": topologies.extract,
+} | dict.fromkeys(owners.KINDS, owners.extract)
+
+
+def _extract(out: Extraction) -> None:
+    if extract := _EXTRACT.get(out.revision.kind):
+        extract(out)
+
+
+def _links(subject: Dossier) -> Links:
+    return pods.links(subject) if subject.kind == "Pod" else Links()
+
+
+def _diagnose(subject: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
+    return pods.diagnose(subject, owner, node) if subject.kind == "Pod" else owners.diagnose(subject)
+
+
+RULES = Rules(_extract, _links, _diagnose)

@@ -1,0 +1,98 @@
+"""A pod's rows."""
+
+from listener.model.dossier import Dossier
+from listener.model.holdings import holdings
+from listener.model.rows import Allocation, Instance, Row, Sighting
+from listener.model.rules import FOREVER, Links
+from listener.model.times import latest
+from listener.model.words import State
+from listener.sources.kubernetes.rules import nodes, owners, versions
+from listener.sources.kubernetes.rules import pod_facts as facts
+from listener.sources.kubernetes.rules.pod_verdicts import Judge
+from listener.sources.kubernetes.rules.runs import ContainerRuns
+
+
+def links(pod: Dossier) -> Links:
+    now = pod.get(facts.LATEST)
+    if now is None:
+        return Links()
+    ends = [milestone for slot in (facts.END, facts.DELETED, facts.ABSENCE) if (milestone := pod.get(slot))]
+    over = now.phase in facts.ENDED or any(end.seen >= now.seen for end in ends)
+    deletion = pod.get(facts.DELETION)
+    moments = [max(end.at, end.observed_at) for end in ends] + ([deletion.at] if deletion else [])
+    owner = now.owner.subject if now.owner else None
+    return Links(owner, FOREVER, nodes.subject_of(now.node) if now.node else None, max(moments) if over else FOREVER)
+
+
+def diagnose(pod: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
+    now = pod.get(facts.LATEST)
+    if now is None:
+        return []
+    tasks = [ContainerRuns(pod, name, task.role, keeps_running=task.keeps_running) for name, task in now.tasks.items()]
+    placed_at, started_at = pod.get(facts.PLACED), pod.get(facts.FIRST_START)
+    verdict = Judge(pod, now, tasks, owner, node).verdict()
+    if verdict.finished_at is not None:
+        verdict.finished_at = latest(verdict.finished_at, started_at, placed_at, now.created_at)
+    runs = [task.runs for task in tasks]
+    faults = verdict.conclude(pod.id, runs)
+    name = (owner.get(owners.NAME) or now.owner) if now.owner else None
+    slot = now.slot or ("only" if owner.get(owners.SERIAL) else None)
+    row = Allocation(
+        id=pod.id,
+        name=now.name,
+        namespace=now.namespace,
+        job=name.job if name else now.name,
+        job_kind=name.job_kind if name else "Pod",
+        job_instance_id=name.id if name else pod.id,
+        job_version_id=_version_id(pod, now, owner),
+        slot=slot,
+        node=now.node,
+        node_id=now.node,
+        addresses=pod.get(facts.ADDRESSES) or [],
+        state=verdict.state,
+        cause=verdict.cause,
+        message=verdict.message,
+        exit_code=verdict.exit_code(runs),
+        restarts=sum(max(now.tasks[t.task].restarts, t.runs[-1].attempt if t.runs else 0) for t in tasks),
+        queued_at=now.created_at,
+        placed_at=placed_at,
+        started_at=started_at,
+        running_at=pod.get(facts.FIRST_RUNNING),
+        finished_at=verdict.finished_at,
+        end_inferred=verdict.inferred,
+        previous_by_slot=slot is not None,
+        preempted_by=pod.get(facts.PREEMPTED_BY),
+        labels=now.labels,
+    )
+    rows: list[Row] = [row, *faults, *(run for task in runs for run in task), *_silences(row, node), *holdings(pod)]
+    if name is None:
+        rows.append(
+            Instance(
+                id=pod.id,
+                namespace=now.namespace,
+                job=now.name,
+                job_kind="Pod",
+                name=now.name,
+                submitted_at=now.created_at,
+                labels=now.labels,
+            )
+        )
+    return rows
+
+
+def _version_id(pod: Dossier, now: facts.Latest, owner: Dossier) -> str | None:
+    if now.owner is None:
+        return f"{pod.id}/1"
+    if now.owner.kind not in owners.KINDS:
+        return f"{now.owner.id}/{versions.pod_version(now.labels)}"
+    return versions.version_of(owner, pod.get(facts.FIRST_SEEN) or now.seen)
+
+
+def _silences(pod: Allocation, node: Dossier) -> list[Sighting]:
+    """A pod's own status stands still while its node is out of contact."""
+    if pod.placed_at is None:
+        return []
+    changes = nodes.contact_since(node, pod.placed_at, pod.finished_at)
+    if all(heard for _, heard in changes):
+        return []
+    return [Sighting(pod.id, max(at, pod.placed_at), at, None if heard else State.UNKNOWN) for at, heard in changes]

@@ -1,0 +1,1 @@
+"""All I/O with a Mesos cluster: credentials, requests, streams, logs and checks."""

@@ -1,0 +1,147 @@
+"""The operator API of masters and agents. Whatever goes wrong becomes one line that is safe to show."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from typing import Self
+
+import aiohttp
+from yarl import URL
+
+from listener.model.errors import UsageError
+from listener.sources.mesos.follow.credentials import API, Credentials
+from listener.sources.mesos.follow.timing import Timing
+from listener.streams.decoding import Document, UnreadableError, decode, encode, mapping
+from listener.streams.limits import MAX_RECORD_BYTES
+from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
+
+# Masters can point at each other for a moment during an election.
+_MAX_REDIRECTS = 3
+# A charset after the content type gets 415.
+_HEADERS = {"Content-Type": "application/json", "Accept": "application/json", "User-Agent": USER_AGENT}
+
+
+class MesosError(OSError):
+    """The cluster can't be read just now."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def shown(url: URL) -> str:
+    return str(url).removesuffix(API)
+
+
+class Api:
+    """One attempt's connections and credentials: the next attempt inherits no dead socket and no old password."""
+
+    def __init__(self, credentials: Credentials, timing: Timing) -> None:
+        self.timing = timing
+        self._credentials = credentials
+        try:
+            self._authorization, self._tls = credentials.authorization(), credentials.tls()
+        except UsageError as error:
+            raise MesosError(str(error)) from None
+
+    async def __aenter__(self) -> Self:
+        connector = aiohttp.TCPConnector(ssl=self._tls or True)
+        self._session = aiohttp.ClientSession(
+            connector=connector, headers=_HEADERS, cookie_jar=aiohttp.DummyCookieJar()
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def call(self, url: URL, name: str, **arguments: object) -> Document:
+        """The answer, without its envelope."""
+        content = bytearray()
+        async with self.open(url, {"type": name} | ({name.lower(): arguments} if arguments else {})) as response:
+            while chunk := await self.read(response, self.timing.answer):
+                content += chunk
+                if len(content) > MAX_RECORD_BYTES:
+                    raise MesosError(f"{shown(url)} sent more than the limit of {MAX_RECORD_BYTES >> 20} MiB")
+        with contextlib.suppress(UnreadableError):
+            if (answer := mapping(decode(bytes(content)))).get("type") == name:
+                return mapping(answer.get(name.lower()))
+        raise MesosError(f"{shown(url)} does not answer like Mesos")
+
+    @contextlib.asynccontextmanager
+    async def open(self, url: URL, call: Document) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A response with status 200. Its `url` is the leader's."""
+        for _ in range(_MAX_REDIRECTS + 1):
+            login = self._authorization if self._credentials.trusts(url) else None
+            with self._translated(url):
+                async with asyncio.timeout(self.timing.answer):
+                    response = await self._session.post(
+                        url,
+                        data=encode(call),
+                        headers={"Authorization": login} if login else None,
+                        allow_redirects=False,
+                        timeout=aiohttp.ClientTimeout(total=None, connect=self.timing.connect),
+                    )
+            async with response:
+                if response.status == 200:
+                    yield response
+                    return
+                if response.status != 307:
+                    raise MesosError(self._refusal(url, response.status), response.status)
+                url = _leader(url, response.headers.get("Location", ""))
+        raise MesosError("the masters redirect to each other: they do not agree on a leader")
+
+    async def read(self, response: aiohttp.ClientResponse, patience: float) -> bytes:
+        """Empty at the end."""
+        with self._translated(response.url):
+            async with asyncio.timeout(patience):
+                return await response.content.readany()
+
+    def _refusal(self, url: URL, status: int) -> str:
+        """The server's own words are left out: a proxy's may repeat the request's headers."""
+        name = shown(url)
+        if status == 401 and not self._authorization:
+            return f"{name} asks for a login: set MESOS_HTTP_AUTH, `http_auth` or `http_auth_file` to user:password"
+        if status == 401 and not self._credentials.trusts(url):
+            return f"{name} asks for the login, which goes only to hosts in `address` or `trusted_hosts`: add it there"
+        return {
+            401: f"{name} refuses the login: check the user and the password",
+            403: f"{name} forbids this to the user: check its ACLs",
+            404: f"{name} has no operator API: it must be a Mesos master of version 1.1 or later",
+            503: f"{name} has no leader, or its leader is still recovering",
+        }.get(status, f"{name} answered {status}" + (": is this a master?" if status in (400, 501) else ""))
+
+    @contextlib.contextmanager
+    def _translated(self, url: URL) -> Iterator[None]:
+        """Wrap network calls only: an OSError of the feed is no fault of the cluster."""
+        try:
+            yield
+        except (aiohttp.ClientError, OSError, UnicodeError) as error:
+            raise MesosError(_describe(error, url)) from None
+
+
+def _leader(url: URL, location: str) -> URL:
+    """Mesos names it without a scheme, so that the client keeps its own."""
+    with contextlib.suppress(ValueError):
+        leader = url.join(URL(location))
+        if leader.host and leader.scheme == url.scheme:
+            return leader.with_user(None).with_query(None)
+    raise MesosError(
+        f"{shown(url)} redirects to something other than an {url.scheme}:// address, which is not followed"
+    )
+
+
+def _describe(error: Exception, url: URL) -> str:
+    name = shown(url)
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        reason = why_distrusted(error)
+        return f"the certificate of {name} is refused ({reason}): check `ca_cert`"
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return f"cannot connect to {name}: timed out"
+    if isinstance(error, TimeoutError):
+        return f"{name} has fallen silent"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        if isinstance(error.os_error, ssl.SSLError):
+            return f"no TLS connection to {name} could be made: check the scheme and `client_cert`"
+        return f"cannot connect to {name}: {why_unreachable(error)}"
+    return f"{name} dropped the connection"

@@ -1,0 +1,70 @@
+"""Follows one Mesos cluster through its faults."""
+
+import asyncio
+import itertools
+import time
+
+from listener.sources.mesos.follow import checks, logs
+from listener.sources.mesos.follow.api import Api, MesosError
+from listener.sources.mesos.follow.credentials import Credentials
+from listener.sources.mesos.follow.session import STREAM, Session
+from listener.sources.mesos.follow.subscription import subscribe
+from listener.sources.mesos.follow.timing import Timing
+from listener.sources.mesos.intake import MesosIntake
+from listener.sources.mesos.settings import MesosSettings
+from listener.streams.backoff import Backoff
+from listener.streams.feed import Feed, Finding, LogRequest
+from listener.streams.masks import Masker
+
+
+class MesosFollower:
+    def __init__(self, settings: MesosSettings, masker: Masker, timing: Timing | None = None) -> None:
+        self._credentials = Credentials(settings)
+        self._frameworks = frozenset() if "*" in settings.namespaces else frozenset(settings.namespaces)
+        self._masker = masker
+        self._timing = timing or Timing()
+        self._intake = self._new_intake()
+        self._scheme = self._credentials.masters[0].scheme
+
+    async def follow(self, feed: Feed) -> None:
+        self._intake = self._new_intake()
+        backoff = Backoff(self._timing.backoff / 25, self._timing.backoff)
+        masters, interruption = self._credentials.masters, "no listener was subscribed"
+        for master in itertools.cycle(masters):
+            began, session = time.monotonic(), None
+            try:
+                async with self._api() as api, subscribe(api, master) as subscription:
+                    self._scheme = master.scheme
+                    session = Session(api, subscription, feed, self._intake)
+                    await session.run(interruption)
+            except MesosError as error:
+                feed.report(STREAM, str(error))
+                interruption = str(error) if session else interruption
+            if time.monotonic() - began > self._timing.backoff:
+                backoff.reset()
+            if master is masters[-1]:
+                await asyncio.sleep(backoff.pause())
+
+    async def check(self) -> list[Finding]:
+        masters = self._credentials.masters
+        try:
+            async with self._api() as api:
+                findings = [await checks.check_address(api, master) for master in masters]
+                if working := [master for master, finding in zip(masters, findings, strict=True) if finding.ok]:
+                    findings += await checks.check_access(api, working[0], self._new_intake(), self._frameworks)
+        except MesosError as error:
+            return [Finding("credentials", False, str(error))]
+        return findings
+
+    async def fetch_logs(self, request: LogRequest) -> dict[str, str]:
+        async with self._api() as api:
+            return await logs.tails(api, self._intake, self._scheme, request.allocation_id, request.max_bytes)
+
+    async def close(self) -> None:
+        """Every call releases its own connections."""
+
+    def _api(self) -> Api:
+        return Api(self._credentials, self._timing)
+
+    def _new_intake(self) -> MesosIntake:
+        return MesosIntake(self._masker, live=True, frameworks=self._frameworks)

@@ -1,0 +1,1 @@
+"""The pure rules for Mesos: what a revision says, and what state and cause follow from it."""

@@ -1,0 +1,193 @@
+"""Nomad's HTTP API at one address. Whatever goes wrong becomes one line that is safe to show."""
+
+import contextlib
+import ssl
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import urlencode
+
+import aiohttp
+from yarl import URL
+
+from listener.model.errors import UsageError
+from listener.sources.nomad.follow.credentials import Address, Credentials
+from listener.sources.nomad.follow.timing import Timing
+from listener.streams.decoding import UnreadableError, decode
+from listener.streams.intake import position_of
+from listener.streams.limits import MAX_RECORD_BYTES
+from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
+
+Query = Sequence[tuple[str, str | int]]
+
+_MAX_QUOTE = 200
+_DENIALS = ("permission denied", "acl token not found", "acl token expired")
+
+
+class NomadError(OSError):
+    """The cluster can't be read just now: try again, at the next address."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class DeniedError(NomadError):
+    """The token is missing, unknown, expired or too weak."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: Any
+    index: int
+    """Of the last write to the table that was read, in any namespace."""
+    next_token: str | None
+
+
+class Api:
+    """One attempt's connections and credentials: the next attempt inherits no dead socket and no old token."""
+
+    def __init__(self, credentials: Credentials, address: Address, timing: Timing) -> None:
+        self.timing = timing
+        self.shown = address.shown
+        self._credentials = credentials
+        self._address = address
+        try:
+            self._token = credentials.token()
+            self._tls = credentials.tls() if address.base.startswith("https:") else None
+        except UsageError as error:
+            raise NomadError(str(error)) from None
+
+    async def __aenter__(self) -> Self:
+        headers = {
+            "User-Agent": USER_AGENT,
+            "X-Nomad-Token": self._token,
+            "Authorization": self._address.authorization,
+        }
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.UnixConnector(self._address.socket, limit=0)
+            if self._address.socket
+            else aiohttp.TCPConnector(limit=0, ssl=self._tls or True),
+            headers={name: value for name, value in headers.items() if value},
+            timeout=aiohttp.ClientTimeout(total=None, connect=self.timing.connect),
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    @property
+    def has_token(self) -> bool:
+        return self._token is not None
+
+    def token_rotated(self) -> bool:
+        try:
+            return self._credentials.token() != self._token
+        except UsageError:  # The file is being replaced.
+            return False
+
+    async def get(self, path: str, query: Query = (), *, needs: str, patience: float | None = None) -> Reply:
+        """A read that only a leader answers. `needs` names the permission, in case it is refused."""
+        async with self.open(path, query, needs=needs, patience=patience or self.timing.request) as response:
+            content = await self.read(response, MAX_RECORD_BYTES)
+        try:
+            body = decode(content)
+        except UnreadableError:
+            raise NomadError(f"{self.shown} does not answer like Nomad: its reply to {path} is not JSON") from None
+        headers = response.headers
+        return Reply(body, position_of(headers.get("X-Nomad-Index")), headers.get("X-Nomad-NextToken"))
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self, path: str, query: Query, *, needs: str, patience: float | None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A response with status 200. The path is sent as it is, so quote what goes into it."""
+        settings = self._credentials.settings
+        if settings.region:
+            query = [*query, ("region", settings.region)]
+        with self.translated():
+            response = await self._session.get(
+                URL(f"{self._address.base}{path}?{urlencode(query)}", encoded=True),
+                allow_redirects=False,  # A redirect would carry the token to wherever it points.
+                server_hostname=settings.tls_server_name if self._tls else None,
+                timeout=aiohttp.ClientTimeout(total=None, connect=self.timing.connect, sock_read=patience),
+            )
+        async with response:
+            if response.status != 200:
+                with self.translated():
+                    text = await response.content.read(4096)
+                raise self.refusal(text, needs, response.status)
+            yield response
+
+    async def read(self, response: aiohttp.ClientResponse, limit: int) -> bytes:
+        content = bytearray()
+        with self.translated():
+            async for chunk in response.content.iter_any():
+                content += chunk
+                if len(content) > limit:
+                    raise NomadError(f"a reply from {self.shown} is longer than the limit of {limit >> 20} MiB")
+        return bytes(content)
+
+    def refusal(self, body: bytes, needs: str, status: int | None = None) -> NomadError:
+        """Nomad's errors are plain text, and their status varies with its version."""
+        text = self._quote(body)
+        lower = text.lower()
+        if status == 403 or any(denial in lower for denial in _DENIALS):
+            if not self._token:
+                advice = f"set NOMAD_TOKEN, `token` or `token_file` to a token with {needs}"
+                return DeniedError(f"{self.shown} refuses to be read without a token: {advice}", 403)
+            advice = f"it must be valid and have {needs}"
+            return DeniedError(f"{self.shown} refuses the token ({text or 'forbidden'}): {advice}", 403)
+        if "no cluster leader" in lower:
+            message = f"{self.shown} has no cluster leader"
+        elif "no path to region" in lower:
+            message = f"{self.shown} knows no region {self._credentials.settings.region!r}"
+        elif "eventbroker not configured" in lower:
+            message = f"{self.shown} has its event broker turned off: set enable_event_broker = true"
+        elif "http request to an https server" in lower:
+            message = f"{self.shown} expects TLS: use https://"
+        elif status == 401:
+            message = f"{self.shown} asks for a login: set NOMAD_HTTP_AUTH or `http_auth`"
+        elif status is None:
+            message = f"{self.shown} ended the stream" + (f": {text}" if text else "")
+        else:
+            message = f"{self.shown} answered {status}" + (f": {text}" if text else "")
+        return NomadError(message, status)
+
+    @contextlib.contextmanager
+    def translated(self) -> Iterator[None]:
+        """Wrap network calls only: an OSError of the feed is no fault of the cluster."""
+        try:
+            yield
+        except NomadError:
+            raise
+        except (aiohttp.ClientError, OSError) as error:
+            raise NomadError(self._describe(error)) from None
+
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            reason = why_distrusted(error)
+            return f"the certificate of {self.shown} is refused ({reason}): check `ca_cert` and `tls_server_name`"
+        if isinstance(error, aiohttp.ConnectionTimeoutError):
+            return f"cannot connect to {self.shown}: timed out"
+        if isinstance(error, TimeoutError):
+            return f"{self.shown} does not answer"
+        if isinstance(error, aiohttp.ClientResponseError):
+            return f"{self.shown} does not speak HTTP: is this Nomad's HTTP port?"
+        if "WRONG_VERSION_NUMBER" in str(error) or "RECORD_LAYER_FAILURE" in str(error):
+            return f"{self.shown} does not speak TLS: use http://"
+        if isinstance(error, aiohttp.ClientConnectorError) and not isinstance(error.os_error, ssl.SSLError):
+            return f"cannot connect to {self.shown}: {why_unreachable(error)}"
+        # Under TLS 1.3 a server refuses a client's certificate after the handshake, often with a bare disconnect.
+        if self._tls and (not self._credentials.settings.client_cert or "ALERT" in str(error)):
+            return f"{self.shown} dropped the connection: if it wants a client certificate, check `client_cert`"
+        return f"{self.shown} dropped the connection"
+
+    def _quote(self, body: bytes) -> str:
+        """A server's own words. Proxies answer with whole pages, and some repeat the request's headers."""
+        text = body[:4096].decode(errors="replace")
+        password = (self._address.login or "").partition(":")[2]
+        for secret in filter(None, (self._token, self._address.authorization, password)):
+            text = text.replace(secret, "[hidden]")
+        text = " ".join("".join(character if character.isprintable() else " " for character in text).split())
+        return "" if text.startswith(("<", "{")) else text[:_MAX_QUOTE]

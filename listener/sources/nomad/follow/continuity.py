@@ -1,0 +1,166 @@
+"""All that the follower needs to resume."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from listener.model.times import SECOND, Micros
+from listener.sources.nomad.follow.timing import Timing
+from listener.streams.decoding import Document, encode, mappings
+from listener.streams.intake import position_of
+
+
+class Place(Struct, frozen=True, omit_defaults=True):
+    """How far one subscription has come."""
+
+    index: int = 0
+    """Of the last frame, which is where to resume."""
+    frames: tuple[str, ...] = ()
+    """The fingerprints of the frames seen at that index. There can be several."""
+    settled: int = 0
+    """Nothing up to this index is missing. Tables also change without frames: by collection, in other namespaces."""
+
+    @property
+    def reach(self) -> int:
+        return max(self.index, self.settled)
+
+    def after(self, index: int, fingerprint: str) -> "Place":
+        if index > self.index:
+            return Place(index, (fingerprint,), self.settled)
+        if index == self.index and fingerprint not in self.frames:
+            return Place(index, (*self.frames, fingerprint), self.settled)
+        return self
+
+
+class Witness(Struct, frozen=True, array_like=True):
+    """An object as it was last seen. Only a restore or a wipe can make it older."""
+
+    namespace: str
+    id: str
+    created: int
+    modified: int
+
+    @classmethod
+    def of(cls, item: Document) -> "Witness":
+        created, modified = position_of(item.get("CreateIndex")), position_of(item.get("ModifyIndex"))
+        return cls(str(item.get("Namespace") or "default"), str(item.get("ID")), created, modified)
+
+
+class Cursor(Struct, frozen=True):
+    version: Literal[1] = 1
+    places: dict[str, Place] = {}
+    """By namespace, or one under `*`."""
+    namespaces: int = 0
+    """The index of the table of namespaces when `*` was last expanded."""
+    owed: int | None = None
+    """Set until a listing has put, in full, every object that changed after this index."""
+    keys: tuple[str, ...] = ()
+    """The ids of the cluster's signing keys."""
+    witnesses: dict[str, Witness] = {}
+    """The newest object of each kind."""
+
+    def text(self) -> str:
+        return encode(msgspec.to_builtins(self)).decode()
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Cursor | None":
+        try:
+            return msgspec.json.decode(text, type=cls) if text else None
+        except msgspec.DecodeError:
+            return None
+
+
+def fingerprint(frame: Document) -> str:
+    """Of what the frame is about. Its payloads may differ between servers of different versions."""
+    subjects = sorted(f"{event.get('Topic')} {event.get('Key')}" for event in mappings(frame.get("Events")))
+    return hashlib.blake2s(encode(subjects), digest_size=6).hexdigest()
+
+
+def witness(witnesses: dict[str, Witness], kind: str, item: Document) -> None:
+    """Keep the object if it is the newest of its kind."""
+    known = witnesses.get(kind)
+    if isinstance(item.get("ID"), str) and position_of(item.get("ModifyIndex")) > (known.modified if known else 0):
+        witnesses[kind] = Witness.of(item)
+
+
+class Replay(Enum):
+    """How the first frames of a subscription relate to the place where it resumed."""
+
+    NOTHING = auto()
+    BEHIND = auto()
+    """Only older frames so far: the server has yet to catch up."""
+    JOINED = auto()
+    SKIPPED = auto()
+    DIFFERENT = auto()
+    """The index is there, with other events."""
+    REWRITTEN = auto()
+    """The same, where the start of the buffer can't be what hides the known frame."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """At some moment between two times, no table had changed after `head`."""
+
+    started: Micros
+    finished: Micros
+    head: int
+
+
+class Lane:
+    def __init__(self, place: Place, requested_at: Micros, timing: Timing) -> None:
+        self.place = place
+        self.replay = Replay.NOTHING
+        self.proven: Micros = 0
+        """Everything since the subscription began has arrived, up to this time."""
+        self.frames = 0
+        self._resumed = place
+        self._timing = timing
+        self._sent = requested_at
+        self._beat: Micros | None = None
+        self._rested: Micros | None = None
+
+    @property
+    def waiting(self) -> bool:
+        return self.replay in (Replay.NOTHING, Replay.BEHIND)
+
+    def frame(self, index: int, fingerprint: str) -> None:
+        if self.waiting:
+            self.replay = self._judge(index, fingerprint)
+        self.place = self.place.after(index, fingerprint)
+        self.frames += 1
+
+    def heartbeat(self, now: Micros) -> None:
+        """It may have been held up for any time, but the nth is sent no sooner than n intervals after the request."""
+        self._sent += int(self._timing.heartbeat * SECOND)
+        self._beat = min(self._sent, now)
+
+    def busy(self) -> None:
+        """Heartbeats overtake the frames that wait for a slow reader, so one counts only if silence follows."""
+        self._beat = self._rested = None
+
+    def settle(self, index: int) -> None:
+        self.place = Place(self.place.index, self.place.frames, max(self.place.settled, index))
+
+    def probed(self, probes: Sequence[Probe]) -> None:
+        """The server has just shown that it has a leader, without which it would send heartbeats all the same."""
+        if self._rested:
+            self.proven = max(self.proven, self._rested)
+            published = self._rested - self._timing.settle * SECOND
+            self.settle(max((probe.head for probe in probes if probe.finished <= published), default=0))
+        self._rested = self._beat
+        self.proven = max([self.proven, *(probe.started for probe in probes if probe.head <= self.place.reach)])
+
+    def _judge(self, index: int, fingerprint: str) -> Replay:
+        resumed = self._resumed
+        if index < resumed.index:
+            return Replay.BEHIND
+        if index > resumed.index:
+            return Replay.JOINED if index <= resumed.settled else Replay.SKIPPED
+        if fingerprint in resumed.frames:
+            return Replay.JOINED
+        return Replay.REWRITTEN if self.replay is Replay.BEHIND else Replay.DIFFERENT

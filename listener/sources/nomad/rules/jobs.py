@@ -1,0 +1,228 @@
+"""Nomad jobs: their instances, from registration to purge, and the versions of their specs."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from listener.model.dossier import Dossier, Extraction, Key, Slot, highest, lowest
+from listener.model.entries import Form
+from listener.model.rows import Document, Instance, JobVersion, Row
+from listener.model.times import SECOND, Micros, from_nanos, plausible
+from listener.model.words import Cause, Role, State
+from listener.sources.nomad.rules import payloads
+from listener.streams.values import count, texts
+
+_decode = msgspec.json.Decoder(payloads.Job).decode
+_CHILD = re.compile(r"(/dispatch-\d+-[0-9a-f]+|/periodic-\d+)+\Z")
+_LAUNCH = re.compile(r"/periodic-(\d{1,12})\Z")
+
+
+class Birth(Struct, array_like=True):
+    """What stays the same from a job's registration to its purge."""
+
+    instance_id: str
+    type: str | None
+    parent: str | None
+    launcher: bool
+    """Periodic or parameterised: only its children run."""
+    submitted_at: Micros | None
+
+
+class Status(Struct, array_like=True):
+    seen: tuple[int, int]
+    active: bool | None
+    stopped: bool
+    at: Micros | None
+
+
+class Removal(Struct, array_like=True):
+    seen: tuple[int, int]
+    at: Micros
+    purged: bool = False
+    """By a person, while it was alive; otherwise collected."""
+
+
+class Group(Struct, array_like=True):
+    meta: dict[str, Any]
+    tasks: dict[str, tuple[Role, str | None]]
+
+
+class Version(Struct, array_like=True):
+    id: str
+    instance_id: str
+    number: int
+    submitted_at: Micros | None
+    observed_at: Micros
+    meta: dict[str, Any]
+    dispatched: list[str]
+    """The meta keys that a dispatch may set."""
+    groups: dict[str, Group]
+
+
+# By lineage and CreateIndex, since a purged job's ID can be registered again.
+BIRTHS = Slot("births", Birth)
+STATUSES = Slot("statuses", Status)
+METAS = Slot("metas", dict[str, Any])
+DELETIONS = Slot("deletions", Removal)
+ABSENCE = Slot("absence", Removal)
+DEREGISTRATION = Slot("deregistration", Removal)
+"""From the evaluation that follows it, which on Nomad 1.3 is the only sign of a purge."""
+# By lineage and JobModifyIndex.
+VERSIONS = Slot("versions", Version, keep=16)
+
+
+def life_key(lineage: int, index: int) -> tuple[int]:
+    """One number, because a series is trimmed by its keys' first part."""
+    return ((lineage << 48) + index,)
+
+
+def subject_of(namespace: str, job_id: str) -> str:
+    return f"Job/{namespace}/{job_id}"
+
+
+def name_of(job_id: str, parent: str | None = None) -> str:
+    """What its owner would call the job: for a dispatch or a periodic launch, the parent."""
+    return _CHILD.sub("", parent or job_id) or job_id
+
+
+def role_of(lifecycle: payloads.Lifecycle | None) -> Role:
+    if lifecycle is None or not lifecycle.Hook:
+        return Role.MAIN
+    if lifecycle.Sidecar:
+        return Role.SIDECAR
+    return Role.INIT if lifecycle.Hook == "prestart" else Role.POST
+
+
+def extract(out: Extraction) -> None:
+    revision = out.revision
+    seen = (revision.epoch, revision.position)
+    out.expect(revision.id.partition("/")[0], None)
+    if revision.form is Form.ABSENT:
+        out.note(ABSENCE, Removal(seen, revision.observed_at), out.last)
+        return
+    job = _decode(revision.payload)
+    created = count(job.CreateIndex)
+    key = life_key(revision.lineage, created)
+    instance_id = f"{revision.id}@{created}" + (f".{revision.lineage}" if revision.lineage else "")
+    submitted_at = from_nanos(job.SubmitTime)
+    launcher = bool(job.Periodic) or (bool(job.ParameterizedJob) and not job.ParentID)
+    birth = Birth(instance_id, job.Type, job.ParentID or None, launcher, submitted_at)
+    out.note(BIRTHS, birth, lowest(submitted_at or 2**62) + out.first, key=key, reach=created)
+    if revision.form is Form.DELETED:
+        removal = Removal(seen, revision.observed_at, purged=job.Status != "dead" or bool(job.Stop))
+        out.note(DELETIONS, removal, out.first_in_epoch, key=key, reach=revision.position)
+    active = None if job.Status is None else job.Status != "dead" and not job.Stop
+    ended_at = submitted_at if job.Stop else revision.observed_at if active is False else None
+    # One index can hold a job twice: dead, and then alive again by the evaluation that comes with the change.
+    rank = highest(revision.epoch) + highest(revision.position) + bytes([active is True]) + out.last
+    out.note(STATUSES, Status(seen, active, bool(job.Stop), ended_at), rank, key=key)
+    if job.TaskGroups is not None:
+        out.note(METAS, texts(job.Meta), out.last, key=key)
+        _extract_version(out, job, instance_id)
+
+
+def _extract_version(out: Extraction, job: payloads.Job, instance_id: str) -> None:
+    number, index = count(job.Version), count(job.JobModifyIndex)
+    groups = {
+        group.Name or "": Group(
+            texts(group.Meta), {task.Name or "": (role_of(task.lifecycle), _image(task)) for task in group.Tasks or []}
+        )
+        for group in job.TaskGroups or []
+    }
+    parameters = (
+        job.ParameterizedJob if isinstance(job.ParameterizedJob, payloads.Parameters) else payloads.Parameters()
+    )
+    dispatched = [*(parameters.MetaRequired or []), *(parameters.MetaOptional or [])]
+    version = Version(
+        id=f"{instance_id}/v{number}",
+        instance_id=instance_id,
+        number=number,
+        submitted_at=from_nanos(job.SubmitTime),
+        observed_at=out.revision.observed_at,
+        meta=texts(job.Meta),
+        dispatched=dispatched,
+        groups=groups,
+    )
+    out.note(VERSIONS, version, out.first, key=life_key(out.revision.lineage, index), reach=index)
+    out.rows.append(Document(version.id, False, out.first, out.revision.payload.decode()))
+
+
+def _image(task: payloads.Task) -> str | None:
+    image = (task.Config or {}).get("image")
+    return image if isinstance(image, str) else None
+
+
+def birth_at(job: Dossier, lineage: int, index: int) -> tuple[Key, Birth] | None:
+    """The life of the job in which something was created at this index."""
+    found = next(job.backwards(BIRTHS, life_key(lineage, index)), None)
+    return found if found and found[0] >= life_key(lineage, 0) else None
+
+
+def deletion_of(job: Dossier, life: Key, last_seen: tuple[int, int]) -> Removal | None:
+    """Unless a restore has undone it."""
+    deletion = job.get(DELETIONS, life)
+    return deletion if deletion and deletion.seen[0] >= last_seen[0] else None
+
+
+def diagnose(job: Dossier) -> list[Row]:
+    namespace, _, job_id = job.id.partition("/")
+    births = job.recent(BIRTHS)
+    if not births:
+        return []
+    name = name_of(job_id)
+    rows: list[Row] = []
+    for (key, birth), following in zip(births, [*births[1:], None], strict=True):
+        status = job.get(STATUSES, key)
+        if birth.launcher or status is None:
+            continue
+        launch = _LAUNCH.search(job_id) if birth.parent else None
+        instance = Instance(
+            id=birth.instance_id,
+            namespace=namespace,
+            job=name_of(job_id, birth.parent),
+            job_kind=birth.type,
+            name=job_id,
+            scheduled_for=plausible(int(launch[1]) * SECOND) if launch else None,
+            submitted_at=birth.submitted_at,
+            active=status.active,
+            finished_at=status.at,
+            labels=job.get(METAS, key) or {},
+        )
+        deletion, absence = deletion_of(job, key, status.seen), job.get(ABSENCE)
+        if status.stopped or (deletion and deletion.purged):
+            instance.active, instance.cause = False, Cause.REQUESTED
+            instance.finished_at = status.at or (deletion.at if deletion else None)
+        elif deletion:
+            instance.active, instance.finished_at = False, deletion.at
+        elif following:
+            instance.active, instance.finished_at = False, following[1].submitted_at
+        elif (asked := job.get(DEREGISTRATION)) and asked.seen > status.seen:
+            instance.active, instance.cause, instance.finished_at = False, Cause.REQUESTED, asked.at
+        elif absence and absence.seen >= status.seen:
+            instance.active, instance.finished_at = False, absence.at
+        if instance.active is False and birth.type in ("service", "system"):
+            instance.verdict = State.STOPPED
+        rows.append(instance)
+    launchers = {birth.instance_id for _, birth in births if birth.launcher}
+    return rows + _versions(job, namespace, name, launchers)
+
+
+def _versions(job: Dossier, namespace: str, name: str, launchers: set[str]) -> list[Row]:
+    rows: dict[str, Row] = {}
+    versions = [version for _, version in job.recent(VERSIONS)]
+    for before, version in zip([None, *versions], versions, strict=False):
+        if before is None and job.is_trimmed(VERSIONS):
+            continue
+        # A reverted version carries the SubmitTime of the one that it copies.
+        reverted = before is not None and (version.submitted_at or 0) <= (before.submitted_at or 0)
+        rows[version.id] = JobVersion(
+            id=version.id,
+            namespace=namespace,
+            job=name,
+            job_instance_id=None if version.instance_id in launchers else version.instance_id,
+            version=str(version.number),
+            valid_from=version.observed_at if reverted else version.submitted_at,
+        )
+    return list(rows.values())

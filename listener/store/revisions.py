@@ -1,0 +1,159 @@
+"""Revisions and rejects: stored once, however often they arrive."""
+
+import hashlib
+from collections.abc import AsyncIterator, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from asyncpg import Record
+from msgspec.structs import replace
+
+from listener.model.entries import Form, Reject, Revision
+from listener.store import compression
+from listener.store.compression import pack
+from listener.store.transactions import Connection, micros, stamp
+from listener.store.write_queue import parts, trailing
+
+KEY = "id, kind, epoch, position, form, digest"
+# One lookup for each key. Given many at once, the planner may read all revisions of their objects, or of the cluster.
+ONE = f"cluster = $1 AND ({KEY}) = ($2, $3, $4, $5, $6, $7)"
+COLUMNS = f"{KEY}, lineage, live, {micros('observed_at')}, payload"
+"""What `revisions_from` reads."""
+RULES = 2
+"""Goes up with a release whose rules derive more from the same revisions, which makes it apply them to older ones."""
+_PAGE = 2000
+
+
+class RevisionKey(NamedTuple):
+    id: str
+    kind: str
+    epoch: int
+    position: int
+    form: int
+    digest: bytes
+
+    @property
+    def subject(self) -> str:
+        return f"{self.kind}/{self.id}"
+
+
+def key_of(revision: Revision) -> RevisionKey:
+    return RevisionKey(revision.id, revision.kind, revision.epoch, revision.position, revision.form, revision.digest)
+
+
+async def add_revisions(connection: Connection, cluster: str, revisions: Iterable[Revision]) -> list[Revision]:
+    """Returns those that tell something new: unknown before, or seen earlier than was known."""
+    distinct: dict[tuple[object, ...], Revision] = {}
+    for revision in revisions:
+        held = distinct.setdefault(key := key_of(revision), revision)
+        if held is not revision:
+            earlier = revision if revision.observed_at < held.observed_at else held
+            distinct[key] = replace(earlier, live=held.live or revision.live)
+    if not distinct:
+        return []
+    statement = f"""
+        INSERT INTO revisions AS t (cluster, {KEY}, lineage, live, observed_at, payload, rules)
+        SELECT $1, {KEY}, lineage, live, {stamp("observed_at")}, payload, {RULES}
+        FROM unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[], $8::int[],
+            $9::boolean[], $10::bigint[], $11::bytea[]) AS batch ({KEY}, lineage, live, observed_at, payload)
+        ON CONFLICT (cluster, {KEY}) DO UPDATE SET
+            live = t.live OR excluded.live, observed_at = least(t.observed_at, excluded.observed_at),
+            payload = CASE WHEN excluded.observed_at < t.observed_at THEN excluded.payload ELSE t.payload END
+        WHERE excluded.observed_at < t.observed_at OR excluded.live > t.live
+        RETURNING {KEY}, {micros("observed_at")}"""
+    packer = await compression.packer_for(connection, cluster, [revision.payload for revision in distinct.values()])
+    stored: list[Record] = []
+
+    async def insert(values: list[tuple[object, ...]]) -> None:
+        stored.extend(await connection.fetch(statement, cluster, *zip(*values, strict=True)))
+
+    async with trailing() as writes:
+        for part in parts(list(distinct.items()), 500):
+            values: list[tuple[object, ...]] = []
+            for few in parts(part, 50):
+                values += [(*key, r.lineage, r.live, r.observed_at, packer(r.payload)) for key, r in few]
+                await writes.breathe()
+            writes.add(partial(insert, values))
+    return [revision for row in stored if (revision := distinct[row[:6]]).observed_at == row[6]]
+
+
+async def read_revisions(
+    connection: Connection, cluster: str, object_id: str | None = None
+) -> AsyncIterator[list[Revision]]:
+    """A page at a time, with each object's revisions together and in order."""
+    query = f"""
+        SELECT {COLUMNS} FROM revisions
+        WHERE cluster = $1 AND (id, cluster, kind, epoch, position, form, digest) > ($2, $1, $3, $4, $5, $6, $7)
+            {"AND id = $2" if object_id else ""}
+        ORDER BY id, cluster, kind, epoch, position, form, digest LIMIT {_PAGE}"""
+    after: tuple[object, ...] = (object_id or "", "", 0, 0, 0, b"")
+    while page := await connection.fetch(query, cluster, *after):
+        yield await revisions_from(connection, cluster, page)
+        after = page[-1][:6]
+
+
+async def revisions_from(connection: Connection, cluster: str, rows: Sequence[Record]) -> list[Revision]:
+    payloads = await compression.unpack_all(connection, cluster, [row[-1] for row in rows])
+    return [
+        Revision(kind, own_id, position, Form(form), digest, observed_at, payload, epoch, lineage, live)
+        for (own_id, kind, epoch, position, form, digest, lineage, live, observed_at, _), payload in zip(
+            rows, payloads, strict=True
+        )
+    ]
+
+
+async def repack(connection: Connection, cluster: str) -> None:
+    """Replace the cluster's dictionaries, which hold pieces of payloads as they once were."""
+    statement = f"""
+        UPDATE revisions r SET payload = new.payload
+        FROM unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[], $8::bytea[])
+            AS new ({KEY}, payload)
+        WHERE r.cluster = $1 AND {" AND ".join(f"r.{name} = new.{name}" for name in KEY.split(", "))}"""
+    packer = None
+    async for page in read_revisions(connection, cluster):
+        packer = packer or await compression.replace_all(connection, cluster, [r.payload for r in page])
+        await connection.execute(
+            statement, cluster, *zip(*((*key_of(r), packer(r.payload)) for r in page), strict=True)
+        )
+    await compression.drop_old(connection, cluster, packer or pack)
+
+
+def digest_of_reject(reject: Reject) -> bytes:
+    return hashlib.sha256(f"{reject.error}\n{reject.payload}".encode()).digest()
+
+
+async def add_rejects(connection: Connection, cluster: str, rejects: Sequence[Reject]) -> None:
+    if not rejects:
+        return
+    statement = f"""
+        INSERT INTO rejects AS t (cluster, digest, at, error, payload)
+        SELECT DISTINCT ON (digest) $1, digest, {stamp("at")}, error, payload
+        FROM unnest($2::bytea[], $3::bigint[], $4::text[], $5::text[]) AS batch (digest, at, error, payload)
+        ORDER BY digest, batch.at
+        ON CONFLICT (cluster, digest) DO UPDATE SET at = excluded.at WHERE excluded.at < t.at"""
+    values = [(digest_of_reject(r), r.at, r.error, r.payload) for r in rejects]
+    await connection.execute(statement, cluster, *zip(*values, strict=True))
+
+
+async def read_rejects(connection: Connection, cluster: str) -> AsyncIterator[list[Reject]]:
+    query = f"""
+        SELECT digest, {micros("at")}, error, payload FROM rejects
+        WHERE cluster = $1 AND digest > $2 ORDER BY digest LIMIT {_PAGE}"""
+    after = b""
+    while page := await connection.fetch(query, cluster, after):
+        yield [Reject(*row[1:]) for row in page]
+        after = page[-1][0]
+
+
+async def first_payloads(connection: Connection, cluster: str, kind: str) -> dict[str, bytes]:
+    """By id, for a kind that has few objects. The dossiers list them, since no index of the revisions does."""
+    query = """
+        SELECT r.id, r.payload FROM dossiers d
+        CROSS JOIN LATERAL (
+            SELECT id, payload FROM revisions
+            WHERE id = substr(d.subject, length($2) + 2) AND cluster = d.cluster AND kind = $2
+            ORDER BY epoch, position, form LIMIT 1) r
+        WHERE d.cluster = $1 AND d.subject > $2 || '/' AND d.subject < $2 || '0'"""
+    rows = await connection.fetch(query, cluster, kind)
+    payloads = await compression.unpack_all(connection, cluster, [row["payload"] for row in rows])
+    return {row["id"]: payload for row, payload in zip(rows, payloads, strict=True)}

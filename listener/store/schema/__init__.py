@@ -1,0 +1,1 @@
+"""The schema: its migrations, its distribution over Citus, and the rights of readers."""

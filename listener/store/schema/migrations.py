@@ -1,0 +1,85 @@
+"""Runs Alembic. Slow to import, so that happens only when there is something to apply."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import asyncpg
+from alembic import command, op
+from alembic.config import Config
+from sqlalchemy import Connection, NullPool, text
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import create_async_engine
+
+import listener
+from listener.store.schema import citus
+
+# In the wheel the migrations lie inside the package; in a checkout, beside it.
+_PACKAGE = Path(listener.__file__).parent
+DIRECTORY = _PACKAGE / "migrations" if (_PACKAGE / "migrations").is_dir() else _PACKAGE.parent / "migrations"
+_LOCK = 0x616C6C6F636C6F67  # "alloclog"
+# Everyone queues behind a statement that waits for a table. Under deadlock_timeout, so that the migration gives way.
+_LOCK_WAIT = "500ms"
+_RETRY_SECONDS = 1
+PATIENCE_SECONDS = 120
+
+
+def configuration() -> Config:
+    config = Config()
+    config.set_main_option("script_location", str(DIRECTORY).replace("%", "%%"))
+    return config
+
+
+async def migrate(connect: Callable[[], Awaitable[asyncpg.Connection]], applied: Callable[[str], bool]) -> None:
+    """All in one transaction, under a lock: of several processes that start at once, one does the work."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            return await _attempt(connect, applied)
+        except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
+            if time.monotonic() > deadline:
+                raise asyncpg.LockNotAvailableError(
+                    "the upgrade changed nothing, since a long transaction keeps using the history; "
+                    "look for it in pg_stat_activity"
+                ) from None
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _attempt(connect: Callable[[], Awaitable[asyncpg.Connection]], applied: Callable[[str], bool]) -> None:
+    engine = create_async_engine("postgresql+asyncpg://", async_creator=connect, poolclass=NullPool)
+    try:
+        async with engine.begin() as connection:
+            await connection.run_sync(_upgrade, applied)
+    except DBAPIError as error:
+        # Callers tell faults apart by asyncpg's own classes.
+        raise (error.orig and error.orig.__cause__) or error from None
+    finally:
+        await engine.dispose()
+
+
+def _upgrade(connection: Connection, applied: Callable[[str], bool]) -> None:
+    connection.execute(text(f"SELECT pg_advisory_xact_lock({_LOCK})"))
+    connection.execute(text(f"SET LOCAL lock_timeout = '{_LOCK_WAIT}'"))
+    # Asked first, since even IF NOT EXISTS needs the right to create schemas, and an administrator may have made them.
+    for schema in ("alloclog", "alloclog_data"):
+        if connection.scalar(text(f"SELECT to_regnamespace('{schema}')")) is None:
+            connection.execute(text(f"CREATE SCHEMA {schema}"))
+    connection.execute(text("SET LOCAL search_path = alloclog_data"))
+    connection.execute(
+        text("CREATE TABLE IF NOT EXISTS migrations (name text PRIMARY KEY, oldest_release text NOT NULL)")
+    )
+    if not applied(connection.scalar(text("SELECT coalesce(max(name), '') FROM migrations"))):
+        config = configuration()
+        config.attributes["connection"] = connection
+        command.upgrade(config, "head")
+
+
+def apply(name: str, *, oldest_release: str) -> None:
+    """For a migration: run its SQL files, and record the oldest release that can use the database afterwards."""
+    connection = op.get_bind()
+    run = connection.connection.dbapi_connection.run_async  # type: ignore[union-attr]
+    for script in sorted((DIRECTORY / "sql" / name).glob("*.sql")):
+        statements = script.read_text(encoding="utf-8")
+        run(lambda raw, sql=statements: citus.run_migration(raw, sql))
+    connection.execute(text("INSERT INTO migrations VALUES (:name, :oldest)"), {"name": name, "oldest": oldest_release})

@@ -1,0 +1,1 @@
+"""Work on stored history: retention, rebuilds, upgrades, redaction and retiring a cluster."""

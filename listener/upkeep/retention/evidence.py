@@ -1,0 +1,94 @@
+"""What stored revisions and dossiers stand for, learned from the scheduler's own rules."""
+
+import contextlib
+from collections.abc import Collection, Iterable
+
+from listener.model.dossier import Dossier, Extraction, Fact
+from listener.model.rows import Event, Row
+from listener.model.rules import Rules
+from listener.store import dossiers
+from listener.store.retention import keys
+from listener.store.retention.removing import Removal
+from listener.store.revisions import RevisionKey, key_of
+
+
+def id_of(subject: str) -> str:
+    return subject.partition("/")[2]
+
+
+def holds(dossier: Dossier, fact: Fact) -> bool:
+    series = dossier.stored.series.get(fact.series)
+    held = series.facts.get(fact.key) if series else None
+    # Not the value too: a later release may have added fields to it.
+    return held is not None and held[0] == fact.rank
+
+
+def withdraw(dossier: Dossier, fact: Fact) -> None:
+    """Make a whole dossier forget it."""
+    if holds(dossier, fact):
+        series = dossier.stored.series[fact.series]
+        del series.facts[fact.key]
+        if not series.facts:
+            del dossier.stored.series[fact.series]
+        # Or rows that went with the fact would not be written if it were imported again.
+        dossier.stored.written = set()
+
+
+def spans(extraction: Extraction) -> list[Row]:
+    """The rows that last until the object's next revision."""
+    return [row for row in extraction.rows if "order" in row.table.key]
+
+
+def concerns(extraction: Extraction) -> set[str]:
+    """The ids of whatever else it speaks of, allocations among them."""
+    ids = {id_of(fact.subject) for fact in extraction.facts}
+    for row in extraction.rows:
+        ids.add(row.about if isinstance(row, Event) else getattr(row, "allocation_id", None) or "")
+    return ids - {"", extraction.revision.id}
+
+
+class Evidence:
+    """For one transaction."""
+
+    def __init__(self, remove: Removal, rules: Rules) -> None:
+        self._remove = remove
+        self._store = remove.store
+        self._rules = rules
+        self._extractions: dict[RevisionKey, Extraction] = {}
+
+    async def extract(self, wanted: Collection[RevisionKey]) -> dict[str, list[Extraction]]:
+        """By subject, in order, without those that another listener has pruned meanwhile."""
+        for revision in await keys.read(*self._store, [key for key in wanted if key not in self._extractions]):
+            extraction = Extraction(revision)
+            try:
+                self._rules.extract(extraction)
+            except Exception:  # It became a reject, and nothing derives from it.
+                extraction = Extraction(revision)
+            self._extractions[key_of(revision)] = extraction
+        found: dict[str, list[Extraction]] = {}
+        for key in sorted(self._extractions.keys() & wanted):
+            found.setdefault(key.subject, []).append(self._extractions[key])
+        return found
+
+    async def load(self, subjects: Iterable[str]) -> dict[str, Dossier]:
+        loaded = await dossiers.load(*self._store, set(subjects))
+        await dossiers.make_whole(*self._store, loaded.values())
+        return loaded
+
+    def diagnose(self, dossier: Dossier, owner: Dossier | None = None) -> list[Row]:
+        with contextlib.suppress(Exception):  # As above.
+            return self._rules.diagnose(dossier, owner or Dossier(""), Dossier(""))
+        return []
+
+    async def drop(self, extractions: Collection[Extraction]) -> None:
+        """Remove revisions, with the rows and the facts that they gave."""
+        await self._remove.revisions([key_of(extraction.revision) for extraction in extractions])
+        await self._remove.rows(row for extraction in extractions for row in extraction.rows)
+        facts = [fact for extraction in extractions for fact in extraction.facts]
+        loaded = await self.load(fact.subject for fact in facts)
+        changed = {fact.subject: loaded[fact.subject] for fact in facts if holds(loaded[fact.subject], fact)}
+        for fact in facts:
+            withdraw(loaded[fact.subject], fact)
+        await self._remove.dossiers(changed)
+        left = [dossier for dossier in changed.values() if dossier.stored.series]
+        await dossiers.save(*self._store, [(dossier, self._rules.links(dossier)) for dossier in left])

@@ -1,0 +1,168 @@
+"""One step through a cluster's oldest revisions. It leaves the database as a rebuild would.
+
+Work goes from the top down: an owner with all that it owns, if all of that is over; else the lives that it has had
+before under the same name; else its allocations one by one. Other revisions go once nothing kept rests on them.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
+
+from listener.model.dossier import Dossier
+from listener.model.entries import Form
+from listener.model.rows import Instance, JobVersion, Row
+from listener.model.rules import FOREVER, Rules
+from listener.store import tombstones
+from listener.store.retention import finding
+from listener.store.retention.finding import UNKNOWN, Allocation
+from listener.store.retention.removing import Removal
+from listener.store.revisions import RevisionKey
+from listener.store.tombstones import BRIEF, LASTING, Tombstone
+from listener.upkeep.retention.evidence import Evidence, concerns, id_of, withdraw
+from listener.upkeep.retention.jobs_and_nodes import Others, Waiting
+
+
+class Step:
+    def __init__(self, remove: Removal, rules: Rules, waiting: Waiting, cutoff: datetime) -> None:
+        self._store = remove.store
+        self._evidence = Evidence(remove, rules)
+        self._waiting = waiting
+        self._cutoff = self._reached = cutoff
+        self._gone: set[str] = set()
+        self._remove = remove
+
+    async def run(self, page: Sequence[RevisionKey], reached: datetime) -> None:
+        """Nothing goes whole before the steps have reached all of it, and so have met all that speaks of it."""
+        self._reached = reached
+        allocations = await finding.allocations(*self._store, {key.id for key in page}, reached)
+        others = await self._evidence.extract([key for key in page if key.id not in allocations])
+        subjects = {key.subject for key in page}
+        for subject, extractions in others.items():
+            for extraction in extractions:
+                subjects.update(fact.subject for fact in extraction.facts)
+                for other in concerns(extraction):
+                    self._waiting.setdefault(other, set()).add(id_of(subject))
+        spoken_of = {other for found in others.values() for extraction in found for other in concerns(extraction)}
+        more = await finding.allocations(*self._store, spoken_of - allocations.keys(), reached)
+        expired = [own for own, allocation in more.items() if allocation.expired]
+        subjects.update(key.subject for key in await finding.revisions_of(*self._store, expired))
+        allocations |= more
+
+        standings = await finding.standings(*self._store, subjects)
+        alive = {own for own, allocation in allocations.items() if not allocation.expired}
+        tops = {
+            standing.owner or subject
+            for subject, standing in standings.items()
+            if id_of(subject) not in alive and (standing.owner or id_of(subject) not in allocations)
+        }
+        dossiers = await self._evidence.load(tops)
+        rows = {subject: self._evidence.diagnose(dossier) for subject, dossier in dossiers.items()}
+        # What has no rows of its own, and owns nothing, is only the sum of revisions that can go one by one.
+        owned = {standing.owner for standing in standings.values()}
+        owners = {subject: dossier for subject, dossier in dossiers.items() if rows[subject] or subject in owned}
+        await self._remove_owners(owners, rows)
+        await self._remove_lives({s: dossier for s, dossier in owners.items() if id_of(s) not in self._gone}, rows)
+        await self._thin([a for a in allocations.values() if a.expired and a.id not in self._gone], rows)
+        await Others(self._remove, self._evidence, self._waiting, reached).run(others, self._gone)
+
+    async def _remove_owners(self, owners: dict[str, Dossier], rows: dict[str, list[Row]]) -> None:
+        quiet = await finding.quiet(*self._store, [id_of(subject) for subject in owners], self._reached)
+        standings = await finding.standings(*self._store, owners)
+        instances = {subject: _instances(rows[subject]) for subject in owners if id_of(subject) in quiet}
+        over = await finding.outcomes(*self._store, _union(instances.values()), self._reached)
+
+        def is_over(subject: str) -> bool:
+            standing = standings.get(subject, UNKNOWN)
+            launches = any(isinstance(row, JobVersion) and row.job_instance_id is None for row in rows[subject])
+            ended = [row.active is False for row in rows[subject] if isinstance(row, Instance)]
+            # A job that has ended may stay listed for good.
+            alive = standing.expected and (launches or not ended or not all(ended))
+            return not (alive or standing.hosts or standing.owner) and instances[subject] <= over.keys()
+
+        chosen = [subject for subject in instances if is_over(subject)]
+        members = await finding.members(*self._store, chosen)
+        ids = {id_of(member) for found in members.values() for member in found}
+        allocations = await finding.allocations(*self._store, ids, self._reached)
+        done = {own for own, allocation in allocations.items() if allocation.expired}
+        done |= await finding.quiet(*self._store, ids - allocations.keys(), self._reached)
+        chosen = [subject for subject in chosen if all(id_of(member) in done for member in members.get(subject, ()))]
+        leaving = [member for subject in chosen for member in members.get(subject, ())]
+        await self._remove_allocations([allocations[id_of(m)] for m in leaving if id_of(m) in allocations])
+        await self._remove_members([m for m in leaving if id_of(m) not in allocations], owners)
+        finals = {subject for subject in chosen if any(over[own] for own in instances[subject])}
+        lasts = {subject: LASTING if standings.get(subject, UNKNOWN).expected else BRIEF for subject in chosen}
+        await tombstones.add(*self._store, [Tombstone(id_of(s), lasts[s], s in finals) for s in chosen])
+        await self._remove.instances(_union(instances[subject] for subject in chosen), self._cutoff)
+        await self._remove_whole(chosen, [row for subject in chosen for row in rows[subject]])
+
+    async def _remove_lives(self, owners: dict[str, Dossier], rows: dict[str, list[Row]]) -> None:
+        """A name can be used again, for ever. What came before its last old deletion is then history by itself."""
+        bounds = [(dossier.kind, dossier.id, Form.DELETED, FOREVER) for dossier in owners.values()]
+        prefixes = await self._evidence.extract(await finding.prefixes(*self._store, bounds, self._reached))
+        for subject, extractions in prefixes.items():
+            [dossier] = (await self._evidence.load([subject])).values()
+            for fact in (fact for each in extractions for fact in each.facts if fact.subject == subject):
+                withdraw(dossier, fact)
+            kept = self._evidence.diagnose(dossier)
+            if (
+                not kept
+                or any(row not in rows[subject] for row in kept)
+                or extractions[-1].revision.form < Form.DELETED
+            ):
+                continue
+            lost = [row for row in rows[subject] if row not in kept]
+            instances = _instances(lost)
+            if instances != (await finding.outcomes(*self._store, instances, self._cutoff)).keys():
+                continue
+            placements = await finding.placements(*self._store, instances)
+            if placements != await finding.quiet(*self._store, placements, self._cutoff):
+                continue
+            allocations = await finding.allocations(*self._store, instances, self._cutoff, by="job_instance_id")
+            await self._remove_allocations(allocations.values())
+            members = (await finding.members(*self._store, [subject])).get(subject, [])
+            await self._remove_members([member for member in members if id_of(member) in placements], owners)
+            await self._remove.instances(instances, self._cutoff)
+            await self._remove.rows(lost)
+            await self._evidence.drop(extractions)
+
+    async def _thin(self, expired: list[Allocation], rows: dict[str, list[Row]]) -> None:
+        """An instance that no owner accounts for, such as a bare pod, goes with the last of its allocations."""
+        instances = {allocation.instance_id for allocation in expired if allocation.instance_id}
+        owned = {own: subject for subject, found in rows.items() for own in _instances(found) & instances}
+        over = (await finding.outcomes(*self._store, instances - owned.keys(), self._reached)).keys()
+        last = await finding.allocations(*self._store, over, self._reached, by="job_instance_id")
+        recorded = {key.id for key in await finding.revisions_of(*self._store, {id_of(s) for s in owned.values()})}
+        unrecorded = [own for own, subject in owned.items() if id_of(subject) not in recorded]
+        staying = await finding.witnesses(*self._store, instances - over, unrecorded, [a.id for a in expired])
+        await self._remove_allocations({*last.values(), *(a for a in expired if a.id not in staying)})
+        await self._remove.instances(over, self._cutoff)
+
+    async def _remove_allocations(self, allocations: Collection[Allocation]) -> None:
+        await tombstones.add(*self._store, [Tombstone(a.id, LASTING, a.final, a.namespace) for a in allocations])
+        await self._remove.allocations([allocation.id for allocation in allocations])
+        self._gone.update(allocation.id for allocation in allocations)
+
+    async def _remove_members(self, subjects: Collection[str], owners: dict[str, Dossier]) -> None:
+        """What an owner has besides allocations."""
+        standings = await finding.standings(*self._store, subjects)
+        dossiers = await self._evidence.load(standings)
+        rows = [
+            row for s, d in dossiers.items() for row in self._evidence.diagnose(d, owners.get(standings[s].owner or ""))
+        ]
+        await tombstones.add(*self._store, [Tombstone(id_of(subject), BRIEF) for subject in subjects])
+        await self._remove_whole(subjects, rows)
+
+    async def _remove_whole(self, subjects: Collection[str], diagnosed: list[Row]) -> None:
+        ids = {id_of(subject) for subject in subjects}
+        own = [key for key in await finding.revisions_of(*self._store, ids) if key.subject in subjects]
+        await self._remove.rows(diagnosed)
+        await self._remove.dossiers(subjects)
+        await self._evidence.drop([each for found in (await self._evidence.extract(own)).values() for each in found])
+        self._gone |= ids
+
+
+def _union(sets: Iterable[set[str]]) -> set[str]:
+    return set().union(*sets)
+
+
+def _instances(rows: Iterable[Row]) -> set[str]:
+    return {row.id for row in rows if isinstance(row, Instance)}

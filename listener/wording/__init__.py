@@ -1,0 +1,1 @@
+"""Answers as sentences, for the terminal, Markdown, the pages and the webhook."""

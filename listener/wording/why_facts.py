@@ -1,0 +1,209 @@
+"""The labelled lines that a post-mortem opens with. The first five are enough to act on. Nothing is escaped yet."""
+
+from collections.abc import Iterator
+
+from listener.analysis.postmortem.report import Postmortem, Tally
+from listener.analysis.postmortem.subject import is_fault
+from listener.analysis.postmortem.verdict import counted, decisive_run, is_for_replacement, latest_word
+from listener.sources import dialects
+from listener.wording import why_hardware
+from listener.wording.phrases import describe, duration, one_line, short_id, shortened, utc
+from listener.wording.why_hardware import Fact
+
+NO_LOGS = {
+    "imported": "this was imported, and logs are captured only from a live cluster",
+    "not_captured": "capture was off, was refused or came too late",
+    "withheld": "they are withheld from this database role",
+    "never_started": "the program never started",
+    "no_failed_run": "only those of failed runs are captured",
+}
+_RELATIONS = {
+    "succeeded_before": "against {id}, which succeeded at {at}",
+    "ran_before": "against {id}, which ran without failing",
+    "succeeded_after": "up to {id}, which succeeded later",
+}
+_GAPS_SHOWN = 2
+
+
+def address(report: Postmortem) -> str:
+    return "/".join(filter(None, (report.cluster, report.namespace, report.job or report.allocation_id)))
+
+
+def facts(report: Postmortem, everything: bool) -> list[Fact]:
+    evidence = list(_evidence(report, everything))
+    found = [
+        *evidence[:2],
+        ("Retry", report.retry),
+        ("Next", report.next_step),
+        *evidence[2:],
+        *why_hardware.background(report, everything),
+        ("Where", _where(report)),
+        ("Instance", _instance(report)),
+        *_waits(report, everything),
+        ("Changed", _changed(report)),
+        ("Job", _record(report)),
+        ("Node", _node(report)),
+        ("Logs", _no_logs(report)),
+        *_caveats(report, everything),
+    ]
+    return [(label, text) for label, text in found if text]
+
+
+def _evidence(report: Postmortem, everything: bool) -> Iterator[Fact]:
+    """The most telling first."""
+
+    def fitted(text: str) -> str:
+        text = one_line(text)
+        return text if everything else shortened(text, 360)
+
+    run, failure = decisive_run(report), report.failure
+    dialect = dialects().of(report.allocation.scheduler if report.allocation else None, {})
+    # A message that only repeats the exit code has room for its meaning.
+    bare = report.exit_meaning and (report.message or "").lower().startswith(("exit code", "exited with code"))
+    yield from why_hardware.cause(report)
+    if report.message:
+        # The message of a clean exit explains itself.
+        gloss = report.exit_meaning if bare and report.exit_code else dialects().gloss(report.message)
+        yield "Message", fitted(report.message) + (f" ({gloss})" if gloss else "")
+    if word := latest_word(report):
+        yield "Latest", fitted(": ".join(filter(None, (word.name, word.type, word.message))))
+    if report.demands:
+        yield "Asked", fitted("; ".join(report.demands))
+    if failure and not is_fault(report.cause):
+        yield "Earlier", f"{utc(failure.at)}: {fitted(failure.message or failure.cause)}"
+    if failure and failure.cause == "unhealthy":
+        probes = [m for m in report.timeline if m.type in dialect.probe_events and m.name == failure.task and m.message]
+        yield from (("Probe", fitted(probe.message or "")) for probe in probes[-1:])
+    if report.logs.telling_line:
+        yield "Log", fitted(report.logs.telling_line)
+    if (winner := report.preempted_by) and winner.job:
+        known = winner.priority is not None and winner.victim_priority is not None
+        priorities = f", priority {winner.priority} against {winner.victim_priority}" if known else ""
+        yield "Winner", f"{winner.name} ({short_id(winner.id)}){priorities}"
+    if report.node and report.node.troubles and report.blame == "platform":
+        yield "Then", f"{report.node.name} was {_troubles(report.node.troubles)}"
+    if run and run.image and run.cause == "image_pull" and run.image not in (report.message or ""):
+        yield "Image", run.image
+    if report.exit_code is not None and report.exit_meaning and not bare:
+        yield "Exit", f"{report.exit_code}: {report.exit_meaning}"
+
+
+def _troubles(troubles: list[str]) -> str:
+    """A condition's name is no adjective."""
+    return ", ".join(f"under {trouble}" if trouble[:1].isupper() else trouble for trouble in troubles)
+
+
+def _where(report: Postmortem) -> str:
+    allocation, instance = report.allocation, report.instance
+    if allocation is None:
+        began = instance.submitted_at if instance else None
+        got = "no new allocation" if instance and instance.allocations else "no allocation is recorded"
+        return f"{got}; submitted {utc(began)}" if began else got
+    words = short_id(allocation.id)
+    if allocation.name and allocation.name != report.job:
+        words += f" ({allocation.name})"
+    node = allocation.node or short_id(allocation.node_id or "")
+    words += f" on {node}" if node else ", on no node"
+    if allocation.finished_at is None:
+        started = allocation.started_at
+        return f"{words}, started {utc(started)}" if started else f"{words}, queued {utc(allocation.queued_at)}"
+    ran = duration(allocation.started_at, allocation.finished_at)
+    return f"{words}, ended {utc(allocation.finished_at)}" + (f" after {ran}" if ran else "")
+
+
+def _instance(report: Postmortem) -> str | None:
+    """Only where it adds something."""
+    instance = report.instance
+    if instance is None:
+        return None
+    differs = (instance.state, instance.cause) != (report.state, report.cause)
+    shown = (report.allocation.name if report.allocation else report.job) or ""
+    if not differs and not instance.scheduled_for and shown.startswith(instance.name or ""):
+        return None
+    words = f"{instance.name}: {instance.state}" + (f" ({instance.cause})" if instance.cause else "")
+    return words + (f", scheduled for {utc(instance.scheduled_for)}" if instance.scheduled_for else "")
+
+
+def _waits(report: Postmortem, everything: bool) -> Iterator[Fact]:
+    for wait in report.waits if everything else report.waits[-2:]:
+        span = duration(wait.at, wait.resolved_at)
+        words = f"{span} from {utc(wait.at)}" if span else f"since {utc(wait.at)}"
+        if is_for_replacement(report, wait):
+            words = f"its replacement, {words}"
+        said = wait.message if wait.message != report.message else None
+        yield "Waited", words + (f": {said if everything else shortened(said, 200)}" if said else "")
+
+
+def _changed(report: Postmortem) -> str | None:
+    changes = report.changes
+    if changes is None:
+        return None
+    against = _RELATIONS[changes.relation].format(id=short_id(changes.allocation_id), at=utc(changes.at))
+    if changes.differences is None:
+        return f"not known {against}: a spec was not recorded"
+    if len(changes.differences) == 1:
+        return f"{describe(changes.differences[0])}, {against}"
+    certain = sum(difference.change != "incomparable" for difference in changes.differences)
+    if changes.differences and not certain:
+        return f"nothing that can be compared, {against}"
+    return f"{counted(certain, 'setting')}, {against}" if certain else f"no difference in the spec, {against}"
+
+
+def _record(report: Postmortem) -> str | None:
+    record = report.record
+    by_instance = record.instances.total > 1
+    tally, noun = (record.instances, "instance") if by_instance else (record.allocations, "allocation")
+    if tally.total <= 1:
+        return "this is its only recorded allocation" if report.failure and tally.total else None
+    parts = [f"{tally.failed} of {'' if record.complete else 'the newest '}{counted(tally.total, noun)} failed"]
+    newest = record.newest_instance
+    if by_instance and newest:
+        state = newest.state if newest.finished_at else f"is {newest.state}"
+        parts.append("this is the newest" if newest.id == report.job_instance_id else f"the newest {state}")
+    if record.last_succeeded_at and report.failure:
+        parts.append(f"last success {utc(record.last_succeeded_at)}")
+    if report.node and record.on_other_nodes.total:
+        parts.append(f"on {report.node.name} {_outcomes(record.on_this_node)}")
+        parts.append(f"elsewhere {_outcomes(record.on_other_nodes)}")
+    elif report.node and record.complete:
+        parts.append(f"all on {report.node.name}" if record.on_this_node.total == record.allocations.total else "")
+    return "; ".join(filter(None, parts))
+
+
+def _outcomes(tally: Tally) -> str:
+    return f"{tally.failed} of {tally.total} failed" + (f", {tally.succeeded} succeeded" if tally.succeeded else "")
+
+
+def _node(report: Postmortem) -> str | None:
+    node = report.node
+    if node is None:
+        return None
+    state = ""
+    if node.troubles == []:
+        state = f"{node.name} reported no trouble; "
+    elif node.troubles and report.blame != "platform":
+        state = f"{node.name} was {_troubles(node.troubles)}; "
+    window = f"within {node.window_seconds // 60} min"
+    succeeded = f"; {counted(node.others_succeeded, 'other')} succeeded" if node.others_succeeded else ""
+    if not node.others_failed:
+        succeeded = f"; {counted(node.others_succeeded, 'allocation')} succeeded" if succeeded else ""
+        return f"{state}{window}, no failure of another job is recorded there{succeeded}"
+    causes = ", ".join(f"{found.allocations} {found.cause}" for found in node.failures[:3])
+    causes += ", ..." if len(node.failures) > 3 else ""
+    failed = counted(node.others_failed, "allocation")
+    return f"{state}{window}, {failed} of other jobs failed there ({causes}){succeeded}"
+
+
+def _no_logs(report: Postmortem) -> str | None:
+    logs = report.logs
+    if logs.status == "captured" and not any(tail.text.strip() for tail in logs.tails):
+        return "captured, and empty"
+    return f"none: {NO_LOGS[logs.status]}" if logs.status in ("imported", "not_captured", "withheld") else None
+
+
+def _caveats(report: Postmortem, everything: bool) -> Iterator[Fact]:
+    gaps = [caveat for caveat in report.caveats if caveat.kind == "gap"]
+    hidden = [] if everything else gaps[:-_GAPS_SHOWN]
+    yield from (("Caveat", caveat.text) for caveat in report.caveats if caveat not in hidden)
+    if hidden:
+        yield "Caveat", f"{counted(len(hidden), 'earlier gap')} too; --all shows them"

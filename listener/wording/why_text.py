@@ -1,0 +1,55 @@
+"""A post-mortem for a terminal."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len
+
+from listener.analysis.postmortem import Postmortem
+from listener.wording import why_facts, why_layout
+from listener.wording.escaping import escaped
+
+_LABEL = 9
+_BOLD, _RED, _GREEN, _YELLOW, _CYAN = "1", "1;31", "1;32", "1;33", "1;36"
+
+
+def render(report: Postmortem, *, everything: bool = False, colour: bool = False, width: int | None = None) -> str:
+    """Lines are wrapped only for a given width, so that a pipe gets each fact on one line."""
+
+    def paint(text: str, code: str) -> str:
+        return f"\x1b[{code}m{text}\x1b[0m" if colour else text
+
+    def labelled(label: str, text: str, code: str) -> str:
+        indent = max(_LABEL, len(label) + 1)
+        return paint(label, code) + " " * (indent - len(label)) + _wrapped(escaped(text), indent, width)
+
+    headline = f"{why_facts.address(report)}: {report.summary}"
+    lines = [labelled(report.state.upper(), headline, _colour_of(report))]
+    for label, text in why_facts.facts(report, everything):
+        lines.append(labelled(label, text, {"Next": _CYAN, "Caveat": _YELLOW}.get(label, _BOLD)))
+    for section in why_layout.sections(report, everything):
+        lines += ["", paint(escaped(section.title), _BOLD)]
+        lines += [f"  {line}".rstrip() for line in aligned(section.rows, None if section.verbatim else width)]
+    return "\n".join(lines)
+
+
+def aligned(rows: Sequence[Sequence[str]], width: int | None = None) -> Iterator[str]:
+    cells = [[escaped(cell.expandtabs(4)) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*(row for row in cells if len(row) > 1), strict=True)]
+    for *leading, last in cells:
+        start = "".join(cell + " " * (size - cell_len(cell) + 2) for cell, size in zip(leading, widths, strict=False))
+        yield start + _wrapped(last, cell_len(start) + 2, width)
+
+
+def _wrapped(text: str, indent: int, width: int | None) -> str:
+    if width is None or width - indent < 30:
+        return text
+    # Ids and image names stay whole, so that they can be copied.
+    lines = textwrap.wrap(text, width - indent, break_long_words=False, break_on_hyphens=False)
+    return ("\n" + " " * indent).join(lines)
+
+
+def _colour_of(report: Postmortem) -> str:
+    if report.cause is None and report.state in ("succeeded", "running"):
+        return _GREEN
+    return _YELLOW if report.overcome or report.cause in (None, "requested", "unknown") else _RED
