@@ -15,7 +15,7 @@ from listener.store.private.builds import find_programs
 from listener.store.schema.migration_process import migrate_apart
 from listener.store.transactions import Connection, explain, transaction
 
-HEAD = "0002"
+HEAD = "0003"
 """The newest migration."""
 _VIEW_OF_HEAD = "alloclog.resources"
 
