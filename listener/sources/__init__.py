@@ -6,12 +6,16 @@ from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, cast
 
+from msgspec import structs
+
 from listener.model.cluster_choice import Choice
 from listener.model.dialects import Dialect, Dialects
+from listener.model.entries import Revision
 from listener.model.errors import AlloclogError
 from listener.model.rules import Rules
+from listener.streams.decoding import UnreadableError, decode
 from listener.streams.feed import Follower, LogHints
-from listener.streams.intake import Intake
+from listener.streams.intake import Intake, digest_of
 from listener.streams.masks import Masker
 
 
@@ -48,6 +52,24 @@ class Scheduler:
     @cached_property
     def dialect(self) -> Dialect:
         return cast(Dialect, self._part("dialect", f"{self.title}Dialect")())
+
+    def remask(self, revision: Revision, masker: Masker) -> Revision:
+        """A stored revision under today's masks, with the digest that today's intake would give its object.
+
+        Returns the same object if nothing changes.
+        """
+        masker = masker.for_stored
+        try:
+            document = decode(revision.payload)
+            if not isinstance(document, dict):
+                return revision
+            self._part("masking", "mask")(revision.kind, document, masker)
+            payload = masker.finish(document)
+            if payload == revision.payload or decode(payload) == decode(revision.payload):
+                return revision
+        except (UnreadableError, RecursionError):
+            return revision
+        return structs.replace(revision, payload=payload, digest=digest_of(payload))
 
     def _part(self, module: str, name: str) -> Any:
         return getattr(import_module(f"{__name__}.{self.name}.{module}"), name)

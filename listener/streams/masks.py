@@ -2,12 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import translate
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, AnyStr, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from listener.model.differences import MASK
 from listener.model.errors import UsageError
@@ -63,6 +63,7 @@ _ECHO_MARKER = re.compile(
 )
 # What a message puts after the URL that it quotes.
 _PUNCTUATION = "\\':,)"
+_LONG_WORD = re.compile(r"[^\s\"'=,;]{12,}")
 _MAX_PASSES = 8
 _REMEMBERED, _SHORT = 4096, 256
 
@@ -98,6 +99,7 @@ class Masker:
 
     def __init__(self, key: bytes, settings: MaskSettings | None = None) -> None:
         settings = settings or MaskSettings()
+        self._given = key, settings
         self._key = hashlib.blake2s(key).digest()
         self.key_id = hashlib.blake2s(b"id", key=self._key, digest_size=2).hexdigest()
         self._strict = settings.strict
@@ -106,6 +108,12 @@ class Masker:
         self._patterns = [_compile(pattern) for pattern in settings.patterns]
         self._mask = _remembering(self._fingerprint)
         self._in_json = _remembering(self._mask_in_json)
+
+    @cached_property
+    def for_stored(self) -> "Masker":
+        """For what was masked before: the harmless values that an earlier `keep` left readable stay so."""
+        key, settings = self._given
+        return Masker(key, structs.replace(settings, keep=(*settings.keep, "*")))
 
     def value(self, value: Any) -> Any:
         """Every text and number in the value; its shape and keys stay."""
@@ -192,6 +200,11 @@ class Masker:
             if text == before:
                 return text
         return self._mask(text)
+
+    def log(self, text: str, specs: Iterable[Document]) -> str:
+        """A task's log: as any text, and the task's own secrets too, which its masked `specs` hold fingerprints of."""
+        known = {mask[0] for spec in specs for mask in MASK.finditer(encode(spec).decode())}
+        return self.text(_LONG_WORD.sub(lambda word: mask if (mask := self._mask(word[0])) in known else word[0], text))
 
     def finish(self, document: Document) -> bytes:
         """The document as JSON, once `text` has seen every string in it."""

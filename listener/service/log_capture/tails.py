@@ -1,8 +1,9 @@
 """Makes the end of a log fit to be kept."""
 
 import re
+from collections.abc import Iterable
 
-from listener.streams.decoding import storable
+from listener.streams.decoding import Document, storable
 from listener.streams.masks import Masker
 
 MARGIN = 8 * 2**10
@@ -13,10 +14,10 @@ TOO_LONG = "[alloclog: the last line is longer than logs.max_bytes, and was left
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 
-def masked_tail(log: str, limit: int, masker: Masker) -> str:
+def masked_tail(log: str, limit: int, masker: Masker, specs: Iterable[Document] = ()) -> str:
     """At most `limit` bytes, from the start of a line: no pattern would recognise the second half of a secret."""
     log = storable(log)
-    masked = masker.text(log).encode()
+    masked = masker.log(log, specs).encode()
     excess = max(len(log.encode()), len(masked)) - limit
     if excess <= 0:
         return masked.decode()

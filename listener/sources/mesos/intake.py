@@ -244,7 +244,7 @@ class MesosIntake(Intake):
     def _masked(self, kind: str, object_id: object, position: Micros, form: Form, document: Document) -> Revision:
         for field in _VOLATILE:
             document.pop(field, None)
-        mask(document, self.masker)
+        mask(kind, document, self.masker)
         return self._revision(kind, object_id, position, form, document)
 
     def _if_changed(self, revision: Revision) -> list[Entry]:

@@ -13,11 +13,14 @@ _COMMANDS = ("entrypoint", "health-cmd")
 _VARIABLES = ("env", "e")
 
 
-def mask(value: Any, masker: Masker) -> None:
-    """In place."""
+def mask(_kind: str, document: Document, masker: Masker) -> None:
+    _walk(document, masker)
+
+
+def _walk(value: Any, masker: Masker) -> None:
     if isinstance(value, list):
         for item in value:
-            mask(item, masker)
+            _walk(item, masker)
     for field, item in mapping(value).items():
         if field in _OPAQUE:
             value[field] = masker.value(item)
@@ -28,14 +31,14 @@ def mask(value: Any, masker: Masker) -> None:
         elif field == "command" and isinstance(item, dict):
             apply(item, "value", masker.command)
             apply(item, "arguments", masker.command)
-            mask(item, masker)
+            _walk(item, masker)
         elif field == "attributes":
             for attribute in mappings(item):
                 _under_key(mapping(attribute.get("text")), attribute.get("name"), masker.meta)
         elif field == "volume_context":
             value[field] = masker.by_key(item)
         elif isinstance(item, dict | list):
-            mask(item, masker)
+            _walk(item, masker)
 
 
 def _under_key(holder: Document, key: object, rule: Any) -> None:
