@@ -12,6 +12,7 @@ import asyncpg
 from bench.stage import DATABASE_SIZE
 from bench.workload import Workload
 from listener.pipeline.batches import store_batch
+from listener.pipeline.scrubber import Scrubber
 from listener.sources import SCHEDULERS
 from listener.store.database import Database
 from listener.store.tables import TALLIES
@@ -35,7 +36,7 @@ async def fill(url: str, allocations: int) -> tuple[int, int]:
     lines = Workload("nomad", 1).lines(mark=_MARK)
     entries = [entry for line in lines for entry in intake.saved(decode(line.text)) or []]
     async with Database(url, None, writes=True).session() as connection:  # type: ignore[arg-type]
-        await store_batch(connection, CLUSTER, SCHEDULERS["nomad"], entries, imported=True)
+        await store_batch(connection, CLUSTER, SCHEDULERS["nomad"], entries, Scrubber(b"bench"), imported=True)
         [(each, age)] = await connection.fetch("SELECT count(*), now() - max(finished_at) FROM alloclog.allocations")
         copies = allocations // each
         marks = random.Random(0).sample(range(2**32), copies)

@@ -15,12 +15,14 @@ import platformdirs
 from msgspec import Meta, Struct, field
 
 from listener.model.errors import AlloclogError, UsageError
+from listener.model.retention import Limits
 from listener.model.words import Cause
+from listener.pipeline.scrubber import Scrubber
 from listener.sources.kubernetes.settings import KubernetesSettings
 from listener.sources.mesos.settings import MesosSettings
 from listener.sources.nomad.settings import NomadSettings
 from listener.store.database import Database
-from listener.streams.masks import Masker, MaskSettings
+from listener.streams.masks import MaskSettings
 
 _SIZE = re.compile(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])(i)?)?b?\s*", re.IGNORECASE)
 
@@ -70,19 +72,12 @@ class RetentionSettings(Struct, forbid_unknown_fields=True):
     """Of all clusters' rows and index entries together."""
 
     def __post_init__(self) -> None:
-        _ = self.history_age, self.log_age, self.size_limit
+        _ = self.limits
 
     @property
-    def history_age(self) -> timedelta | None:
-        return parse_age("retention.history", self.history)
-
-    @property
-    def log_age(self) -> timedelta | None:
-        return parse_age("retention.logs", self.logs)
-
-    @property
-    def size_limit(self) -> int | None:
-        return None if self.max_size is None else parse_size("retention.max_size", self.max_size)
+    def limits(self) -> Limits:
+        size = None if self.max_size is None else parse_size("retention.max_size", self.max_size)
+        return Limits(parse_age("retention.history", self.history), parse_age("retention.logs", self.logs), size)
 
 
 class WebSettings(Struct, forbid_unknown_fields=True):
@@ -150,8 +145,8 @@ class Config(Struct, forbid_unknown_fields=True):
     def database(self, *, writes: bool) -> Database:
         return Database(self.database_url, self.directory, writes=writes)
 
-    def masker(self) -> Masker:
-        return Masker(os.fsencode(os.environ.get("ALLOCLOG_MASK_KEY", "")) or self._stored_key(), self.mask)
+    def scrubber(self) -> Scrubber:
+        return Scrubber(os.fsencode(os.environ.get("ALLOCLOG_MASK_KEY", "")) or self._stored_key(), self.mask)
 
     def _stored_key(self) -> bytes:
         path = self.directory / "mask.key"

@@ -1,41 +1,59 @@
-"""How a command opens the database."""
+"""How a command opens the database, and upgrades the history that an earlier release stored in it."""
 
 import contextlib
 import math
 import time
-from collections import Counter
 from collections.abc import AsyncIterator
 
 from listener.cli.terminal import say
-from listener.settings import load
+from listener.settings import Config, load
+from listener.store import queries
 from listener.store.transactions import Connection
+from listener.wording.upgrades import upgrade_progress
 
 _CATCH_UP_SECONDS = 20
 _PROGRESS_SECONDS = 5
 
 
 @contextlib.asynccontextmanager
-async def existing(file: str | None) -> AsyncIterator[Connection]:
-    """A connection to a database that already holds history. None is created."""
-    async with load(file).database(writes=False) as database, database.session() as connection:
-        if database.migrated:
-            await catch_up(connection, _CATCH_UP_SECONDS)
+async def existing(file: str | None, *, upgraded: bool = False) -> AsyncIterator[Connection]:
+    """A connection to a database that already holds history. None is created.
+
+    A command that rewrites history asks for it to be `upgraded` first, however long that takes.
+    """
+    settings = load(file)
+    async with settings.database(writes=False) as database, database.session() as connection:
+        if upgraded or database.migrated:
+            await catch_up(connection, settings, math.inf if upgraded else _CATCH_UP_SECONDS)
         yield connection
 
 
-async def catch_up(connection: Connection, seconds: float = math.inf) -> None:
-    """Apply this release's rules to what an earlier one stored, for so long at most."""
-    from listener.upkeep.upgrade import backfill
+async def catch_up(connection: Connection, settings: Config, seconds: float = math.inf) -> None:
+    """Upgrade what an earlier release stored, for so long at most."""
+    from listener.upkeep.upgrade import upgrade
 
-    done: Counter[str] = Counter()
+    touched: dict[str, None] = {}
     due, deadline = time.monotonic() + _PROGRESS_SECONDS, time.monotonic() + seconds
-    async for cluster, count in backfill(connection):
-        done[cluster] += count
+    async for cluster in upgrade(connection, settings.scrubber()):
+        touched[cluster] = None
         if time.monotonic() >= deadline:
-            say("This release's new views may lack old history until `alloclog run` or `alloclog db upgrade` adds it.")
+            say("Old history keeps its old verdicts and masks until `alloclog run` or `alloclog db upgrade` is done.")
             return
         if time.monotonic() >= due:
             due = time.monotonic() + _PROGRESS_SECONDS
-            say(f"{cluster}: {done[cluster]:,} revisions of an earlier release so far")
-    for cluster, count in done.items():
-        say(f"{cluster}: {count:,} revisions of an earlier release are up to date")
+            say_upgrades(await upgrades(connection))
+    left = await upgrades(connection)
+    for cluster in sorted(touched.keys() - left.keys()):
+        say(f"{cluster}: the history of an earlier release is up to date")
+    say_upgrades(left)
+
+
+async def upgrades(connection: Connection) -> dict[str, str]:
+    """The progress of each cluster whose history is being upgraded."""
+    rows = (await queries.query(connection, "SELECT * FROM upgrades ORDER BY cluster")).dicts()
+    return {row["cluster"]: upgrade_progress(row) for row in rows}
+
+
+def say_upgrades(progress: dict[str, str]) -> None:
+    for cluster, text in progress.items():
+        say(f"{cluster}: upgrading: {text}")

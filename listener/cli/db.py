@@ -6,6 +6,7 @@ import math
 import sys
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from listener.cli.database import catch_up, existing
 from listener.cli.terminal import read_input, say
@@ -14,17 +15,18 @@ from listener.pipeline.spool_file import directory_for
 from listener.settings import load, parse_age, parse_size
 from listener.sources import scheduler_named
 from listener.store import clusters
-from listener.store.database import HEAD
+from listener.store.releases import HEAD
 from listener.store.schema import citus, grants
 from listener.store.transactions import Connection, transaction
 from listener.store.upkeep import tallies
 from listener.upkeep import rebuild as rebuilding
 from listener.upkeep import retire as retiring
-from listener.upkeep.redact import Redaction
+from listener.upkeep.redact import Redactor
 from listener.upkeep.retention.prune import Pruning, describe, over_limit
 from listener.wording.escaping import escaped
 
 _LINGER_SECONDS = 60
+_READERS = "On Citus, a role from `db grant` can read the views only if it may also read the tables; see docs/citus.md."
 _PROGRESS_SECONDS = 5
 # Anything shorter is sure to occur by chance, in ids and states too.
 _SHORTEST_SECRET = 6
@@ -37,8 +39,9 @@ async def url(file: str | None) -> None:
 
 
 async def upgrade(file: str | None) -> None:
-    async with load(file).database(writes=True) as database, database.session() as connection:
-        await catch_up(connection)
+    settings = load(file)
+    async with settings.database(writes=True) as database, database.session() as connection:
+        await catch_up(connection, settings)
         await sum_up(connection)
         say(f"{database.name} is up to date (migration {HEAD})")
 
@@ -52,7 +55,7 @@ async def sum_up(connection: Connection) -> None:
 
 
 async def rebuild(wanted: Sequence[str], file: str | None) -> None:
-    async with existing(file) as connection:
+    async with existing(file, upgraded=True) as connection:
         async with transaction(connection):
             chosen = await clusters.select(connection, wanted)
         for cluster, scheduler in chosen.items():
@@ -64,30 +67,33 @@ async def rebuild(wanted: Sequence[str], file: str | None) -> None:
 async def prune(
     older_than: str | None, max_size: str | None, wanted: Sequence[str], dry_run: bool, file: str | None
 ) -> None:
-    settings = load(file).retention
+    own = load(file).retention.limits
     if wanted and max_size is not None:
         raise UsageError("--max-size is for all clusters together; leave out --cluster")
-    age = settings.history_age if older_than is None else parse_age("--older-than", older_than)
-    limit = settings.size_limit if max_size is None else parse_size("--max-size", max_size)
+    given: dict[str, Any] = {} if older_than is None else {"history": parse_age("--older-than", older_than)}
+    given |= {} if max_size is None else {"max_size": parse_size("--max-size", max_size)}
+    limit = given.get("max_size", own.max_size)
     cutoff, size = None, 0
     async with existing(file) as connection:
         pruning = Pruning(connection)
         async with pruning.rehearsal() if dry_run else contextlib.nullcontext():
-            now, known = await pruning.survey()
+            now, known = await pruning.survey(own)
             require_known(wanted, known)
-            chosen = {cluster: known[cluster] for cluster in sorted(wanted or known)}
-            if settings.log_age:
-                await pruning.logs(chosen, now - settings.log_age)
-            if age:
-                await pruning.history(chosen, now - age)
+            chosen = {name: known[name]._replace(**given) for name in sorted(wanted or known)}
+            await pruning.logs(chosen, now)
+            await pruning.history(chosen, now)
             if limit and not wanted:
-                cutoff, size = await pruning.fit(limit)
-        for cluster in chosen:
+                cutoff, size = await pruning.fit(chosen, limit)
+        for cluster, limits in chosen.items():
             dropped = describe(pruning.dropped[cluster]) or "nothing"
             if pruning.gave_way:
-                most = await pruning.most_allocations(cluster, now - age) if age else 0
+                most = await pruning.most_allocations(cluster, now - limits.history) if limits.history else 0
                 dropped += f" so far; {most:,} of its ended allocations are past the age limit"
             print(escaped(f"{cluster}: {'would remove' if dry_run else 'removed'} {dropped}"))
+            if limits != own._replace(**given):
+                say(f"{cluster} keeps more than this config says, as its listeners ask: {limits}")
+            for note in pruning.notes[cluster]:
+                say(f"{cluster}: {note}")
         if not dry_run:
             await sum_up(connection)
     if pruning.gave_way:
@@ -99,8 +105,9 @@ async def prune(
 
 
 async def retire(cluster: str, dry_run: bool, file: str | None) -> None:
+    settings = load(file)
     async with existing(file) as connection:
-        found = await retiring.retire(connection, cluster, load(file).directory, dry_run=dry_run)
+        found = await retiring.retire(connection, cluster, settings.directory, settings.scrubber(), dry_run=dry_run)
     closed = ", ".join(f"{count:,} {name}{'s' * (count != 1)}" for name, count in found.items() if count)
     print(escaped(f"{cluster}: {'would close' if dry_run else 'closed'} {closed or 'nothing'}"))
 
@@ -127,8 +134,8 @@ async def redact(dry_run: bool, file: str | None) -> None:
     secret = getpass.getpass("The string to redact: ") if sys.stdin.isatty() else read_input().rstrip("\r\n")
     if len(secret.strip()) < _SHORTEST_SECRET:
         raise UsageError(f"give the string on standard input; it must have at least {_SHORTEST_SECRET} characters")
-    async with existing(file) as connection:
-        redaction = Redaction(connection, secret.strip(), settings.masker(), settings.directory, dry_run=dry_run)
+    async with existing(file, upgraded=not dry_run) as connection:
+        redaction = Redactor(connection, secret.strip(), settings.scrubber(), settings.directory, dry_run=dry_run)
         found = await redaction.run()
         if found and not dry_run:
             await sum_up(connection)
@@ -139,11 +146,6 @@ async def redact(dry_run: bool, file: str | None) -> None:
         print("it is stored nowhere")
     for caveat in redaction.caveats:
         say(caveat)
-    if found and not dry_run:
-        say("To keep it out of what the cluster sends next, add it to mask.patterns in the config.")
-
-
-READERS = "On Citus, a role from `db grant` can read the views only if it may also read the tables; see docs/citus.md."
 
 
 async def distribute(file: str | None) -> None:
@@ -154,6 +156,6 @@ async def distribute(file: str | None) -> None:
         spread = await citus.distribute(connection)
     say(f"distributed {spread.new_tables} tables" if spread.new_tables else "all tables are distributed already")
     if spread.new_tables:
-        say(READERS)
+        say(_READERS)
     for cluster, worker in spread.workers.items():
         print(escaped(f"{cluster}: on {worker}"))

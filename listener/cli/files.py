@@ -10,11 +10,11 @@ from listener.cli.clusters import checked_name
 from listener.cli.database import catch_up, existing
 from listener.cli.terminal import say
 from listener.files import RecordFile
-from listener.files import export as exporting
+from listener.files.export import export_lines
 from listener.files.importer import Import, Tally
 from listener.model.errors import AlloclogError, UsageError
 from listener.pipeline.interpreter import tune_for_ingest
-from listener.settings import load
+from listener.settings import Config, load
 from listener.store.database import Database
 from listener.wording.escaping import escaped
 
@@ -33,7 +33,7 @@ async def import_files(paths: Sequence[str], cluster: str | None, file: str | No
         for path in paths:
             try:
                 with RecordFile(path) as records:
-                    tally = await _import_file(database, records, Import(settings.masker(), cluster))
+                    tally = await _import_file(settings, database, records, cluster)
             except UsageError:
                 raise
             except AlloclogError as error:
@@ -49,11 +49,12 @@ async def import_files(paths: Sequence[str], cluster: str | None, file: str | No
     return status
 
 
-async def _import_file(database: Database, records: RecordFile, work: Import) -> Tally:
+async def _import_file(settings: Config, database: Database, records: RecordFile, cluster: str | None) -> Tally:
+    work = Import(settings.scrubber(), cluster)
     batches = work.batches(records)
     batch = next(batches, None)  # A file of another sort fails here, before a database is created for it.
     async with database.session() as connection:
-        await catch_up(connection)
+        await catch_up(connection, settings)
         with _progress(records, work.tally) as progressed:
             while batch:
                 await work.store(connection, batch)
@@ -104,7 +105,7 @@ def _report(name: str, tally: Tally) -> None:
 async def export(clusters: Sequence[str], file: str | None) -> None:
     async with (
         existing(file) as connection,
-        contextlib.aclosing(exporting.export(connection, clusters)) as chunks,
+        contextlib.aclosing(export_lines(connection, clusters)) as chunks,
     ):
         async for lines in chunks:
             sys.stdout.buffer.write(lines)

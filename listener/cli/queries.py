@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from listener.analysis import allocations
-from listener.cli.database import existing
+from listener.cli.database import existing, say_upgrades, upgrades
 from listener.cli.options import Selection
 from listener.cli.output import print_rows
 from listener.cli.terminal import read_input, say
@@ -73,7 +73,9 @@ async def ls(
         say(f"These are the newest {most}; --limit 0 lists all.")
 
 
-def _print_status(table: queries.Table, rooms: Mapping[str, tuple[int, int]], style: str) -> None:
+def _print_status(
+    table: queries.Table, rooms: Mapping[str, tuple[int, int]], progress: Mapping[str, str], style: str
+) -> None:
     """Size and growth are the cluster's, so a table shows them once for each."""
     if style == "table":
         shown = {cluster: [_readable(amount) for amount in room] for cluster, room in rooms.items()}
@@ -81,8 +83,8 @@ def _print_status(table: queries.Table, rooms: Mapping[str, tuple[int, int]], st
         rows = [(*row[:at], *shown.pop(row[0], (None, None)), *row[at:]) for row in table.rows]
         table = queries.Table([*table.columns[:at], "size", "growth_a_day", *table.columns[at:]], rows)
     else:
-        rows = [(*row, *rooms.get(row[0], (None, None))) for row in table.rows]
-        table = queries.Table([*table.columns, "size_bytes", "growth_bytes_a_day"], rows)
+        rows = [(*row, *rooms.get(row[0], (None, None)), progress.get(row[0])) for row in table.rows]
+        table = queries.Table([*table.columns, "size_bytes", "growth_bytes_a_day", "upgrade"], rows)
     print_rows(table, style, hide=("scheduler", "listeners", "spool_bytes", "optional"))
 
 
@@ -95,7 +97,9 @@ async def status(check: bool, style: str, file: str | None) -> int:
     async with existing(file) as connection:
         table = await queries.query(connection, "SELECT * FROM streams ORDER BY cluster, stream")
         rooms = await sizes.by_cluster(connection)
-    _print_status(table, rooms, style)
+        progress = await upgrades(connection)
+    _print_status(table, rooms, progress, style)
+    say_upgrades(progress)
     if not check:
         return 0
     followed = [row for row in table.dicts() if row["stream"] and not row["optional"]]

@@ -40,18 +40,19 @@ async def run(
     settings.log_format = log_format or settings.log_format
     listen = listen or settings.listen
     address = parse_address(listen) if listen else None
-    masker = settings.masker()
+    scrubber, limits = settings.scrubber(), settings.retention.limits
+    masker = scrubber.masker
     clusters = sources.clusters(chosen, masker)
     logging.configure(settings.log_format, masker)
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(settings.database(writes=True))
-        recorders = [Recorder(cluster, database, settings.directory, limit, masker.key_id) for cluster in clusters]
+        recorders = [Recorder(cluster, database, settings.directory, limit, scrubber, limits) for cluster in clusters]
         for recorder in recorders if logs and settings.logs.enabled else ():
             capturer = Capturer(recorder.cluster, settings.logs, masker, recorder.feed.put)
             recorder.feed.watchers.append(capturer.watch)
             recorder.helpers.append(capturer.run)
         webhook.attach(recorders, database, settings.webhook)
-        upkeep.attach(recorders, database, settings.retention)
+        upkeep.attach(recorders, database, scrubber, limits)
         if address:
             await stack.enter_async_context(_listening(recorders, settings, *address))
         await serve(recorders, f"alloclog {__version__} records into {database.name}")

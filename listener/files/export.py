@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from listener.model.entries import Entry, Form, Identity, LogTail, Progress, Reject, Revision
+from listener.model.entries import Entry, Form, Identity, LogTail, Progress, Redaction, Reject, Revision
 from listener.model.errors import AlloclogError
 from listener.model.times import from_datetime, to_datetime
-from listener.store import clusters, logs, revisions
+from listener.store import clusters, logs, revisions, secrets
 from listener.store.transactions import Connection, transaction
 from listener.streams.decoding import Document, UnreadableError, encode
 
@@ -44,6 +44,7 @@ class _Revision(_Line, tag="revision"):
     observed_at: datetime
     digest: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
     payload: msgspec.Raw
+    rules: Annotated[int, Meta(ge=0, lt=2**15)] = 2
 
 
 class _Reject(_Line, tag="reject"):
@@ -68,17 +69,22 @@ class _Log(_Line, tag="log"):
     text: str
 
 
-_decode = msgspec.json.Decoder(_Cluster | _Revision | _Reject | _Span | _Log).decode
+class _Redaction(_Line, tag="redaction"):
+    sealed: bytes
 
 
-async def export(connection: Connection, wanted: Collection[str]) -> AsyncGenerator[bytes, None]:
+_decode = msgspec.json.Decoder(_Redaction | _Cluster | _Revision | _Reject | _Span | _Log).decode
+
+
+async def export_lines(connection: Connection, wanted: Collection[str]) -> AsyncGenerator[bytes, None]:
     """The lines, many at a time, from one snapshot of the database."""
     lines = msgspec.json.Encoder().encode_lines
     async with transaction(connection, read_only=True):
         known = await clusters.select(connection, wanted)
+        redactions = await secrets.read_redactions(connection)
         for cluster, scheduler in known.items():
             identity = (await clusters.checkpoint(connection, cluster)).identity
-            first_page: list[Entry] = [identity, *await clusters.read_spans(connection, cluster)]
+            first_page: list[Entry] = [identity, *redactions, *await clusters.read_spans(connection, cluster)]
             yield lines([_line(cluster, scheduler, entry) for entry in first_page])
             for read in (revisions.read_revisions, revisions.read_rejects, logs.read_logs):
                 async for page in read(connection, cluster):
@@ -88,16 +94,18 @@ async def export(connection: Connection, wanted: Collection[str]) -> AsyncGenera
 def _line(cluster: str, scheduler: str, entry: Entry) -> _Line:
     home = (FORMAT, cluster, scheduler)
     match entry:
-        case Revision(kind, own_id, position, form, digest, observed_at, payload, epoch, lineage, live):
+        case Revision(kind, own_id, position, form, digest, observed_at, payload, epoch, lineage, live, rules):
             origin = "live" if live else "imported"
             place = (*home, kind, own_id, epoch, lineage, position, form.name.lower())
-            return _Revision(*place, origin, to_datetime(observed_at), digest.hex(), msgspec.Raw(payload))
+            return _Revision(*place, origin, to_datetime(observed_at), digest.hex(), msgspec.Raw(payload), rules)
         case Reject(at, error, text):
             return _Reject(*home, to_datetime(at), error, text)
         case Progress(stream, _, since, until, gap_reason):
             return _Span(*home, stream, to_datetime(since), to_datetime(until), gap_reason)
         case LogTail(run_id, stream, allocation_id, task, captured_at, text):
             return _Log(*home, run_id, stream, allocation_id, task, to_datetime(captured_at), text)
+        case Redaction(sealed):
+            return _Redaction(*home, sealed)
         case Identity(marks, epoch, lineage):
             return _Cluster(*home, epoch, lineage, marks)
     raise TypeError(f"{type(entry).__name__} is never stored")
@@ -121,9 +129,11 @@ def read_line(document: Document) -> tuple[str, str, Entry]:
         case _Revision():
             place = (line.kind, line.id, line.position, _FORMS[line.form], bytes.fromhex(line.digest))
             observed_at, live = from_datetime(line.observed_at), line.origin == "live"
-            entry = Revision(*place, observed_at, bytes(line.payload), line.epoch, line.lineage, live)
+            entry = Revision(*place, observed_at, bytes(line.payload), line.epoch, line.lineage, live, line.rules)
         case _Reject():
             entry = Reject(from_datetime(line.at), line.error, line.payload)
+        case _Redaction():
+            entry = Redaction(line.sealed)
         case _Span():
             entry = Progress(line.stream, "", from_datetime(line.from_at), from_datetime(line.to_at), line.gap_reason)
         case _Log():

@@ -10,10 +10,10 @@ from listener.model import times
 from listener.model.entries import Entry, Reject, Revision
 from listener.model.errors import AlloclogError, UsageError
 from listener.pipeline.batches import BATCH_BYTES, BATCH_ENTRIES, size_of, store_batch
+from listener.pipeline.scrubber import Scrubber
 from listener.sources import SCHEDULERS, scheduler_named
 from listener.store.transactions import Connection
 from listener.streams.decoding import UnreadableError
-from listener.streams.masks import Masker
 
 # Before anything in a file is recognised, nothing says which cluster its rejects belong to.
 _MAX_UNCLAIMED = 1000
@@ -47,9 +47,10 @@ class Batch(NamedTuple):
 class Import:
     """One file's way into the database."""
 
-    def __init__(self, masker: Masker, cluster: str | None) -> None:
+    def __init__(self, scrubber: Scrubber, cluster: str | None) -> None:
+        self._scrubber = scrubber
         self._cluster = cluster
-        self._intakes = {name: scheduler.intake(masker, live=False) for name, scheduler in SCHEDULERS.items()}
+        self._intakes = {name: scheduler.intake(scrubber.masker, live=False) for name, scheduler in SCHEDULERS.items()}
         self._home: tuple[str, str] | None = None
         """The cluster and scheduler of the last record."""
         self._exported_from: str | None = None
@@ -80,7 +81,9 @@ class Import:
             self.tally.dropped += intake.dropped
 
     async def store(self, connection: Connection, batch: Batch) -> None:
-        stored = await store_batch(connection, batch.cluster, SCHEDULERS[batch.scheduler], batch.entries, imported=True)
+        stored = await store_batch(
+            connection, batch.cluster, SCHEDULERS[batch.scheduler], batch.entries, self._scrubber, imported=True
+        )
         self.tally.new += stored.revisions
         for reject in stored.rejects if self._exported_from is None else ():
             self._count_reject(reject.error)

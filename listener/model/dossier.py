@@ -222,6 +222,10 @@ class Dossier:
             series.trimmed = False
         self.is_whole = True
 
+    def mark_all_fresh(self) -> None:
+        """Have the next diagnosis of a whole dossier give all its rows, as if every fact had just arrived."""
+        self._fresh = {name: list(series.facts) for name, series in self._series.items()}
+
     def trim(self) -> list[Archived]:
         """Remove and return what belongs in the archive."""
         archive = []

@@ -9,6 +9,9 @@ from msgspec import Struct
 
 from listener.model.times import Micros
 
+RULES_VERSION = 3
+"""Raise it in a release whose masks or rules give another result. Stored history is then upgraded by itself."""
+
 
 class Form(IntEnum):
     """How much of the object a revision shows. At one position, the higher form is the later."""
@@ -36,6 +39,8 @@ class Revision(Struct, array_like=True, tag=1, gc=False):
     lineage: int = 0
     """The epoch that the last wipe opened: ids built on positions are unique only within a lineage."""
     live: bool = False
+    rules: int = 2
+    """The `RULES_VERSION` of the release that masked it. Releases up to 0.2.0 did not write this field."""
 
 
 class Reject(Struct, array_like=True, tag=2):
@@ -92,4 +97,10 @@ class LogTail(Struct, array_like=True, tag=6):
     text: str
 
 
-Entry = Revision | Reject | Listing | Progress | Identity | LogTail
+class Redaction(Struct, array_like=True, tag=20, frozen=True):
+    """A string that `db redact` removed and that is to stay out, encrypted under the mask key."""
+
+    sealed: bytes
+
+
+Entry = Redaction | Revision | Reject | Listing | Progress | Identity | LogTail

@@ -6,12 +6,24 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from listener.model.entries import Entry, Form, Identity, Listing, LogTail, Progress, Reject, Revision
+from listener.model.entries import (
+    RULES_VERSION,
+    Entry,
+    Form,
+    Identity,
+    Listing,
+    LogTail,
+    Progress,
+    Redaction,
+    Reject,
+    Revision,
+)
 from listener.model.rows import Failure
-from listener.pipeline.derive import derive
+from listener.pipeline.derive import derive, gather_facts
+from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool_file import SpoolFile
 from listener.sources import Scheduler
-from listener.store import clusters, dossiers, outbox, tombstones
+from listener.store import clusters, dossiers, outbox, secrets, tombstones
 from listener.store.logs import add_logs
 from listener.store.revisions import add_rejects, add_revisions
 from listener.store.transactions import Connection, transaction
@@ -56,48 +68,81 @@ class Stored:
 
 
 async def store_batch(
-    connection: Connection, cluster: str, scheduler: Scheduler, entries: Sequence[Entry], *, imported: bool = False
+    connection: Connection,
+    cluster: str,
+    scheduler: Scheduler,
+    entries: Sequence[Entry],
+    scrubber: Scrubber,
+    *,
+    imported: bool = False,
 ) -> Stored:
     """An export's revisions are marked live, as they once were; `imported` keeps their failures from the webhook."""
     async with transaction(connection):
-        stored = Stored(await clusters.lock(connection, cluster, scheduler.name))
-        if not imported:
-            entries = await tombstones.admit(connection, cluster, entries)
+        return await add_entries(connection, cluster, scheduler, entries, scrubber, imported=imported)
 
-        async def add(revisions: Iterable[Revision]) -> None:
-            news = await add_revisions(connection, cluster, revisions)
-            result = await derive(connection, cluster, scheduler.rules, news)
-            stored.revisions += len(news)
-            stored.rows += result.rows
-            stored.failures += result.failures
-            stored.rejects += result.rejects
-            if result.failures and not imported and any(revision.live for revision in news):
-                await outbox.add(connection, cluster, result.failures)
 
-        await add(entry for entry in entries if isinstance(entry, Revision))
-        for entry in entries:
-            if isinstance(entry, Listing):
-                for absent in parts(await _absent(connection, cluster, entry), BATCH_ENTRIES):
-                    await add(absent)
-            elif isinstance(entry, Identity):
-                await clusters.set_identity(connection, cluster, entry)
-        await add_rejects(connection, cluster, [*stored.rejects, *(e for e in entries if isinstance(e, Reject))])
-        await add_logs(connection, cluster, [entry for entry in entries if isinstance(entry, LogTail)])
-        await clusters.add_progress(connection, cluster, _joined(e for e in entries if isinstance(e, Progress)))
-        if stored.rows:
-            await clusters.announce(connection, cluster)
+async def add_entries(
+    connection: Connection,
+    cluster: str,
+    scheduler: Scheduler,
+    entries: Sequence[Entry],
+    scrubber: Scrubber,
+    *,
+    imported: bool,
+) -> Stored:
+    """As `store_batch`, in the caller's transaction."""
+    epoch, version = await clusters.lock(connection, cluster, scheduler.name)
+    stored = Stored(epoch)
+    if redactions := [entry for entry in entries if isinstance(entry, Redaction)]:
+        await secrets.add_redactions(connection, redactions)
+    # Read under the lock: `db redact` either has stored its string by now, or will search this batch too.
+    scrubber.learn(await secrets.read_redactions(connection))
+    entries = scrubber.redact([scrubber.remask(scheduler, e) if isinstance(e, Revision) else e for e in entries])
+    if not imported:
+        entries = await tombstones.admit(connection, cluster, entries)
+
+    async def add(revisions: Iterable[Revision]) -> None:
+        news = await add_revisions(connection, cluster, revisions)
+        result = await derive(connection, cluster, scheduler.rules, news, version)
+        if version < RULES_VERSION:
+            await gather_facts(connection, cluster, scheduler.rules, news)
+        stored.revisions += len(news)
+        stored.rows += result.rows
+        stored.failures += result.failures
+        stored.rejects += result.rejects
+        if result.failures and not imported and any(revision.live for revision in news):
+            await outbox.add(connection, cluster, result.failures)
+
+    await add(entry for entry in entries if isinstance(entry, Revision))
+    for entry in entries:
+        if isinstance(entry, Listing):
+            for absent in parts(await _absent(connection, cluster, entry, version), BATCH_ENTRIES):
+                await add(absent)
+        elif isinstance(entry, Identity):
+            await clusters.set_identity(connection, cluster, entry)
+    # Rejects and logs don't say which release masked them. They are few, and masking twice changes nothing.
+    rejects = [scrubber.remask_reject(scheduler, entry) for entry in entries if isinstance(entry, Reject)]
+    await add_rejects(connection, cluster, [*stored.rejects, *rejects])
+    if tails := [entry for entry in entries if isinstance(entry, LogTail)]:
+        specs = await secrets.specs_of(connection, cluster, {tail.allocation_id for tail in tails})
+        await add_logs(connection, cluster, scrubber.remask_logs(tails, specs))
+    await clusters.add_progress(connection, cluster, _joined(e for e in entries if isinstance(e, Progress)))
+    if stored.rows:
+        await clusters.announce(connection, cluster)
     return stored
 
 
-async def _absent(connection: Connection, cluster: str, listing: Listing) -> list[Revision]:
+async def _absent(connection: Connection, cluster: str, listing: Listing, version: int) -> list[Revision]:
     """What a list lacks takes the list's position, so that any later revision overrides its absence."""
     absent = []
-    for known in await dossiers.unlisted(connection, cluster, listing.kind, listing.ids):
+    for known in await dossiers.unlisted(connection, cluster, listing.kind, listing.ids, version):
         covered = listing.namespaces is None or known.namespace in listing.namespaces
         if covered and (known.epoch, known.position) <= (listing.epoch, listing.position):
             payload = msgspec.json.encode({"name": known.name, "namespace": known.namespace})
             place = (known.kind, known.id, listing.position, Form.ABSENT, digest_of(payload))
-            absent.append(Revision(*place, listing.at, payload, listing.epoch, listing.lineage, live=True))
+            absent.append(
+                Revision(*place, listing.at, payload, listing.epoch, listing.lineage, live=True, rules=RULES_VERSION)
+            )
     return absent
 
 
@@ -114,10 +159,12 @@ def _joined(pieces: Iterable[Progress]) -> list[Progress]:
     return joined
 
 
-async def drain(connection: Connection, cluster: str, scheduler: Scheduler, spool: SpoolFile) -> None:
+async def drain(
+    connection: Connection, cluster: str, scheduler: Scheduler, spool: SpoolFile, scrubber: Scrubber
+) -> None:
     """As the listener would have. The file then goes, with its cursors."""
     after = 0
     while (taken := spool.take(after, BATCH_ENTRIES, BATCH_BYTES)).records:
-        await store_batch(connection, cluster, scheduler, taken.entries)
+        await store_batch(connection, cluster, scheduler, taken.entries, scrubber)
         after = taken.last_id
     spool.discard()

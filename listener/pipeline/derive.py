@@ -1,19 +1,23 @@
 """From revisions to rows: extract facts, merge them into dossiers, and diagnose all that they concern."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeVar
 
 import msgspec
 
+from listener.model import times
 from listener.model.dossier import ArchivedError, Dossier, Extraction, Fact
-from listener.model.entries import Reject, Revision
+from listener.model.entries import RULES_VERSION, Reject, Revision
 from listener.model.rows import Failure, Fault, Row, Run, Sighting
 from listener.model.rules import Links, Rules
 from listener.store import derived, dossiers
 from listener.store.transactions import BAD_DATA_ERRORS, Connection, explain, savepoint
-from listener.store.write_queue import Trailing, parts, trailing
+from listener.store.write_queue import WriteQueue, parts
+
+T = TypeVar("T")
 
 _encode = msgspec.msgpack.Encoder().encode
 _NOBODY = Dossier("")
@@ -36,24 +40,53 @@ class _RulesError(Exception):
     """A scheduler's rules failed on facts that they should have coped with."""
 
 
-async def derive(connection: Connection, cluster: str, rules: Rules, revisions: Sequence[Revision]) -> Derived:
-    """A revision that can't be made into rows becomes a reject, and costs its neighbours nothing."""
+async def derive(
+    connection: Connection, cluster: str, rules: Rules, revisions: Sequence[Revision], version: int = RULES_VERSION
+) -> Derived:
+    """A revision that can't be made into rows becomes a reject, and costs its neighbours nothing.
+
+    `version` chooses the dossiers to work with, which during an upgrade may be those of an earlier release.
+    """
+    return await _isolating(partial(_Pass, connection, cluster, rules, version), _Pass.derive, revisions, _reject)
+
+
+async def gather_facts(connection: Connection, cluster: str, rules: Rules, revisions: Sequence[Revision]) -> Derived:
+    """For an upgrade: add to this release's dossiers, which are too incomplete to be diagnosed yet."""
+    begin = partial(_Pass, connection, cluster, rules, RULES_VERSION)
+    return await _isolating(begin, _Pass.gather_facts, revisions, _reject)
+
+
+async def diagnose_gathered(connection: Connection, cluster: str, rules: Rules, subjects: Sequence[str]) -> Derived:
+    """For an upgrade: write all rows of dossiers that `gather_facts` has completed."""
+    begin = partial(_Pass, connection, cluster, rules, RULES_VERSION)
+    return await _isolating(
+        begin, _Pass.diagnose_gathered, subjects, lambda subject, error: Reject(times.now(), f"{subject}: {error}", "")
+    )
+
+
+async def _isolating(
+    begin: Callable[[], "_Pass"],
+    work: Callable[["_Pass", Sequence[T]], Awaitable[None]],
+    items: Sequence[T],
+    reject: Callable[[T, str], Reject],
+) -> Derived:
+    """Do the work for all items. If it fails, halve them until the one to blame stands alone, and reject that."""
     result = Derived()
-    pending = [revisions] if revisions else []
+    pending = [items] if items else []
     while pending:
-        batch = pending.pop()
+        batch, attempt = pending.pop(), begin()
         try:
-            async with savepoint(connection), trailing() as writes:
-                done = await _Pass(connection, cluster, rules, writes).run(batch)
+            async with savepoint(attempt.connection), attempt.writes:
+                await work(attempt, batch)
         except (*BAD_DATA_ERRORS, _RulesError) as error:
             if len(batch) == 1:
-                result.rejects.append(_reject(batch[0], explain(error)))
+                result.rejects.append(reject(batch[0], explain(error)))
             else:
                 pending += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
         else:
-            result.rows += done.rows
-            result.failures += done.failures
-            result.rejects += done.rejects
+            result.rows += attempt.result.rows
+            result.failures += attempt.result.failures
+            result.rejects += attempt.result.rejects
     return result
 
 
@@ -105,15 +138,41 @@ class _Changes:
 
 
 class _Pass:
-    def __init__(self, connection: Connection, cluster: str, rules: Rules, writes: Trailing) -> None:
+    """One try at a batch, inside a savepoint."""
+
+    def __init__(self, connection: Connection, cluster: str, rules: Rules, version: int) -> None:
+        self.connection = connection
+        self.writes = WriteQueue()
+        self.result = Derived()
         self._store = (connection, cluster)
         self._rules = rules
-        self._writes = writes
-        self._rows = derived.RowWriter(connection, cluster, writes)
+        self._version = version
+        self._rows = derived.RowWriter(connection, cluster, version, self.writes)
         self._known: dict[str, Dossier] = {}
-        self._result = Derived()
 
-    async def run(self, revisions: Sequence[Revision]) -> Derived:
+    async def derive(self, revisions: Sequence[Revision]) -> None:
+        touched, reaches = await self._absorb(revisions)
+        affected = await dossiers.dependents(*self._store, reaches, self._version)
+        # New evidence about an owner can change any run, however old.
+        await self._make_whole(dossier for dossier in touched if dossier.subject in affected)
+        await self._settle(touched)
+        for others in parts(sorted(affected.difference(dossier.subject for dossier in touched)), _STEP):
+            await self._settle(await self._load_whole(others))
+        self._rows.flush()
+
+    async def gather_facts(self, revisions: Sequence[Revision]) -> None:
+        touched, _ = await self._absorb(revisions)
+        self.writes.add(*dossiers.saving(*self._store, self._linked(touched), self._version))
+
+    async def diagnose_gathered(self, subjects: Sequence[str]) -> None:
+        gathered = await self._load_whole(subjects)
+        for dossier in gathered:
+            dossier.mark_all_fresh()
+        await self._settle(gathered)
+        self._rows.flush()
+
+    async def _absorb(self, revisions: Sequence[Revision]) -> tuple[list[Dossier], dict[str, int]]:
+        """Write the revisions' own rows and merge their facts. Returns the dossiers touched, and `_merge`'s result."""
         await self._load(f"{revision.kind}/{revision.id}" for revision in revisions)
         facts: list[Fact] = []
         for part in parts(revisions, _PART):
@@ -122,7 +181,7 @@ class _Pass:
                 for extraction in filter(None, map(self._extract, few)):
                     facts += extraction.facts
                     rows += extraction.rows
-                await self._writes.breathe()
+                await self.writes.breathe()
             self._rows.add(rows)
         self._rows.flush()
         subjects = dict.fromkeys(fact.subject for fact in facts)
@@ -132,37 +191,33 @@ class _Pass:
             late = (fact for fact in facts if fact.key and fact.subject in trimmed)
             await self._make_whole({trimmed[fact.subject] for fact in late if trimmed[fact.subject].is_late(fact)})
         reaches = await self._merge(facts)
-        await self._writes.finish()
-        affected = await dossiers.dependents(*self._store, reaches)
-
-        # New evidence about an owner can change any run, however old.
-        await self._make_whole(dossier for dossier in trimmed.values() if dossier.subject in affected)
-        await self._settle(touched)
-        for others in parts(sorted(affected.difference(subjects)), _STEP):
-            self._known = {}
-            await self._load(others)
-            await self._make_whole(self._known.values())
-            await self._settle(list(self._known.values()))
-        self._rows.flush()
-        return self._result
+        await self.writes.finish()
+        return touched, reaches
 
     def _extract(self, revision: Revision) -> Extraction | None:
         extraction = Extraction(revision, self._known[f"{revision.kind}/{revision.id}"])
         try:
             self._rules.extract(extraction)
         except Exception as error:
-            self._result.rejects.append(_reject(revision, _describe(error)))
+            self.result.rejects.append(_reject(revision, _describe(error)))
             return None
         return extraction
 
     async def _load(self, subjects: Iterable[str]) -> None:
         if missing := set(subjects) - self._known.keys():
-            await self._writes.finish()
-            self._known |= await dossiers.load(*self._store, missing)
+            await self.writes.finish()
+            self._known |= await dossiers.load(*self._store, missing, self._version)
+
+    async def _load_whole(self, subjects: Sequence[str]) -> list[Dossier]:
+        """In place of all that was loaded before, which bounds the memory."""
+        self._known = {}
+        await self._load(subjects)
+        await self._make_whole(self._known.values())
+        return list(self._known.values())
 
     async def _make_whole(self, wanted: Iterable[Dossier]) -> None:
-        await self._writes.finish()
-        await dossiers.make_whole(*self._store, wanted)
+        await self.writes.finish()
+        await dossiers.make_whole(*self._store, wanted, self._version)
 
     async def _merge(self, facts: Sequence[Fact]) -> dict[str, int]:
         """Returns, for each subject with news for those that link to it, how far back the news reaches."""
@@ -172,24 +227,27 @@ class _Pass:
             for fact in some:
                 if known[fact.subject].merge(fact) and fact.reach is not None:
                     reaches[fact.subject] = min(fact.reach, reaches.get(fact.subject, fact.reach))
-            await self._writes.breathe()
+            await self.writes.breathe()
         return reaches
+
+    def _linked(self, subjects: list[Dossier]) -> list[tuple[Dossier, Links]]:
+        try:
+            return [(dossier, self._rules.links(dossier)) for dossier in subjects]
+        except Exception as error:
+            raise _RulesError(_describe(error)) from error
 
     async def _settle(self, subjects: list[Dossier]) -> None:
         """Diagnose them, and store them with the rows that differ from what was last stored."""
-        try:
-            linked = [(dossier, self._rules.links(dossier)) for dossier in subjects]
-        except Exception as error:
-            raise _RulesError(_describe(error)) from error
+        linked = self._linked(subjects)
         await self._load(subject for _, links in linked for subject in (links.owner, links.node) if subject)
         for part in parts(linked, _PART):
             changes = _Changes()
             for few in parts(part, _FEW):
                 for dossier, links in few:
                     changes.add(dossier, await self._diagnose(dossier, links))
-                await self._writes.breathe()
-            self._result.rows += len(changes.rows)
-            self._writes.add(partial(self._prepare_for, changes), *dossiers.saving(*self._store, part))
+                await self.writes.breathe()
+            self.result.rows += len(changes.rows)
+            self.writes.add(partial(self._prepare_for, changes), *dossiers.saving(*self._store, part, self._version))
             self._rows.add(changes.rows)
 
     async def _diagnose(self, dossier: Dossier, links: Links) -> list[Row]:
@@ -204,5 +262,5 @@ class _Pass:
                 raise _RulesError(_describe(error)) from error
 
     async def _prepare_for(self, changes: _Changes) -> None:
-        self._result.failures += await derived.unknown_failures(*self._store, changes.failures)
+        self.result.failures += await derived.unknown_failures(*self._store, changes.failures)
         await derived.retract(*self._store, faults=changes.retracted, sightings_of=changes.resighted)

@@ -13,9 +13,10 @@ import structlog
 
 from listener.model import times
 from listener.model.checkpoint import Backlog, Checkpoint, furthest
-from listener.model.entries import Entry, Progress
+from listener.model.entries import Entry, Progress, Redaction
 from listener.model.errors import AlloclogError
 from listener.pipeline.batches import BATCH_BYTES, BATCH_ENTRIES, size_of
+from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool_file import (
     Committed,
     SpoolDamagedError,
@@ -42,9 +43,11 @@ class Spool:
     """Entries gather in memory while the disk syncs the ones before, and are written with the checkpoint that they
     lead up to. A crash therefore loses only what the cursor has not passed, which the server is asked for again."""
 
-    def __init__(self, data_dir: Path, cluster: str, limit: int) -> None:
+    def __init__(self, data_dir: Path, cluster: str, limit: int, scrubber: Scrubber) -> None:
         self._directory = directory_for(data_dir, cluster)
         self._limit = limit
+        self._scrubber = scrubber
+        self._saved_redactions: set[Redaction] = set()
         self._log = structlog.get_logger().bind(cluster=cluster)
         self._thread = ThreadPoolExecutor(1, "spool")
         self._file: SpoolFile | None = None
@@ -75,6 +78,8 @@ class Spool:
                 self._file = next(slot for slot in slots if slot)
             try:
                 self.checkpoint, self.backlog, self.committed = await self._call(self._file.read)
+                self._saved_redactions = await self._call(self._file.read_redactions)
+                self._scrubber.learn(self._saved_redactions)
             except SpoolDamagedError as error:
                 await self._set_aside(self._file, error)
             for path in sorted(set(self._directory.glob("*.sqlite")) - {self._file.path}):
@@ -88,7 +93,7 @@ class Spool:
 
     async def set_aside(self, damage: BaseException) -> None:
         """Start afresh. The cursors go too, since they lie beyond entries that can't be read."""
-        self._buffer, self._buffered, self._dropped = [], 0, 0
+        self._buffer, self._buffered, self._dropped, self._saved_redactions = [], 0, 0, set()
         self.checkpoint, self.backlog = Checkpoint(), Backlog(0, 0, None)
         while True:
             with contextlib.suppress(SpoolUnwritableError):
@@ -109,7 +114,7 @@ class Spool:
         return not self._buffer and not self.backlog.records
 
     def add(self, entries: Sequence[Entry]) -> None:
-        self._buffer += entries
+        self._buffer += self._scrubber.redact(entries)
         self._buffered += sum(map(size_of, entries))
         self.checkpoint.advance(entries)
         self._notify()
@@ -148,6 +153,10 @@ class Spool:
     async def write(self) -> None:
         if not self._buffer:
             return
+        if news := self._scrubber.redactions - self._saved_redactions:
+            # With them, a listener that starts while the database is down still keeps the strings out of its spool.
+            await self._call(self._own.add_redactions, news)
+            self._saved_redactions |= news
         entries, buffered, at = list(self._buffer), self._buffered, times.now()
         size = await self._call(self._own.append, entries, at, msgspec.msgpack.encode(self.checkpoint))
         del self._buffer[: len(entries)]

@@ -7,7 +7,7 @@ import re
 import sqlite3
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -15,11 +15,11 @@ import msgspec
 import zstandard
 
 from listener.model.checkpoint import Backlog, Checkpoint
-from listener.model.entries import Entry
+from listener.model.entries import Entry, Redaction
 from listener.model.errors import AlloclogError
 from listener.model.times import Micros
 
-FORMAT = 1
+FORMAT = 2
 
 Committed = dict[str, tuple[int, Micros]]
 """The epoch and the time up to which the database has confirmed each stream."""
@@ -27,12 +27,13 @@ Committed = dict[str, tuple[int, Micros]]
 # The main file first: SQLite ignores a log that has none, but would trust a main file that has lost its log.
 _SUFFIXES = ("", "-wal")
 _decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
-_SCHEMA = f"""
-    BEGIN;
-    CREATE TABLE batches (id INTEGER PRIMARY KEY AUTOINCREMENT, at INTEGER, records INTEGER, entries BLOB);
+# Each script leads from the format of its index to the next.
+_MIGRATIONS = (
+    """CREATE TABLE batches (id INTEGER PRIMARY KEY AUTOINCREMENT, at INTEGER, records INTEGER, entries BLOB);
     CREATE TABLE state (listener TEXT, checkpoint BLOB, committed BLOB);
-    PRAGMA user_version = {FORMAT};
-"""
+    INSERT INTO state (listener) VALUES ('{listener}');""",
+    "CREATE TABLE redactions (sealed BLOB PRIMARY KEY);",
+)
 
 
 class NewerSpoolError(AlloclogError):
@@ -133,6 +134,14 @@ class SpoolFile:
                 msgspec.msgpack.decode(committed, type=Committed) if committed else {},
             )
 
+    def read_redactions(self) -> set[Redaction]:
+        with self._transaction() as db:
+            return {Redaction(sealed) for (sealed,) in db.execute("SELECT sealed FROM redactions")}
+
+    def add_redactions(self, redactions: Iterable[Redaction]) -> None:
+        with self._transaction() as db:
+            db.executemany("INSERT OR IGNORE INTO redactions VALUES (?)", [(each.sealed,) for each in redactions])
+
     def append(self, entries: Sequence[Entry], at: Micros, checkpoint: bytes | None) -> int:
         """Returns the bytes that it took."""
         packed = self._compressor.compress(msgspec.msgpack.encode(entries))
@@ -218,9 +227,9 @@ class SpoolFile:
             raise NewerSpoolError(f"the spool {self.path} has format {version}, which needs a newer alloclog")
         db.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 8000000")
         if version == 0:
-            db.executescript(f"""
-                PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;
-                {_SCHEMA} INSERT INTO state (listener) VALUES ('{self.listener}'); COMMIT""")
+            db.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
+        if scripts := "".join(_MIGRATIONS[version:]).format(listener=self.listener):
+            db.executescript(f"BEGIN; {scripts} PRAGMA user_version = {FORMAT}; COMMIT")
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

@@ -1,7 +1,6 @@
-"""Keeps a name to one cluster."""
+"""Makes sure that a name belongs to one cluster at a time, by the leases of the listeners that record it."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 
 from listener.model.checkpoint import Checkpoint, furthest
@@ -14,8 +13,6 @@ from listener.store.transactions import Connection, transaction
 
 RENEW_SECONDS = 5
 LEASE_SECONDS = 3 * RENEW_SECONDS
-# A listener's first span can reach the database a moment before its first lease.
-_LEASE_LAG_SECONDS = 2
 WIPED = "the cluster was wiped or replaced"
 
 
@@ -24,36 +21,29 @@ async def claim(link: Link, cluster: str, listener: str, own: Identity, marks: S
 
     Opening an epoch on a guess could mix two clusters' histories for good, so this waits for the database.
     """
-    began = time.monotonic()
     first_lease: Micros | None = None
-    free_at: float | None = None
 
     async def attempt(connection: Connection) -> Checkpoint | None:
-        nonlocal first_lease, free_at
+        nonlocal first_lease
         async with transaction(connection):
             await clusters.hold_identity(connection, cluster)
             stored = await clusters.checkpoint(connection, cluster)
             known = furthest(Checkpoint(own), stored).identity
-            if not set(known.marks).isdisjoint(marks):
-                return stored
             if not known.marks:
                 stored = furthest(stored, Checkpoint(Identity(sorted(marks), known.epoch, known.lineage)))
-            elif lease := await clusters.rival_lease(connection, cluster, listener):
-                # A lease outlives a killed listener. Only one that is renewed shows a live one.
-                first_lease = first_lease or lease
-                if lease > first_lease:
-                    raise UsageError(
-                        f"another cluster is being recorded under the name {cluster!r}; "
-                        "give this one its own with --cluster"
-                    )
-                return None
-            elif not stored.streams and time.monotonic() - began < LEASE_SECONDS:
-                return None  # The name may just have been claimed, by a listener that has no lease yet.
-            elif time.monotonic() < (free_at := free_at or time.monotonic() + _LEASE_LAG_SECONDS):
-                return None
-            else:
+            elif set(known.marks).isdisjoint(marks):
+                if lease := await clusters.rival_lease(connection, cluster, listener):
+                    # A lease outlives a killed listener. Only one that is renewed shows a live one.
+                    first_lease = first_lease or lease
+                    if lease > first_lease:
+                        raise UsageError(
+                            f"another cluster is being recorded under the name {cluster!r}; "
+                            "give this one its own with --cluster"
+                        )
+                    return None
                 stored = Checkpoint(Identity(sorted(marks), known.epoch + 1, known.epoch + 1), reset_reason=WIPED)
             await clusters.set_identity(connection, cluster, stored.identity)
+            await clusters.note_claim(connection, cluster, listener, LEASE_SECONDS)
             return stored
 
     while (checkpoint := await link.persist(attempt)) is None:  # noqa: ASYNC110 - nothing announces a lapsed lease

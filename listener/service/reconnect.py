@@ -1,11 +1,11 @@
-"""A listener's hold on the database, through outages."""
+"""Runs database work, reconnecting and retrying while PostgreSQL is down."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from listener.store.database import Database
-from listener.store.transactions import DATABASE_ERRORS, Connection, explain
+from listener.store.transactions import Connection, OutageError, explain, is_outage
 from listener.streams.backoff import Backoff
 
 T = TypeVar("T")
@@ -26,14 +26,16 @@ class Link:
         self.problem: str | None = None
 
     async def attempt(self, work: Work[T], timeout: float | None, *, quietly: bool = False) -> T:
-        """Raises one of DATABASE_ERRORS if the database can't do it now, and then has a problem, unless `quietly`."""
+        """Raises OutageError if the database can't do it now, and then sets `problem`, unless `quietly`."""
         try:
             async with asyncio.timeout(timeout), self._busy:
                 result = await self._do(work)
-        except DATABASE_ERRORS as error:
+        except Exception as error:
+            if not is_outage(error):
+                raise
             if not quietly:
                 self._note(explain(error))
-            raise
+            raise OutageError(explain(error)) from error
         self._note(None)
         return result
 
@@ -42,8 +44,8 @@ class Link:
         while True:
             try:
                 return await self.attempt(work, timeout)
-            except DATABASE_ERRORS as error:
-                timeout = timeout * 2 if isinstance(error, TimeoutError) else _FIRST_TIMEOUT
+            except OutageError as outage:
+                timeout = timeout * 2 if isinstance(outage.__cause__, TimeoutError) else _FIRST_TIMEOUT
                 await asyncio.sleep(backoff.pause())
 
     async def _do(self, work: Work[T]) -> T:

@@ -12,7 +12,9 @@ import structlog
 
 from listener.model.checkpoint import Checkpoint, Lease, furthest, unjoined
 from listener.model.errors import AlloclogError
+from listener.model.retention import Limits
 from listener.pipeline.batches import Stored
+from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool import Spool
 from listener.pipeline.spool_file import SpoolDamagedError, SpoolUnwritableError
 from listener.pipeline.tracebacks import whereabouts
@@ -21,9 +23,10 @@ from listener.service.leases import LEASE_SECONDS, RENEW_SECONDS, claim
 from listener.service.reconnect import Link
 from listener.service.writer import LOST, Writer
 from listener.sources import Scheduler
-from listener.store import clusters
+from listener.store import clusters, secrets
 from listener.store.database import Database
-from listener.store.transactions import DATABASE_ERRORS, Connection, explain, transaction
+from listener.store.retention.limits import state_limits
+from listener.store.transactions import Connection, OutageError, transaction
 from listener.streams.backoff import Backoff
 from listener.streams.feed import Follower
 from listener.streams.tasks import first, together
@@ -43,18 +46,24 @@ class Cluster:
 
 
 class Recorder:
-    def __init__(self, cluster: Cluster, database: Database, data_dir: Path, spool_limit: int, mask_key: str) -> None:
+    def __init__(
+        self, cluster: Cluster, database: Database, data_dir: Path, spool_limit: int, scrubber: Scrubber, limits: Limits
+    ) -> None:
         self.cluster = cluster
-        self._unregistered_key: str | None = mask_key
+        self.scrubber = scrubber
+        self._limits = limits
+        self._unregistered_key: str | None = scrubber.masker.key_id
         self._log = structlog.get_logger().bind(cluster=cluster.name)
         self.database = database
-        self.spool = Spool(data_dir, cluster.name, spool_limit)
+        self.spool = Spool(data_dir, cluster.name, spool_limit, scrubber)
         self._news = asyncio.Event()
         self.feed = SpoolFeed(cluster.name, self.spool, self._claim, self._news.set)
         self.writes = Link(database, self._database_changed)
         # Its own connection, so that the lease is renewed while the writer waits for a lock.
         self._chores = Link(database, self._database_changed)
-        self.writer = Writer(cluster.name, cluster.scheduler, self.spool, self.writes, self._stored, self._lost)
+        self.writer = Writer(
+            cluster.name, cluster.scheduler, self.spool, self.writes, scrubber, self._stored, self._lost
+        )
         self._reposition = asyncio.Event()
         self._rewind_to: Checkpoint | None = None
         self._outage: set[str] = set()
@@ -91,7 +100,9 @@ class Recorder:
 
     async def _record(self, stop: asyncio.Event) -> None:
         storing = self._outlast("the writer", self.writer.keep_storing, self._writer_failed)
-        await first(self._read_until(stop), self.spool.keep_writing(), storing, self._keep_lease())
+        await first(
+            self._read_until(stop), self.spool.keep_writing(), storing, self._outlast("the lease", self._keep_lease)
+        )
 
     async def _read_until(self, stop: asyncio.Event) -> None:
         reader = self._outlast("the reader", self._read, self.feed.interrupt)
@@ -122,9 +133,9 @@ class Recorder:
                 stored = await self._chores.persist(self._register)
             else:
                 stored = await self._chores.attempt(self._register, None, quietly=True)
-        except DATABASE_ERRORS as error:
+        except OutageError as error:
             if not patient:
-                raise AlloclogError(explain(error)) from None
+                raise AlloclogError(str(error)) from None
             return
         own = self.spool.checkpoint
         kept = unjoined(own, stored)
@@ -142,6 +153,7 @@ class Recorder:
     async def _register(self, connection: Connection) -> Checkpoint:
         async with transaction(connection):
             await clusters.register(connection, self.cluster.name, self.cluster.scheduler.name)
+            self.scrubber.learn(await secrets.read_redactions(connection))
             return await clusters.checkpoint(connection, self.cluster.name)
 
     async def _claim(self, marks: Sequence[str]) -> Checkpoint:
@@ -193,20 +205,24 @@ class Recorder:
     async def _keep_lease(self) -> None:
         while True:
             self._news.clear()
-            with contextlib.suppress(*DATABASE_ERRORS):
+            with contextlib.suppress(OutageError):
                 await self._chores.attempt(partial(self._renew, seconds=LEASE_SECONDS), LEASE_SECONDS)
             await asyncio.sleep(0.2)
             await first(self._news.wait(), asyncio.sleep(1 if self._chores.problem else RENEW_SECONDS))
 
     async def _renew(self, connection: Connection, seconds: float) -> None:
         lease = Lease(self.spool.listener, dict(self.feed.streams), self.spool.backlog)
-        # A listener that is refused must leave no trace of its key.
-        key = self._unregistered_key if any(not state.problem for state in lease.streams.values()) else None
+        # A listener that is refused the name must leave no trace of its key or its retention.
+        connected = any(not state.problem for state in lease.streams.values())
+        key = self._unregistered_key if connected else None
         async with transaction(connection):
             await clusters.end_stalled_writers(connection)
             await clusters.register(connection, self.cluster.name, self.cluster.scheduler.name)
             others = key and await clusters.add_mask_key(connection, self.cluster.name, key)
             await clusters.renew(connection, self.cluster.name, lease, seconds)
+            if connected:
+                await state_limits(connection, self.cluster.name, lease.listener, self._limits)
+            self.scrubber.learn(await secrets.read_redactions(connection))
         if key:
             self._unregistered_key = None
         if others:
@@ -232,7 +248,7 @@ class Recorder:
         with contextlib.suppress(SpoolUnwritableError, SpoolDamagedError):
             await self.spool.write()
         if self.feed.streams and not self._chores.problem:
-            with contextlib.suppress(*DATABASE_ERRORS, AlloclogError):
+            with contextlib.suppress(OutageError, AlloclogError):
                 await self._chores.attempt(partial(self._renew, seconds=0), _PATIENCE_SECONDS, quietly=True)
         if self.spool.backlog.records:
             self._log.info(f"{self.spool.backlog.records} records stay in the spool for the next start")

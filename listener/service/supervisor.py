@@ -12,7 +12,7 @@ from listener.model.errors import AlloclogError
 from listener.pipeline.interpreter import keep_collecting, tune_for_ingest
 from listener.pipeline.tracebacks import whereabouts
 from listener.service.recorder import Recorder
-from listener.service.writer_process import Overflow
+from listener.service.writer_process import WriterProcess
 from listener.streams.tasks import first, together
 
 
@@ -46,9 +46,9 @@ async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
     tune_for_ingest()
     database = recorders[0].database
     database.long_lived = True
-    async with contextlib.aclosing(Overflow(database)) as overflow:
+    async with contextlib.aclosing(WriterProcess(database, recorders[0].scrubber)) as process:
         for recorder in recorders:
-            recorder.writer.overflow = overflow
+            recorder.writer.process = process
         await first(together(*map(record, recorders), usual=AlloclogError), keep_collecting())
     if len(failures) == len(recorders):
         raise failures[-1]

@@ -6,10 +6,11 @@ from listener.model import times
 from listener.model.checkpoint import Checkpoint
 from listener.model.entries import Entry, Progress, Reject, Revision
 from listener.pipeline.batches import Stored, in_batches, store_batch
+from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool import Spool
 from listener.pipeline.spool_file import Taken, entries_in
 from listener.service.reconnect import Link
-from listener.service.writer_process import WORTH_BYTES, Overflow, Request
+from listener.service.writer_process import WORTH_BYTES, Request, WriterProcess
 from listener.sources import Scheduler
 from listener.store import clusters
 from listener.store.transactions import BAD_DATA_ERRORS, Connection, transaction
@@ -25,6 +26,7 @@ class Writer:
         scheduler: Scheduler,
         spool: Spool,
         link: Link,
+        scrubber: Scrubber,
         stored: Callable[[Stored], None],
         lost: Callable[[Checkpoint], None],
     ) -> None:
@@ -32,10 +34,11 @@ class Writer:
         self._scheduler = scheduler
         self._spool = spool
         self._link = link
+        self._scrubber = scrubber
         self._stored = stored
         self._lost = lost
         """Told where a database stands that has lost commits, as after a restore or a failover to a lagging copy."""
-        self.overflow: Overflow | None = None
+        self.process: WriterProcess | None = None
 
     async def keep_storing(self) -> None:
         while True:
@@ -43,9 +46,9 @@ class Writer:
             await self._spool.drop(taken, await self._store_taken(taken))
 
     async def _store_taken(self, taken: Taken) -> list[Progress]:
-        if self.overflow and taken.unpacked_size >= WORTH_BYTES and not self._link.problem:
+        if self.process and taken.unpacked_size >= WORTH_BYTES and not self._link.problem:
             request = Request(self._cluster, self._scheduler.name, self._spool.committed, taken.batches)
-            if answer := await self.overflow.store(request):
+            if answer := await self.process.store(request):
                 for stored in answer.stored:
                     self._stored(stored)
                 return answer.progress
@@ -61,7 +64,7 @@ class Writer:
         async def attempt(connection: Connection) -> Stored | str:
             await self._notice_loss(connection, entries)
             try:
-                return await store_batch(connection, self._cluster, self._scheduler, entries)
+                return await store_batch(connection, self._cluster, self._scheduler, entries, self._scrubber)
             except BAD_DATA_ERRORS as error:
                 return type(error).__name__
 
@@ -76,7 +79,7 @@ class Writer:
             self._stored(await self._link.persist(lambda link: self._store_reject(link, reject)))
 
     async def _store_reject(self, connection: Connection, reject: Reject) -> Stored:
-        stored = await store_batch(connection, self._cluster, self._scheduler, [reject])
+        stored = await store_batch(connection, self._cluster, self._scheduler, [reject], self._scrubber)
         stored.rejects.append(reject)
         return stored
 

@@ -1,28 +1,41 @@
 """A second process that stores large batches, so that reading and storing each have a core while a backlog lasts.
 
-It only saves time. A batch that it fails to store takes the usual way, where faults are told apart.
+It only saves time. The listener itself stores any batch that this process fails on, and tells the faults apart.
 """
 
 import asyncio
 import contextlib
 import math
 import os
+import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import msgspec
+import structlog
 
 from listener.children import command_for
 from listener.model.entries import Progress
-from listener.pipeline.batches import Stored
-from listener.pipeline.spool_file import Committed
+from listener.pipeline.batches import Stored, in_batches, store_batch
+from listener.pipeline.interpreter import tune_for_ingest
+from listener.pipeline.scrubber import Scrubber
+from listener.pipeline.spool_file import Committed, entries_in
+from listener.pipeline.tracebacks import whereabouts
+from listener.sources import SCHEDULERS
+from listener.store import clusters
 from listener.store.database import Database
+from listener.store.transactions import Connection, explain, is_outage, transaction
+from listener.streams.masks import MaskSettings
+
+T = TypeVar("T")
 
 WORTH_BYTES = 2 * 2**20
 """Batches get this large only while the writer falls behind."""
 _IDLE_SECONDS = 30
 _PATIENCE_SECONDS = 30
 _PAUSE_AFTER_FAILURE_SECONDS = 60
+_CGROUP = Path("/sys/fs/cgroup")
 
 
 class Request(NamedTuple):
@@ -35,22 +48,34 @@ class Request(NamedTuple):
 class Answer(NamedTuple):
     stored: list[Stored]
     progress: list[Progress]
+    problem: str | None = None
 
 
-def framed(message: object) -> bytes:
+def usable_cores() -> float:
+    """The cores that this process may run on, or its container's CPU limit if that is lower."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # Versions 2 and 1 of cgroups.
+        with contextlib.suppress(OSError, ValueError):  # Without a limit, the quota is `max` or -1.
+            quota, period = (int(word) for name in files for word in (_CGROUP / name).read_text().split())
+            return min(cores, quota / period) if quota > 0 else cores
+    return cores
+
+
+def _framed(message: object) -> bytes:
     body = msgspec.msgpack.encode(message)
     return len(body).to_bytes(4) + body
 
 
-class Overflow:
+class WriterProcess:
     """One for all clusters. The process starts with the first large batch, and ends when none has come for a while."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, scrubber: Scrubber) -> None:
         self._database = database
+        self._scrubber = scrubber
         self._process: Process | None = None
         self._ended: Process | None = None
         self._idle: asyncio.TimerHandle | None = None
-        self._free_at = 0.0 if (os.cpu_count() or 1) > 1 else math.inf
+        self._free_at = 0.0 if usable_cores() >= 2 else math.inf
 
     async def store(self, request: Request) -> Answer | None:
         """None if the caller must store it."""
@@ -62,14 +87,18 @@ class Overflow:
             self._idle.cancel()
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                if self._process is None:
-                    await self._start()
-                answer = msgspec.msgpack.decode(await self._ask(request), type=Answer)
-        except BaseException as error:
+                answer = await self._ask(request)
+        except Exception as error:
+            answer = Answer([], [], "it ended without an answer" if isinstance(error, EOFError) else explain(error))
+        except BaseException:
+            self._end()
+            self._free_at = 0
+            raise
+        if answer.problem:
             self._end()
             self._free_at = loop.time() + _PAUSE_AFTER_FAILURE_SECONDS
-            if not isinstance(error, Exception):
-                raise
+            message = f"the second writer process failed ({answer.problem}); storing without it for a minute"
+            structlog.get_logger().warning(message, cluster=request.cluster)
             return None
         self._free_at, self._idle = 0, loop.call_later(_IDLE_SECONDS, self._end)
         return answer
@@ -79,25 +108,61 @@ class Overflow:
         if self._ended:
             await self._ended.wait()
 
-    async def _start(self) -> None:
-        url = await self._database.url()
-        # In a session of its own, Ctrl-C passes it by. What it might say of an error can quote a cluster.
-        command = command_for("listener.service.writer_process_main")
-        self._process = await asyncio.create_subprocess_exec(
-            *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True
-        )
-        await self._ask(url)
-
-    async def _ask(self, message: object) -> bytes:
-        assert self._process
+    async def _ask(self, request: Request) -> Answer:
+        opening = b""
+        if self._process is None:
+            opening = _framed((await self._database.url(), self._scrubber.key, self._scrubber.settings))
+            # In a session of its own, Ctrl-C passes it by. A traceback of its could quote a cluster.
+            self._process = await asyncio.create_subprocess_exec(
+                *command_for(__name__), stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True
+            )
         questions, answers = self._process.stdin, self._process.stdout
         assert questions
         assert answers
-        questions.write(framed(message))
-        return await answers.readexactly(int.from_bytes(await answers.readexactly(4)))
+        questions.write(opening + _framed(request))
+        length = int.from_bytes(await answers.readexactly(4))
+        return msgspec.msgpack.decode(await answers.readexactly(length), type=Answer)
 
     def _end(self) -> None:
         if self._process:
             self._ended, self._process = self._process, None
             with contextlib.suppress(ProcessLookupError):
                 self._ended.kill()
+
+
+def main() -> None:
+    """The second process itself. It ends at its first fault, and when the listener closes its input or dies."""
+    url, key, settings = _receive(tuple[str, bytes, MaskSettings | None])
+    scrubber = Scrubber(key, settings)
+
+    async def serve() -> None:
+        connection = await Database(url, Path(), writes=False).connect()
+        tune_for_ingest()
+        while True:
+            _send(await _store(connection, _receive(Request), scrubber))
+
+    try:
+        asyncio.run(serve())
+    except Exception as error:
+        _send(Answer([], [], explain(error) if is_outage(error) else whereabouts(error)))
+
+
+async def _store(connection: Connection, request: Request, scrubber: Scrubber) -> Answer:
+    answer, scheduler = Answer([], []), SCHEDULERS[request.scheduler]
+    for entries in in_batches(map(entries_in, request.batches)):
+        async with transaction(connection):
+            if await clusters.is_behind(connection, request.cluster, request.committed):
+                return answer._replace(problem="the database has lost commits")
+        answer.stored.append(await store_batch(connection, request.cluster, scheduler, entries, scrubber))
+        answer.progress.extend(entry for entry in entries if isinstance(entry, Progress))
+        entries.clear()
+    return answer
+
+
+def _receive(shape: type[T]) -> T:
+    return msgspec.msgpack.decode(sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4))), type=shape)
+
+
+def _send(answer: Answer) -> None:
+    sys.stdout.buffer.write(_framed(answer))
+    sys.stdout.buffer.flush()

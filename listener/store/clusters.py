@@ -1,11 +1,13 @@
 """Which clusters are recorded, how far, and who is recording them."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from listener.model.checkpoint import Checkpoint, Lease
-from listener.model.entries import Identity, Progress
+from listener.model.entries import RULES_VERSION, Identity, Progress
 from listener.model.errors import UsageError, require_known
 from listener.model.times import Micros
+from listener.store.releases import require_usable
 from listener.store.transactions import Connection, micros, stamp
 
 CHANNEL = "alloclog"
@@ -24,8 +26,14 @@ _END_STALLED_WRITERS = f"""
             SELECT FROM pg_locks l WHERE l.pid = a.pid AND locktype = 'advisory' AND classid = {_LOCK_CLASS}))"""
 
 
-async def lock(connection: Connection, cluster: str, scheduler: str) -> int:
-    """Keep other writers of this cluster out until the transaction ends, and return its epoch."""
+class Registered(NamedTuple):
+    epoch: int
+    rules: int
+    """The version of the rules whose dossiers are in use. It is an earlier one until an upgrade has built the new."""
+
+
+async def lock(connection: Connection, cluster: str, scheduler: str) -> Registered:
+    """Keep other writers of this cluster out until the transaction ends."""
     await lock_name(connection, cluster)
     return await register(connection, cluster, scheduler)
 
@@ -36,6 +44,7 @@ async def lock_name(connection: Connection, cluster: str) -> None:
     if not await connection.fetchval(f"{_NO_IDLING}, pg_try_advisory_xact_lock({key})", cluster, column=1):
         await end_stalled_writers(connection)
         await connection.execute(f"SELECT pg_advisory_xact_lock({key})", cluster)
+    await require_usable(connection)
 
 
 async def end_stalled_writers(connection: Connection) -> None:
@@ -52,17 +61,16 @@ async def has_kept_waiting(connection: Connection, seconds: float) -> bool:
     return bool(await connection.fetchval(query, seconds))
 
 
-async def register(connection: Connection, cluster: str, scheduler: str) -> int:
-    """Returns the cluster's epoch."""
-    query = "SELECT scheduler, epoch FROM clusters WHERE cluster = $1"
+async def register(connection: Connection, cluster: str, scheduler: str) -> Registered:
+    query = "SELECT scheduler, epoch, rules FROM clusters WHERE cluster = $1"
     while (known := await connection.fetchrow(query, cluster)) is None:
-        statement = "INSERT INTO clusters (cluster, scheduler) VALUES ($1, $2) ON CONFLICT DO NOTHING"
-        await connection.execute(statement, cluster, scheduler)
+        statement = "INSERT INTO clusters (cluster, scheduler, rules) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING"
+        await connection.execute(statement, cluster, scheduler, RULES_VERSION)
     if known["scheduler"] != scheduler:
         raise UsageError(
             f"the name {cluster!r} belongs to a {known['scheduler']} cluster; choose another with --cluster"
         )
-    return int(known["epoch"])
+    return Registered(known["epoch"], known["rules"])
 
 
 async def announce(connection: Connection, cluster: str) -> None:
@@ -170,12 +178,24 @@ async def renew(connection: Connection, cluster: str, lease: Lease, seconds: flo
     states = lease.streams.values()
     arrays = list(lease.streams), [state.problem for state in states], [state.optional for state in states]
     await connection.execute(statement, cluster, lease.listener, seconds, *lease.backlog, *arrays)
+    if not seconds or any(state.problem is None for state in states):
+        statement = "UPDATE clusters SET claimed_by = NULL, claimed_until = NULL WHERE cluster = $1 AND claimed_by = $2"
+        await connection.execute(statement, cluster, lease.listener)
+
+
+async def note_claim(connection: Connection, cluster: str, listener: str, seconds: float) -> None:
+    """Give a listener a lease on the name before it has any stream. Its first connected stream takes over."""
+    statement = """
+        UPDATE clusters SET claimed_by = $2, claimed_until = now() + $3 * interval '1 second' WHERE cluster = $1"""
+    await connection.execute(statement, cluster, listener, seconds)
 
 
 async def rival_lease(connection: Connection, cluster: str, listener: str) -> Micros | None:
     """Until when other listeners that are connected to the cluster have said that they are alive."""
     query = f"""
-        SELECT {micros("max(alive_until)")} FROM leases
-        WHERE cluster = $1 AND listener <> $2 AND alive_until > now() AND problem IS NULL"""
+        SELECT {micros("max(until)")} FROM (
+            SELECT listener, alive_until FROM leases WHERE cluster = $1 AND problem IS NULL
+            UNION ALL SELECT claimed_by, claimed_until FROM clusters WHERE cluster = $1) held (listener, until)
+        WHERE listener <> $2 AND until > now()"""
     until: Micros | None = await connection.fetchval(query, cluster, listener)
     return until

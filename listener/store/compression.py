@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 
 import zstandard
 
+from listener.model.entries import RULES_VERSION
 from listener.model.errors import AlloclogError
 from listener.store.transactions import Connection
 
@@ -93,8 +94,9 @@ _cache: dict[bytes, Dictionary] = {}
 
 async def packer_for(connection: Connection, cluster: str, payloads: Sequence[bytes]) -> Callable[[bytes], bytes]:
     """Under the cluster's lock, which keeps `db redact` from removing the dictionary meanwhile."""
-    query = "SELECT digest FROM dictionaries WHERE cluster = $1 ORDER BY created_at DESC LIMIT 1"
-    digest = await connection.fetchval(query, cluster)
+    # An earlier release's dictionary can hold secrets that today's masks hide, so an upgrade replaces it.
+    query = "SELECT digest FROM dictionaries WHERE cluster = $1 AND rules = $2 ORDER BY created_at DESC LIMIT 1"
+    digest = await connection.fetchval(query, cluster, RULES_VERSION)
     packer: Callable[[bytes], bytes] = pack
     if digest:
         packer = (await _load(connection, cluster, [digest]))[digest].pack
@@ -148,8 +150,10 @@ async def _improve(
     connection: Connection, cluster: str, packer: Callable[[bytes], bytes], payloads: Sequence[bytes]
 ) -> Callable[[bytes], bytes]:
     """Half of the newest payloads train a dictionary, and the other half judge it."""
-    query = "SELECT payload FROM revisions WHERE cluster = $1 ORDER BY stored_at DESC LIMIT $2"
-    stored = await connection.fetch(query, cluster, max(_SAMPLES - len(payloads), 0))
+    query = """
+        SELECT payload FROM (SELECT payload, rules FROM revisions WHERE cluster = $1 ORDER BY stored_at DESC LIMIT $2) r
+        WHERE rules = $3"""
+    stored = await connection.fetch(query, cluster, max(_SAMPLES - len(payloads), 0), RULES_VERSION)
     samples = _thinned([*payloads, *await unpack_all(connection, cluster, [row[0] for row in stored])])
     candidate = Dictionary.trained_on(samples[::2])
     if candidate is None:
@@ -167,9 +171,9 @@ def _thinned(samples: Sequence[bytes]) -> list[bytes]:
 
 async def _add(connection: Connection, cluster: str, dictionary: Dictionary) -> None:
     statement = """
-        INSERT INTO dictionaries (cluster, digest, content) VALUES ($1, $2, $3)
-        ON CONFLICT (cluster, digest) DO UPDATE SET created_at = excluded.created_at"""
-    await connection.execute(statement, cluster, dictionary.digest, dictionary.content)
+        INSERT INTO dictionaries (cluster, digest, content, rules) VALUES ($1, $2, $3, $4)
+        ON CONFLICT (cluster, digest) DO UPDATE SET created_at = excluded.created_at, rules = excluded.rules"""
+    await connection.execute(statement, cluster, dictionary.digest, dictionary.content, RULES_VERSION)
 
 
 async def _load(connection: Connection, cluster: str, digests: Collection[bytes]) -> dict[bytes, Dictionary]:

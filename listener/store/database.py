@@ -7,17 +7,15 @@ from typing import Self
 
 import asyncpg
 
-import listener
 from listener.model.errors import AlloclogError
 from listener.store.connection import connect, describe
 from listener.store.private import PrivateServer
 from listener.store.private.builds import find_programs
+from listener.store.releases import HEAD, require_usable
 from listener.store.schema.migration_process import migrate_apart
 from listener.store.transactions import Connection, explain, transaction
 
-HEAD = "0003"
-"""The newest migration."""
-_VIEW_OF_HEAD = "alloclog.resources"
+_VIEW_OF_HEAD = "alloclog.upgrades"
 
 
 class IncompatibleDatabaseError(AlloclogError):
@@ -108,6 +106,10 @@ class Database:
             raise IncompatibleDatabaseError(
                 f"{self.name} is from an older release; run `alloclog db upgrade` as its owner, on the primary"
             )
+        if not self._writes and await _has_listener(connection):
+            raise IncompatibleDatabaseError(
+                f"an older release is recording into {self.name}; stop its listeners, and run `alloclog db upgrade`"
+            )
         if self.long_lived:
             await migrate_apart(await self.url(), HEAD)
         else:
@@ -122,7 +124,8 @@ class Database:
             raise IncompatibleDatabaseError(f"{self.name} has the encoding {encoding}; create one with UTF8")
         try:
             async with transaction(connection, read_only=True, keep=True):
-                applied = await connection.fetch("SELECT name, oldest_release FROM alloclog_data.migrations")
+                newest = await connection.fetchval("SELECT coalesce(max(name), '') FROM alloclog_data.migrations")
+                await require_usable(connection)
         except (asyncpg.UndefinedTableError, asyncpg.InvalidSchemaNameError):
             return None
         except asyncpg.InsufficientPrivilegeError:
@@ -131,12 +134,7 @@ class Database:
             # A role from `db grant` sees the views alone, and they only ever gain columns.
             async with transaction(connection, read_only=True):
                 return bool(await connection.fetchval("SELECT to_regclass($1) IS NOT NULL", _VIEW_OF_HEAD))
-        needed = max((row["oldest_release"] for row in applied), key=_release, default="0")
-        if _release(needed) > _release(listener.__version__):
-            raise IncompatibleDatabaseError(
-                f"{self.name} needs alloclog {needed} or later, and this is {listener.__version__}"
-            )
-        return any(row["name"] >= HEAD for row in applied)
+        return bool(newest >= HEAD)
 
 
 async def _may_migrate(connection: Connection) -> bool:
@@ -149,5 +147,6 @@ async def _may_migrate(connection: Connection) -> bool:
         return bool(await connection.fetchval(query))
 
 
-def _release(version: str) -> list[int]:
-    return [int(part) for part in version.split(".")[:3] if part.isdigit()]
+async def _has_listener(connection: Connection) -> bool:
+    async with transaction(connection, read_only=True):
+        return bool(await connection.fetchval("SELECT EXISTS (SELECT FROM leases WHERE alive_until > now())"))

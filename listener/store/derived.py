@@ -11,15 +11,16 @@ from typing import Any
 import msgspec
 
 from listener.model import hardware, resources, rows
+from listener.model.entries import RULES_VERSION
 from listener.model.rows import Failure, Row
 from listener.store.transactions import Connection, stamp
-from listener.store.write_queue import Trailing, Write, trailing
+from listener.store.write_queue import Write, WriteQueue
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _TYPES = {bool: "boolean", int: "bigint", Decimal: "numeric", dict: "jsonb", list: "jsonb"}
 _ENOUGH = 150
 # Inside JSON, a document would have to be escaped here and parsed there.
-_DOCUMENTS = "unnest($2::text[], $3::boolean[], $4::bytea[], $5::text[]) AS batch (id, stub, rank, body)"
+_DOCUMENTS = "unnest($3::text[], $4::boolean[], $5::bytea[], $6::text[]) AS batch (id, stub, rank, body)"
 
 
 def _column(name: str, annotation: Any) -> tuple[str, str]:
@@ -47,16 +48,18 @@ class _Table:
         self._as_arrays = shape is rows.Document
         types = ", ".join(f'"{field}" {sent_as}' for field, (sent_as, _) in fields.items())
         values = ", ".join(expression for _, expression in fields.values())
-        records = f"jsonb_to_recordset($2::text::jsonb) AS batch ({types})"
+        records = f"jsonb_to_recordset($3::text::jsonb) AS batch ({types})"
         batch = f"* FROM {_DOCUMENTS}" if self._as_arrays else f"{values} FROM {records}"
-        changes = [f'"{field}" = excluded."{field}"' for field in fields if field not in key]
-        condition = f" WHERE excluded.rank {'>=' if ties_replace else '>'} t.rank" if self._ranked else ""
+        changes = [f'"{field}" = excluded."{field}"' for field in (*fields, "rules") if field not in key]
+        outranks = f"(excluded.rules, excluded.rank) {'>=' if ties_replace else '>'} (t.rules, t.rank)"
+        condition = f" WHERE {outranks}" if self._ranked else ""
         self._statement = f"""
-            INSERT INTO {name} AS t (cluster, {", ".join(f'"{field}"' for field in fields)}) SELECT $1, {batch}
+            INSERT INTO {name} AS t (cluster, rules, {", ".join(f'"{field}"' for field in fields)})
+            SELECT $1, $2::smallint, {batch}
             ON CONFLICT (cluster, {", ".join(f'"{field}"' for field in key)})
             DO UPDATE SET {", ".join(changes + ["stored_at = excluded.stored_at"] * stamped)}{condition}"""
 
-    def writing(self, connection: Connection, cluster: str, batch: Iterable[Any]) -> Write:
+    def writing(self, connection: Connection, cluster: str, version: int, batch: Iterable[Any]) -> Write:
         distinct: dict[object, Any] = {}
         for row in batch:
             held = distinct.setdefault(key := self._key(row), row)
@@ -66,18 +69,19 @@ class _Table:
             arguments: Iterable[object] = zip(*map(msgspec.structs.astuple, distinct.values()), strict=True)
         else:
             arguments = [_encode(list(distinct.values())).decode()]
-        return partial(connection.execute, self._statement, cluster, *arguments)
+        return partial(connection.execute, self._statement, cluster, version, *arguments)
 
 
 _SHAPES: tuple[type[Row], ...] = (*rows.ROWS, *resources.ROWS, *hardware.ROWS)
 _TABLES = {shape: _Table(shape) for shape in _SHAPES}
+DERIVED_TABLES = (*(table.name for table in _TABLES.values()), "dossiers", "archived_facts")
 
 
 class RowWriter:
     """Gathers rows by table, since a statement costs as much as twenty rows."""
 
-    def __init__(self, connection: Connection, cluster: str, writes: Trailing) -> None:
-        self._store = (connection, cluster)
+    def __init__(self, connection: Connection, cluster: str, version: int, writes: WriteQueue) -> None:
+        self._store = (connection, cluster, version)
         self._writes = writes
         self._gathered: defaultdict[type[Row], list[Row]] = defaultdict(list)
 
@@ -92,8 +96,8 @@ class RowWriter:
 
 
 async def write_rows(connection: Connection, cluster: str, batch: Iterable[Row]) -> None:
-    async with trailing() as writes:
-        writer = RowWriter(connection, cluster, writes)
+    async with WriteQueue() as writes:
+        writer = RowWriter(connection, cluster, RULES_VERSION, writes)
         writer.add(batch)
         writer.flush()
 
@@ -119,5 +123,5 @@ async def retract(connection: Connection, cluster: str, *, faults: Sequence[str]
 
 
 async def forget_derived(connection: Connection, cluster: str) -> None:
-    for table in ("dossiers", "archived_facts", *(table.name for table in _TABLES.values())):
+    for table in DERIVED_TABLES:
         await connection.execute(f"DELETE FROM {table} WHERE cluster = $1", cluster)

@@ -1,4 +1,7 @@
-"""Keeps dossiers, and finds those that a piece of evidence concerns."""
+"""Keeps dossiers, and finds those that a piece of evidence concerns.
+
+During an upgrade a subject has two dossiers, one for each version of the rules.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -6,6 +9,7 @@ from functools import partial
 import msgspec
 
 from listener.model.dossier import PRESENCE, Archived, Dossier, Key, Presence
+from listener.model.entries import RULES_VERSION
 from listener.model.rules import Links
 from listener.store.compression import pack, unpack
 from listener.store.transactions import Connection
@@ -14,45 +18,55 @@ from listener.store.write_queue import Write, parts
 _decode_key = msgspec.msgpack.Decoder(Key).decode
 
 
-async def load(connection: Connection, cluster: str, subjects: Collection[str]) -> dict[str, Dossier]:
+async def load(
+    connection: Connection, cluster: str, subjects: Collection[str], version: int = RULES_VERSION
+) -> dict[str, Dossier]:
     """One for each subject: an empty one if nothing is known of it."""
     if not subjects:
         return {}
-    query = "SELECT subject, facts FROM dossiers WHERE cluster = $1 AND subject = ANY($2)"
-    found = {subject: unpack(facts) for subject, facts in await connection.fetch(query, cluster, list(subjects))}
+    query = "SELECT subject, facts FROM dossiers WHERE cluster = $1 AND subject = ANY($2) AND rules = $3"
+    rows = await connection.fetch(query, cluster, list(subjects), version)
+    found = {subject: unpack(facts) for subject, facts in rows}
     return {subject: Dossier(subject, found.get(subject)) for subject in subjects}
 
 
-async def make_whole(connection: Connection, cluster: str, dossiers: Iterable[Dossier]) -> None:
+async def make_whole(
+    connection: Connection, cluster: str, dossiers: Iterable[Dossier], version: int = RULES_VERSION
+) -> None:
     archives: dict[Dossier, list[Archived]] = {dossier: [] for dossier in dossiers if not dossier.is_whole}
     if not archives:
         return
     by_subject = {dossier.subject: archive for dossier, archive in archives.items()}
-    query = "SELECT subject, series, key, rank, value FROM archived_facts WHERE cluster = $1 AND subject = ANY($2)"
-    for subject, series, key, rank, value in await connection.fetch(query, cluster, list(by_subject)):
+    query = """
+        SELECT subject, series, key, rank, value FROM archived_facts
+        WHERE cluster = $1 AND subject = ANY($2) AND rules = $3"""
+    for subject, series, key, rank, value in await connection.fetch(query, cluster, list(by_subject), version):
         by_subject[subject].append(Archived(series, _decode_key(key), rank, value))
     for dossier, archive in archives.items():
         dossier.restore(archive)
 
 
-async def dependents(connection: Connection, cluster: str, reaches: Mapping[str, int]) -> set[str]:
+async def dependents(connection: Connection, cluster: str, reaches: Mapping[str, int], version: int) -> set[str]:
     """The subjects that link to these, and that evidence of such reach can still change."""
     if not reaches:
         return set()
     query = """
         SELECT d.subject FROM unnest($2::text[], $3::bigint[]) AS e (subject, reach), LATERAL (
-            SELECT subject FROM dossiers WHERE cluster = $1 AND owner = e.subject AND owner_until >= e.reach
+            SELECT subject, rules FROM dossiers WHERE cluster = $1 AND owner = e.subject AND owner_until >= e.reach
             UNION ALL
-            SELECT subject FROM dossiers WHERE cluster = $1 AND node = e.subject AND node_until >= e.reach) d"""
-    return {row[0] for row in await connection.fetch(query, cluster, list(reaches), list(reaches.values()))}
+            SELECT subject, rules FROM dossiers WHERE cluster = $1 AND node = e.subject AND node_until >= e.reach) d
+        WHERE d.rules = $4"""
+    return {row[0] for row in await connection.fetch(query, cluster, list(reaches), list(reaches.values()), version)}
 
 
 async def save(connection: Connection, cluster: str, dossiers: Sequence[tuple[Dossier, Links]]) -> None:
-    for write in saving(connection, cluster, dossiers):
+    for write in saving(connection, cluster, dossiers, RULES_VERSION):
         await write()
 
 
-def saving(connection: Connection, cluster: str, dossiers: Sequence[tuple[Dossier, Links]]) -> Iterator[Write]:
+def saving(
+    connection: Connection, cluster: str, dossiers: Sequence[tuple[Dossier, Links]], version: int
+) -> Iterator[Write]:
     archived = [
         (dossier.subject, old.series, msgspec.msgpack.encode(old.key), old.rank, old.value)
         for dossier, _ in dossiers
@@ -60,17 +74,18 @@ def saving(connection: Connection, cluster: str, dossiers: Sequence[tuple[Dossie
     ]
     if archived:
         statement = """
-            INSERT INTO archived_facts AS t (cluster, subject, series, key, rank, value)
-            SELECT $1, * FROM unnest($2::text[], $3::text[], $4::bytea[], $5::bytea[], $6::bytea[])
-            ON CONFLICT (subject, cluster, series, key) DO UPDATE SET rank = excluded.rank, value = excluded.value
+            INSERT INTO archived_facts AS t (cluster, subject, series, key, rank, value, rules)
+            SELECT $1, *, $7::smallint FROM unnest($2::text[], $3::text[], $4::bytea[], $5::bytea[], $6::bytea[])
+            ON CONFLICT (subject, cluster, rules, series, key)
+            DO UPDATE SET rank = excluded.rank, value = excluded.value
             WHERE (t.rank, t.value) <> (excluded.rank, excluded.value)"""
-        yield partial(connection.execute, statement, cluster, *zip(*archived, strict=True))
+        yield partial(connection.execute, statement, cluster, *zip(*archived, strict=True), version)
     if dossiers:
         statement = """
-            INSERT INTO dossiers (cluster, subject, owner, owner_until, node, node_until, expected, facts)
-            SELECT $1, * FROM unnest(
+            INSERT INTO dossiers (cluster, subject, owner, owner_until, node, node_until, expected, facts, rules)
+            SELECT $1, *, $9::smallint FROM unnest(
                 $2::text[], $3::text[], $4::bigint[], $5::text[], $6::bigint[], $7::text[], $8::bytea[])
-            ON CONFLICT (subject, cluster) DO UPDATE SET
+            ON CONFLICT (subject, cluster, rules) DO UPDATE SET
                 owner = excluded.owner, owner_until = excluded.owner_until, node = excluded.node,
                 node_until = excluded.node_until, expected = excluded.expected, facts = excluded.facts,
                 stored_at = excluded.stored_at"""
@@ -78,16 +93,16 @@ def saving(connection: Connection, cluster: str, dossiers: Sequence[tuple[Dossie
             (dossier.subject, *links, dossier.kind if dossier.get(PRESENCE) else None, pack(dossier.encode()))
             for dossier, links in dossiers
         ]
-        yield partial(connection.execute, statement, cluster, *zip(*values, strict=True))
+        yield partial(connection.execute, statement, cluster, *zip(*values, strict=True), version)
 
 
-async def unlisted(connection: Connection, cluster: str, kind: str, ids: Sequence[str]) -> list[Presence]:
+async def unlisted(connection: Connection, cluster: str, kind: str, ids: Sequence[str], version: int) -> list[Presence]:
     """The objects of a kind that are believed to exist, other than these."""
     query = """
         SELECT subject FROM dossiers WHERE cluster = $1 AND expected = $2
         EXCEPT SELECT $2 || '/' || unnest($3::text[]) ORDER BY 1"""
     subjects, missing = [row[0] for row in await connection.fetch(query, cluster, kind, ids)], []
     for some in parts(subjects, 2000):
-        found = await load(connection, cluster, some)
+        found = await load(connection, cluster, some, version)
         missing += [presence for dossier in found.values() if (presence := dossier.get(PRESENCE))]
     return missing

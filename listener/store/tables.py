@@ -34,5 +34,5 @@ BY_AGE = ("spans", "rejects", "tombstones", "dictionaries")
 TALLIES = ("tallied", "failure_tallies", "usage_tallies", "node_tallies")
 """Triggers delete a row when anything that it sums is deleted."""
 
-OF_CLUSTER = ("clusters", "cursors", "leases", "webhooks", "outbox", "webhook_folds")
+OF_CLUSTER = ("clusters", "cursors", "leases", "upgrades", "retention", "webhooks", "outbox", "webhook_folds")
 """Bounded by their own writers. Only `db forget` removes them."""

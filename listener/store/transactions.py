@@ -14,6 +14,19 @@ BAD_DATA_ERRORS = (asyncpg.DataError, asyncpg.ProgramLimitExceededError, asyncpg
 """One of the values is to blame, so trying again with the same ones can't help."""
 
 
+class OutageError(Exception):
+    """The database can't do the work now, and may later. The text says why."""
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether waiting or an administrator can mend it. Any other error of the database is a fault of alloclog's own."""
+    if isinstance(error, asyncpg.InterfaceError):  # asyncpg raises this for a wrong use of itself too.
+        return "closed" in str(error)
+    # While a dump is being restored, tables and rights come and go.
+    missing = asyncpg.InsufficientPrivilegeError, asyncpg.UndefinedTableError, asyncpg.InvalidSchemaNameError
+    return isinstance(error, (*CONNECTION_ERRORS, *missing))
+
+
 def explain(error: BaseException) -> str:
     """One line. Never the error's detail, which quotes rows."""
     if isinstance(error, TimeoutError):

@@ -1,10 +1,9 @@
 """Lets PostgreSQL write one part of a batch while Python works on the next."""
 
 import asyncio
-import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Self, TypeVar
 
 T = TypeVar("T")
 Write = Callable[[], Awaitable[object]]
@@ -14,12 +13,23 @@ def parts(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-class Trailing:
+class WriteQueue:
     """Writes are done one after another. The caller must `finish` them before using the connection itself."""
 
     def __init__(self) -> None:
         self._waiting: deque[Write] = deque()
         self._writer: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        """After an error too, the connection is free again on the way out, so that a savepoint can be rolled back."""
+        if error is None or isinstance(error, Exception):
+            await self.finish()
+        elif self._writer:
+            self._writer.cancel()
+            self._writer.add_done_callback(lambda writer: writer.cancelled() or writer.exception())
 
     def add(self, *writes: Write) -> None:
         self._waiting += writes
@@ -38,26 +48,6 @@ class Trailing:
         if writer:
             await writer
 
-    def abandon(self) -> None:
-        if self._writer:
-            self._writer.cancel()
-            self._writer.add_done_callback(lambda writer: writer.cancelled() or writer.exception())
-
     async def _write(self) -> None:
         while self._waiting:
             await self._waiting.popleft()()
-
-
-@contextlib.asynccontextmanager
-async def trailing() -> AsyncIterator[Trailing]:
-    """After an error too, the connection is free again on the way out, so that a savepoint can be rolled back."""
-    writes = Trailing()
-    try:
-        yield writes
-    except Exception:
-        await writes.finish()
-        raise
-    except BaseException:
-        writes.abandon()
-        raise
-    await writes.finish()

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 
 from listener.model import times
-from listener.model.entries import Entry, Form, Reject, Revision
+from listener.model.entries import RULES_VERSION, Entry, Form, Reject, Revision
 from listener.model.times import Micros
 from listener.streams.decoding import Document, UnreadableError, decode, encode, storable
 from listener.streams.framing import Oversized
@@ -83,7 +83,17 @@ class Intake(ABC):
             raise UnreadableError(f"its id is longer than the limit of {_MAX_ID_BYTES} bytes")
         payload = self.masker.finish(masked)
         observed_at = times.now() if self._live else self.newest
-        return Revision(kind, object_id, position, form, digest_of(payload), observed_at, payload, live=self._live)
+        return Revision(
+            kind,
+            object_id,
+            position,
+            form,
+            digest_of(payload),
+            observed_at,
+            payload,
+            live=self._live,
+            rules=RULES_VERSION,
+        )
 
 
 class LastDigests:

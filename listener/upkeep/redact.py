@@ -1,35 +1,28 @@
-"""Replaces a leaked string with a mask, wherever it is stored."""
+"""Replaces a leaked string with a mask wherever it is stored, and has every later batch keep it out."""
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
-from msgspec.structs import replace
-
-from listener.model.entries import Reject, Revision
 from listener.pipeline.batches import drain
+from listener.pipeline.scrubber import Scrubber, spellings
 from listener.pipeline.spool_file import SpoolDamagedError, SpoolFile, SpoolUnwritableError, directory_for
 from listener.sources import Scheduler, scheduler_named
-from listener.store import clusters, compression, revisions
-from listener.store.queries import query
+from listener.store import clusters, compression, revisions, secrets
 from listener.store.transactions import Connection, transaction
 from listener.store.upkeep import redact
-from listener.streams.decoding import decode, encode
-from listener.streams.masks import Masker
 from listener.upkeep.rebuild import derive_again
 
 _PIECE = 8
 
 
-class Redaction:
-    def __init__(self, connection: Connection, secret: str, masker: Masker, data_dir: Path, *, dry_run: bool) -> None:
+class Redactor:
+    def __init__(
+        self, connection: Connection, secret: str, scrubber: Scrubber, data_dir: Path, *, dry_run: bool
+    ) -> None:
         self._connection = connection
-        self._mask: str = masker.value(secret)
         self._secret = secret
-        # As it is, inside JSON, and inside JSON that a JSON string holds.
-        once = encode(secret)[1:-1].decode()
-        self._spellings = list(dict.fromkeys([encode(once)[1:-1].decode(), once, secret]))
-        self._needles = [spelling.encode() for spelling in self._spellings]
+        self._scrubber = scrubber
+        self._needles = [spelling.encode() for spelling in spellings(secret)]
         self._data_dir = data_dir
         self._dry_run = dry_run
         self._repacked = False
@@ -38,8 +31,19 @@ class Redaction:
 
     async def run(self) -> dict[str, Counter[str]]:
         """For each cluster that holds it, how many rows of each sort do."""
+        redaction = self._scrubber.seal(self._secret)
+        self._scrubber.learn([redaction])
         async with transaction(self._connection):
+            # First, so that every batch which the search below misses is redacted as it is stored.
+            if not self._dry_run:
+                await secrets.add_redactions(self._connection, [redaction])
             known = await clusters.select(self._connection)
+            self.caveats += [
+                f"The listeners of {cluster} have another mask key, and so can't keep the string out; "
+                "run this again with their ALLOCLOG_MASK_KEY or data directory."
+                for cluster in known
+                if await secrets.is_foreign_key(self._connection, cluster, self._scrubber.masker.key_id)
+            ]
         found = {}
         for cluster, name in known.items():
             await self._drain_spools(cluster, scheduler_named(name))
@@ -47,14 +51,10 @@ class Redaction:
                 found[cluster] = counts
         if (found or self._repacked) and not self._dry_run:
             await redact.sweep(self._connection)
-        behind = await query(self._connection, "SELECT DISTINCT cluster FROM streams WHERE lag_seconds > 5")
-        self.caveats += [
-            f"A listener of {row[0]} has records spooled; run this again once they are stored." for row in behind.rows
-        ]
         return found
 
     async def _drain_spools(self, cluster: str, scheduler: Scheduler) -> None:
-        """What no listener is there to store is stored now, and so redacted with the rest."""
+        """Store what idle spools hold, which redacts it, and delete their files."""
         directory = directory_for(self._data_dir, cluster)
         self.caveats += [
             f"The damaged spool {path} can't be searched; delete it." for path in directory.glob("*.damaged-*")
@@ -68,7 +68,7 @@ class Redaction:
                 if self._dry_run:
                     self.caveats.append(f"The spool {path} holds records, which a dry run does not search.")
                     continue
-                await drain(self._connection, cluster, scheduler, spool)
+                await drain(self._connection, cluster, scheduler, spool, self._scrubber)
             except (SpoolDamagedError, SpoolUnwritableError) as error:
                 self.caveats.append(f"The spool {path} could not be emptied: {error}.")
             finally:
@@ -82,7 +82,7 @@ class Redaction:
             counts = Counter(
                 revisions=await self._redact_revisions(cluster), rejects=await self._redact_rejects(cluster)
             )
-            mask = None if self._dry_run else self._mask
+            mask = None if self._dry_run else self._scrubber.masker.value(self._secret)
             counts.update(await redact.replace_in_texts(connection, cluster, self._secret, mask))
             counts["tombstones"] = await redact.delete_tombstones(
                 connection, cluster, self._secret, dry_run=self._dry_run
@@ -105,40 +105,20 @@ class Redaction:
         return any(piece in content for piece in pieces)
 
     async def _redact_revisions(self, cluster: str) -> int:
-        """A revision keeps its digest, so a replay of it is still known, and doesn't bring the string back."""
         count = 0
         async for page in revisions.read_revisions(self._connection, cluster):
-            suspects = (r for r in page if self._secret in r.id or any(needle in r.payload for needle in self._needles))
-            changes = [(old, new) for old in suspects if (new := self._revision(old)) != old]
+            changes = [(old, new) for old in page if (new := self._scrubber.redact_revision(old)) != old]
             count += len(changes)
             if changes and not self._dry_run:
-                await redact.rewrite_revisions(self._connection, cluster, changes)
+                redacted = {revisions.key_of(old) for old, _ in changes}
+                await revisions.rewrite(self._connection, cluster, changes, redacted=redacted)
         return count
 
     async def _redact_rejects(self, cluster: str) -> int:
         count = 0
         async for page in revisions.read_rejects(self._connection, cluster):
-            cleaned = ((old, Reject(old.at, self._text(old.error), self._text(old.payload))) for old in page)
-            changes = [(old, new) for old, new in cleaned if new != old]
+            changes = [(old, new) for old in page if (new := self._scrubber.redact_reject(old)) != old]
             count += len(changes)
             if changes and not self._dry_run:
-                await redact.delete_rejects(self._connection, cluster, [old for old, _ in changes])
-                await revisions.add_rejects(self._connection, cluster, [new for _, new in changes])
+                await revisions.rewrite_rejects(self._connection, cluster, changes)
         return count
-
-    def _revision(self, revision: Revision) -> Revision:
-        return replace(revision, id=self._text(revision.id), payload=encode(self._value(decode(revision.payload))))
-
-    def _value(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {self._text(name): self._value(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return [self._value(item) for item in value]
-        if isinstance(value, str):
-            return self._text(value)
-        return self._mask if str(value) == self._secret else value
-
-    def _text(self, text: str) -> str:
-        for spelling in self._spellings:
-            text = text.replace(spelling, self._mask)
-        return text

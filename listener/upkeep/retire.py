@@ -8,12 +8,13 @@ from pathlib import Path
 
 from listener.model.entries import Identity, Listing
 from listener.model.errors import AlloclogError
-from listener.pipeline.batches import drain, store_batch
+from listener.pipeline.batches import add_entries, drain
+from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool_file import SpoolDamagedError, SpoolFile, SpoolUnwritableError, directory_for
-from listener.sources import scheduler_named
+from listener.sources import Scheduler, scheduler_named
 from listener.store import clusters
 from listener.store.transactions import Connection, transaction
-from listener.store.upkeep import retire as retiring
+from listener.store.upkeep import retire as sql
 
 
 @contextlib.contextmanager
@@ -28,34 +29,36 @@ def _spools(data_dir: Path, cluster: str) -> Iterator[list[SpoolFile]]:
         yield spools
 
 
-async def retire(connection: Connection, cluster: str, data_dir: Path, *, dry_run: bool) -> Counter[str]:
+async def retire(
+    connection: Connection, cluster: str, data_dir: Path, scrubber: Scrubber, *, dry_run: bool
+) -> Counter[str]:
     """Returns what was still open. It ends as work does that a list no longer shows, and so by revisions."""
     async with transaction(connection):
         scheduler = scheduler_named((await clusters.select(connection, [cluster]))[cluster])
-        await retiring.require_unfollowed(connection, cluster)
+        await sql.require_unfollowed(connection, cluster)
     with _spools(data_dir, cluster) as spools:
         for spool in spools if not dry_run else ():
             try:
-                await drain(connection, cluster, scheduler, spool)
+                await drain(connection, cluster, scheduler, spool, scrubber)
             except (SpoolDamagedError, SpoolUnwritableError) as error:
                 raise AlloclogError(f"the spool {spool.path} can't be emptied: {error}; move it away") from None
         async with transaction(connection):
-            found = await retiring.open_ends(connection, cluster)
-            identity = (await clusters.checkpoint(connection, cluster)).identity
-            end = await retiring.end_of(connection, cluster, identity.epoch)
-        if dry_run:
-            return found
-        if end.kinds:
-            lists = [
-                Listing(kind, end.position, end.at, [], None, identity.epoch, identity.lineage) for kind in end.kinds
-            ]
-            # Should it be followed again after all, what is listed then outranks these absences.
-            later = Identity(identity.marks, identity.epoch + 1, identity.lineage)
-            await store_batch(connection, cluster, scheduler, [*lists, later], imported=True)
-        async with transaction(connection):
             await clusters.lock(connection, cluster, scheduler.name)
-            await retiring.end_streams(connection, cluster, identity.epoch)
+            found = await sql.open_ends(connection, cluster)
+            if not dry_run:
+                await _close(connection, cluster, scheduler, scrubber)
     return found
+
+
+async def _close(connection: Connection, cluster: str, scheduler: Scheduler, scrubber: Scrubber) -> None:
+    identity = (await clusters.checkpoint(connection, cluster)).identity
+    end = await sql.end_of(connection, cluster, identity.epoch)
+    if end.kinds:
+        lists = [Listing(kind, end.position, end.at, [], None, identity.epoch, identity.lineage) for kind in end.kinds]
+        # If the cluster is followed again after all, what is listed in the next epoch outranks these absences.
+        later = Identity(identity.marks, identity.epoch + 1, identity.lineage)
+        await add_entries(connection, cluster, scheduler, [*lists, later], scrubber, imported=True)
+    await sql.end_streams(connection, cluster, identity.epoch)
 
 
 async def forget(connection: Connection, cluster: str, data_dir: Path, *, dry_run: bool) -> Counter[str]:
@@ -64,9 +67,9 @@ async def forget(connection: Connection, cluster: str, data_dir: Path, *, dry_ru
         scheduler = (await clusters.select(connection, [cluster]))[cluster]
         if not dry_run:
             await clusters.lock(connection, cluster, scheduler)
-        await retiring.require_unfollowed(connection, cluster)
+        await sql.require_unfollowed(connection, cluster)
         with _spools(data_dir, cluster):
-            counts = await retiring.forget(connection, cluster, dry_run=dry_run)
+            counts = await sql.forget(connection, cluster, dry_run=dry_run)
     if not dry_run and (directory := directory_for(data_dir, cluster)).exists():
         shutil.rmtree(directory)
     return counts

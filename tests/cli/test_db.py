@@ -1,26 +1,16 @@
-import asyncio
-import json
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
-import zstandard
 
 from listener import __version__
-from listener.model.entries import LogTail, Reject
-from listener.pipeline.spool_file import SpoolFile, directory_for
 from listener.store.connection import connect
 from listener.store.database import HEAD
-from tests.support import payloads
 from tests.support.command import Alloclog
-from tests.support.history import open_history, stamped
 from tests.support.recordings import expected, path_of
 from tools.lab.postgres import PostgresLab
-from tools.programs import programs
 
 ALLOCATIONS = len(expected("nomad/failures-1.11")["allocations"]) + len(expected("kubernetes/failures-1.34")["pods"])
-LEAK = 'hunter"2\\é'
 
 
 async def execute(url, statement):
@@ -112,53 +102,3 @@ async def test_a_granted_role_reads_the_views_and_nothing_else(alloclog, postgre
 def test_granting_to_a_missing_role_names_it(alloclog):
     alloclog("db", "upgrade")
     assert "there is no role 'x; drop'" in alloclog("db", "grant", "x; drop", status=1).stderr
-
-
-def leaky(index, **fields):
-    failed = payloads.task_state(payloads.task_event(1, "Driver Failure", f"bad password {LEAK}!"), failed=True)
-    return payloads.allocation(index, 2, "failed", {"main": failed}, **fields)
-
-
-async def everything_stored(alloclog):
-    """The dump, with what it holds compressed spelled out."""
-    dump = await asyncio.to_thread(subprocess.check_output, [programs("postgresql-18") / "pg_dump", alloclog.url])
-    packed = await alloclog.rows(
-        "SELECT payload FROM alloclog_data.revisions UNION ALL SELECT facts FROM alloclog_data.dossiers"
-    )
-    statistics = await alloclog.rows("SELECT s::text FROM pg_stats s WHERE schemaname = 'alloclog_data'")
-    return dump + str(statistics).encode() + b"".join(zstandard.decompress(row["payload"][1:]) for row in packed)
-
-
-async def test_redact_removes_a_string_from_everywhere_and_keeps_the_history(alloclog):
-    documents = [payloads.job(10, 0, Meta={"note": json.dumps({"x": LEAK}, ensure_ascii=False)}), leaky(12)]
-    others = [
-        LogTail("a1/main/0", "stderr", "a1", "main", 1, f"using {LEAK}\n"),
-        Reject(1, "odd", json.dumps([LEAK], ensure_ascii=False)),
-    ]
-    async with open_history(alloclog.url) as history:
-        await history.store("nomad", stamped("nomad", documents) + others)
-    await execute(alloclog.url, "ANALYZE alloclog_data.events, alloclog_data.allocations")
-    directory = directory_for(alloclog.data_dir, "test")
-    directory.mkdir(parents=True)
-    spool = SpoolFile.claim(directory / "1.sqlite")
-    spool.append(stamped("nomad", [leaky(13, ID="a2")]), 1, None)
-    spool.close()
-
-    dry = alloclog("db", "redact", "--dry-run", stdin=LEAK + "\n")
-    assert dry.stdout == "test: found 2 in revisions, 1 in rejects, 1 in logs\n"
-    assert b"hunter" in await everything_stored(alloclog)
-    done = alloclog("db", "redact", stdin=(LEAK + "\r\n").encode("utf-16"))
-    assert "redacted 3 in revisions" in done.stdout
-    assert "hunter" not in done.stdout + done.stderr + alloclog("export").stdout
-    assert b"hunter" not in await everything_stored(alloclog)
-    assert b"hunter" not in b"".join(path.read_bytes() for path in directory.iterdir())
-    rows = await alloclog.rows("SELECT state, cause, left(message, 21) AS message FROM allocations")
-    assert rows == [{"state": "failed", "cause": "start_failed", "message": "bad password [masked:"}] * 2
-
-    async with open_history(alloclog.url) as history:
-        await history.store("nomad", stamped("nomad", documents))
-    assert alloclog("db", "redact", stdin=LEAK).stdout == "it is stored nowhere\n"
-
-
-def test_redact_refuses_a_string_that_would_match_by_chance(alloclog):
-    assert "at least 6 characters" in alloclog("db", "redact", stdin="a\n", status=2).stderr

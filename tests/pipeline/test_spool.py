@@ -8,6 +8,7 @@ import pytest
 from listener.model.entries import Progress, Reject
 from listener.model.errors import AlloclogError
 from listener.pipeline.batches import BATCH_ENTRIES
+from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool import TURN, Spool
 from listener.pipeline.spool_file import SpoolDamagedError, directory_for
 from listener.streams.tasks import end
@@ -15,7 +16,7 @@ from listener.streams.tasks import end
 
 @contextlib.asynccontextmanager
 async def opened(directory, limit=2**20):
-    spool = Spool(directory, "cluster", limit)
+    spool = Spool(directory, "cluster", limit, Scrubber(b"key"))
     try:
         await spool.open()
         yield spool

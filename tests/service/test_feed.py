@@ -3,6 +3,7 @@ from structlog.testing import capture_logs
 
 from listener.model.checkpoint import Checkpoint
 from listener.model.entries import Form, Identity, Progress, Revision
+from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool import Spool
 from listener.service.feed import SpoolFeed
 
@@ -24,7 +25,7 @@ def feed(tmp_path, logs, claims):
         claims.append(marks)
         return Checkpoint(Identity(marks, spool.checkpoint.identity.epoch))
 
-    spool = Spool(tmp_path, "cluster", 2**20)
+    spool = Spool(tmp_path, "cluster", 2**20, Scrubber(b"key"))
     return SpoolFeed("cluster", spool, claim, lambda: None)
 
 

@@ -11,12 +11,15 @@ from structlog.testing import capture_logs
 from listener.cli.logging import configure
 from listener.model.entries import LogTail, Progress
 from listener.model.errors import AlloclogError
+from listener.model.retention import Limits
+from listener.pipeline.scrubber import Scrubber
 from listener.service import writer
 from listener.service.metrics import troubles
 from listener.service.recorder import Cluster, Recorder
 from listener.sources import SCHEDULERS
 from listener.store.database import Database
 from listener.streams.masks import Masker, MaskSettings
+from tests.service.support import Run, begun, closed_gaps, spooled, stored
 from tests.support.waiting import until
 
 SPAN = Progress("events", "cursor", 1, 2)
@@ -42,7 +45,14 @@ class Scripted:
 @contextlib.asynccontextmanager
 async def recording(alloclog, *steps, helpers=()):
     cluster, stop = Cluster("nomad", SCHEDULERS["nomad"], Scripted(*steps)), asyncio.Event()
-    recorder = Recorder(cluster, Database(alloclog.url, alloclog.data_dir, writes=True), alloclog.data_dir, 2**20, "k")
+    recorder = Recorder(
+        cluster,
+        Database(alloclog.url, alloclog.data_dir, writes=True),
+        alloclog.data_dir,
+        2**20,
+        Scrubber(b"key"),
+        Limits(),
+    )
     recorder.helpers += helpers
     async with asyncio.TaskGroup() as group:
         group.create_task(recorder.run(stop))
@@ -82,6 +92,36 @@ async def test_a_reader_writer_or_helper_that_fails_starts_again_and_quotes_noth
             await until(lambda: len(helped) == 2 and not list(troubles(recorder)))
     assert sum("failed unexpectedly (KeyError at" in line["event"] for line in logs) == 3
     assert "canary" not in str(logs)
+
+
+async def test_an_error_in_alloclog_s_own_sql_is_no_outage(alloclog, history):
+    await history.connection.execute("ALTER TABLE alloclog_data.cursors DROP CONSTRAINT cursors_pkey")
+    async with recording(alloclog, [SPAN]) as recorder:
+        await until(lambda: recorder.writer_fault)
+        assert "the writer failed unexpectedly (InvalidColumnReferenceError at clusters.py" in recorder.writer_fault
+        assert recorder.database_problem is None
+        await history.connection.execute("ALTER TABLE alloclog_data.cursors ADD PRIMARY KEY (cluster, stream)")
+        await until(lambda: alloclog.rows("SELECT FROM coverage"))
+
+
+async def test_a_listener_that_finds_a_newer_schema_spools_until_it_is_replaced(alloclog, history, nomad):
+    async with Run(alloclog, "--nomad", nomad.url) as run:
+        await begun(alloclog, run)
+        await history.connection.execute("INSERT INTO alloclog_data.migrations VALUES ('9999', '99.0.0')")
+        nomad.register()
+        await run.unready("the database needs alloclog 99.0.0 or later")
+        await run.stop()
+    async with Run(alloclog, "--nomad", nomad.url) as run:
+        await run.unready("the database needs alloclog 99.0.0 or later")
+        await until(lambda: nomad.subscribers)
+        nomad.register()
+        await spooled(alloclog, nomad)
+        await run.stop()
+    assert await history.rows("SELECT FROM revisions WHERE kind = 'Job'") == []
+    await history.connection.execute("DELETE FROM alloclog_data.migrations WHERE name = '9999'")
+    async with Run(alloclog, "--nomad", nomad.url):
+        await stored(alloclog, nomad.jobs)
+        assert await closed_gaps(alloclog) == []
 
 
 async def test_a_recorder_that_gives_up_ends_a_helper_whose_cleaning_up_fails(alloclog):

@@ -13,7 +13,7 @@ from listener.store import compression as dictionaries
 from listener.store.revisions import read_revisions
 from listener.store.transactions import transaction
 from listener.upkeep.rebuild import rebuild
-from listener.upkeep.redact import Redaction
+from listener.upkeep.redact import Redactor
 from tests.support import payloads as p
 from tests.support.history import MASKER, assert_same, stamped
 from tests.upkeep.support import column, prune
@@ -58,7 +58,9 @@ async def payloads(history):
 
 
 async def redact(history, tmp_path, secret=LEAK, dry_run=False):
-    return (await Redaction(history.connection, secret, MASKER, tmp_path, dry_run=dry_run).run()).get("test", {})
+    return (await Redactor(history.connection, secret, history.scrubber, tmp_path, dry_run=dry_run).run()).get(
+        "test", {}
+    )
 
 
 async def test_payloads_read_back_whole_across_a_change_of_dictionary_and_in_another_process(history, store, alloclog):
@@ -137,7 +139,7 @@ async def test_redact_reaches_ids_also_of_what_was_pruned_or_replayed(history, t
 
     await history.store("nomad", job("old", "dead"))
     await prune(history, "nomad")
-    for expected in ({"revisions": 1, "tombstones": 1}, {"revisions": 1}):
+    for expected in ({"revisions": 1, "tombstones": 1}, {}):
         await history.store("nomad", job("new", "running"))
         assert await redact(history, tmp_path) == expected
     ids = "SELECT id FROM alloclog_data.revisions UNION ALL SELECT id FROM alloclog_data.tombstones"

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from listener.model import resources, rows
 from listener.model.resources import Resource
 from listener.model.times import from_datetime, to_datetime
-from listener.service.upkeep import Tender
+from listener.service.upkeep import Upkeep
 from listener.settings import RetentionSettings
 from listener.sources import SCHEDULERS
 from listener.store import clusters, derived
@@ -270,8 +270,10 @@ async def test_a_sum_that_was_announced_and_never_made_is_taken_up(history):
 @pytest.mark.parametrize("behind", [False, True])
 async def test_a_listener_sums_up_unless_it_is_behind(history, database_url, behind):
     await Writer(0).begin(history)
-    tender = Tender({"test"}, Database(database_url, None, writes=True), RetentionSettings(), lambda: behind)
-    await tender.tend(history.connection)
+    tender = Upkeep(
+        Database(database_url, None, writes=True), history.scrubber, RetentionSettings().limits, lambda: behind
+    )
+    await tender.do_round(history.connection)
     assert await history.one("SELECT count(*) = 0 FROM alloclog_data.failure_tallies") == (behind,)
 
 

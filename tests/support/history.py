@@ -6,13 +6,15 @@ import copy
 from listener.files import RecordFile
 from listener.files.importer import Import
 from listener.pipeline.batches import store_batch
+from listener.pipeline.scrubber import Scrubber
 from listener.sources import SCHEDULERS
 from listener.store.database import Database
 from listener.store.queries import query
 from listener.streams.masks import Masker
 from tests.support.recordings import records
 
-MASKER = Masker(b"tests")
+KEY = b"tests"
+MASKER = Masker(KEY)
 # All that the contract names, and that needs no listener.
 VIEWS = (
     *("allocations", "job_instances", "task_runs", "transitions", "events", "failures", "causes", "job_versions"),
@@ -32,12 +34,13 @@ def recording(name):
 class History:
     def __init__(self, connection):
         self.connection = connection
+        self.scrubber = Scrubber(KEY)
 
     async def store(self, scheduler, entries, *, cluster="test", sizes=lambda: 2000):
         start = 0
         while start < len(entries):
             batch = entries[start : start + sizes()]
-            await store_batch(self.connection, cluster, SCHEDULERS[scheduler], batch)
+            await store_batch(self.connection, cluster, SCHEDULERS[scheduler], batch, self.scrubber)
             start += len(batch)
 
     async def add(self, scheduler, *documents):
@@ -46,7 +49,7 @@ class History:
 
     async def import_file(self, path, cluster):
         """As `alloclog import` does, without the cost of starting it."""
-        work = Import(MASKER, cluster)
+        work = Import(self.scrubber, cluster)
         with RecordFile(str(path)) as file:
             for batch in work.batches(file):
                 await work.store(self.connection, batch)

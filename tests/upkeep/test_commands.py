@@ -12,6 +12,7 @@ from listener.model.checkpoint import Lease, StreamState
 from listener.model.entries import Identity, Progress
 from listener.model.errors import AlloclogError, UsageError
 from listener.model.times import SECOND
+from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool_file import SpoolFile, directory_for
 from listener.settings import RetentionSettings
 from listener.store import clusters
@@ -134,7 +135,7 @@ async def test_a_retired_cluster_has_nothing_open(history, alloclog, command):
         UNION SELECT valid_to FROM nodes WHERE cluster = 'test'"""
     assert [end.timestamp() for end in await column(history, ends)] == [p.START + 60]
     await assert_true_to_its_revisions(history, "kubernetes")
-    assert not +await retire.retire(history.connection, "test", alloclog.data_dir, dry_run=False)
+    assert not +await retire.retire(history.connection, "test", alloclog.data_dir, history.scrubber, dry_run=False)
     assert_same(await everything(history), retired)
 
 
@@ -144,7 +145,7 @@ async def test_a_retired_cluster_can_be_followed_again(history, tmp_path):
     done.live = True
     await history.store("kubernetes", [done])
     await prune(history, "kubernetes")
-    await retire.retire(history.connection, "test", tmp_path, dry_run=False)
+    await retire.retire(history.connection, "test", tmp_path, history.scrubber, dry_run=False)
     async with transaction(history.connection):
         epoch = (await clusters.checkpoint(history.connection, "test")).identity.epoch
     [listed] = stamped("kubernetes", [running()])
@@ -161,7 +162,7 @@ async def test_the_spool_of_a_retired_cluster_brings_no_pruned_work_back(history
     assert (await prune(history, "kubernetes"))["allocations"] == 1
     with spool_in(tmp_path, [done]):
         pass
-    await retire.retire(history.connection, "test", tmp_path, dry_run=False)
+    await retire.retire(history.connection, "test", tmp_path, history.scrubber, dry_run=False)
     assert await column(history, "SELECT id FROM allocations") == []
 
 
@@ -175,7 +176,7 @@ async def test_retiring_does_not_renew_what_was_pruned_before_a_wipe(history, tm
     await prune(history, "nomad")
     await history.store("nomad", [Identity([], 1, 1)])
     await history.add("nomad", p.job(5, 0, ID="other"))
-    await retire.retire(history.connection, "test", tmp_path, dry_run=False)
+    await retire.retire(history.connection, "test", tmp_path, history.scrubber, dry_run=False)
     await store(10, 2, "running")
     assert "web" in await column(history, "SELECT job FROM job_instances")
 
@@ -200,7 +201,7 @@ async def test_forget_leaves_nothing_of_a_cluster_and_all_of_the_others(history,
         await command("db", "forget", "test")
 
 
-@pytest.mark.parametrize("chore", [retire.retire, retire.forget])
+@pytest.mark.parametrize("chore", [functools.partial(retire.retire, scrubber=Scrubber(b"key")), retire.forget])
 @pytest.mark.parametrize("sign", ["lease", "spool"])
 async def test_a_followed_cluster_is_refused(history, alloclog, chore, sign):
     await follow(history, 600 if sign == "lease" else 0)

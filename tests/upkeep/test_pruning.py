@@ -8,13 +8,16 @@ import structlog.testing
 from msgspec.structs import replace
 
 from listener.model.entries import Listing, LogTail, Progress, Reject, Revision
+from listener.model.retention import Limits
 from listener.model.times import SECOND
 from listener.service import upkeep
-from listener.service.upkeep import Tender
+from listener.service.upkeep import Upkeep
 from listener.settings import RetentionSettings
+from listener.sources import SCHEDULERS
 from listener.store import tombstones
 from listener.store.database import Database
 from listener.store.retention import sizes
+from listener.store.retention.limits import state_limits
 from listener.store.transactions import transaction
 from listener.streams.tasks import end
 from listener.upkeep.retention.prune import Pruning
@@ -180,7 +183,7 @@ async def test_mesos_needs_nothing_of_its_own(history, tmp_path):
     assert (await prune(history, "mesos", cutoff))["instances"] == 1
     assert await history.rows("SELECT * FROM allocations ORDER BY id") == before
     await assert_true_to_its_revisions(history, "mesos")
-    await retire(history.connection, "test", tmp_path, dry_run=False)
+    await retire(history.connection, "test", tmp_path, history.scrubber, dry_run=False)
     await prune(history, "mesos")
     assert await history.rows("SELECT kind, id FROM revisions WHERE cluster = 'test'") == []
 
@@ -274,7 +277,7 @@ async def test_a_step_reads_no_more_of_an_object_that_has_a_long_history(history
     pruning = Pruning(history.connection)
     async with pruning.rehearsal():
         before = await history.connection.fetchval(read)
-        await pruning.history({"test": "kubernetes"}, cutoff)
+        await pruning.history_until("test", cutoff)
         assert await history.connection.fetchval(read) - before < 100
     assert pruning.dropped["test"]["revisions"] == 3
 
@@ -286,7 +289,7 @@ async def test_a_failure_of_retention_does_not_end_the_recording(history, databa
     monkeypatch.setattr(upkeep, "_FIRST_SECONDS", 0)
     with structlog.testing.capture_logs() as lines:
         running = asyncio.create_task(
-            Tender({"test"}, Database(database_url, None, writes=True), RetentionSettings()).run()
+            Upkeep(Database(database_url, None, writes=True), history.scrubber, RetentionSettings().limits).run()
         )
         await until(lambda: running.done() or any("needs a newer alloclog" in line["event"] for line in lines))
     await end([running])
@@ -297,7 +300,7 @@ async def test_two_at_once_leave_what_one_does(history, database_url):
     entries = recording("kubernetes/kubelet-1.34")
     for cluster in ("test", "alone"):
         await history.store("kubernetes", entries, cluster=cluster, sizes=lambda: 50)
-    await Pruning(history.connection, page=40).history({"alone": "kubernetes"}, await now(history))
+    await Pruning(history.connection, page=40).history_until("alone", await now(history))
     async with open_history(database_url) as other:
         await asyncio.gather(prune(history, "kubernetes", page=40), prune(other, "kubernetes", page=40))
     assert_same(await everything(history), await everything(history, "alone"))
@@ -311,8 +314,8 @@ async def test_a_huge_batch_goes_in_parts_and_leaves_what_it_would_at_once(histo
     entries = [*recording("kubernetes/dra-v1"), *stamped("kubernetes", [done_pod(n + 1, f"p{n}") for n in range(60)])]
     for cluster in ("test", "whole"):
         await history.store("kubernetes", entries, cluster=cluster)
-    await Pruning(history.connection).history({"whole": "kubernetes"}, await now(history))
-    await Pruning(history.connection, note, page=4).history({"test": "kubernetes"}, await now(history))
+    await Pruning(history.connection).history_until("whole", await now(history))
+    await Pruning(history.connection, note, page=4).history_until("test", await now(history))
     assert len(set(left)) > 2
     assert_same(await everything(history), await everything(history, "whole"))
 
@@ -325,32 +328,101 @@ async def test_a_size_limit_takes_the_oldest_and_stops_though_the_files_do_not_s
     async with transaction(history.connection):
         limit = (await sizes.measure(history.connection, 1000))["test"].bytes // 2
     for expected in (True, False):
-        cutoff, size = await Pruning(history.connection).fit(limit)
+        cutoff, size = await Pruning(history.connection).fit({"test": Limits(max_size=limit)}, limit)
         assert (cutoff is not None, 0.7 * limit < size <= limit) == (expected, True)
     kept = await column(history, IDS)
     assert kept == everyone[-len(kept) :]
 
     await history.add("kubernetes", done_pod(999, "recent"))
-    assert (await Pruning(history.connection).fit(1))[1] > 1
+    assert (await Pruning(history.connection).fit({"test": Limits(max_size=1)}, 1))[1] > 1
     assert await column(history, IDS) == ["recent-uid"]
 
 
-async def test_a_listener_applies_its_ages_to_its_own_clusters_and_to_those_that_nobody_follows(history, database_url):
+async def ask(history, cluster, listener, /, **settings):
+    async with transaction(history.connection):
+        await state_limits(history.connection, cluster, listener, RetentionSettings(**settings).limits)
+
+
+async def do_round(history, /, **settings):
+    await Upkeep(
+        Database("postgresql://", None, writes=True), history.scrubber, RetentionSettings(**settings).limits
+    ).do_round(history.connection)
+    return await column(history, "SELECT cluster FROM allocations WHERE name = 'p' ORDER BY 1")
+
+
+async def test_a_lone_listener_applies_its_ages_to_its_own_clusters_and_to_imports(history):
     today = int((await now(history)).timestamp()) * SECOND
     day = timedelta(days=1) // timedelta(microseconds=1)
     running = p.pod(2, 1, "Running", p.container(p.running(1)), name="q")
     tails = [LogTail(f"q/{days}", "stderr", "q-uid", "main", today - days * day, "text") for days in (13, 15)]
     rejects = [Reject(today - days * day, f"{days} days", "") for days in (399, 401)]
-    for cluster in ("own", "imported", "theirs"):
+    for cluster in ("own", "imported"):
         await history.store(
             "kubernetes", [*stamped("kubernetes", [done_pod(1), running]), *tails, *rejects], cluster=cluster
         )
-    await history.connection.execute("""
-        INSERT INTO alloclog_data.leases (cluster, stream, listener, alive_until, optional, spool_records, spool_bytes)
-        SELECT unnest(ARRAY['own', 'theirs']), 'pods', 'x', now(), false, 0, 0""")
-    for days, clusters in ((399, ["imported", "own", "theirs"]), (2, ["theirs"])):
+    await ask(history, "own", "me")
+    for days, clusters in ((399, ["imported", "own"]), (2, [])):
         await age(history, days)
-        await Tender({"own"}, Database(database_url, None, writes=True), RetentionSettings()).tend(history.connection)
-        assert await column(history, "SELECT cluster FROM allocations WHERE name = 'p' ORDER BY 1") == clusters
+        assert await do_round(history) == clusters
     assert await column(history, "SELECT run_id FROM logs WHERE cluster = 'own'") == ["q/13"]
     assert await column(history, "SELECT error FROM rejects WHERE cluster = 'own'") == ["399 days"]
+
+
+@pytest.mark.parametrize("limit", [{"history": "1d"}, {"max_size": "1KiB"}])
+async def test_nobody_prunes_what_another_listener_of_a_cluster_keeps(history, alloclog, tmp_path, limit):
+    """No lease is left of the other listener. `unstated` was recorded by an earlier release."""
+    others = ["imported", "retired", "shared", "theirs", "unstated"]
+    for cluster in ("own", *others):
+        span = [] if cluster == "imported" else [Progress("pods", "1", 1, 2)]
+        await history.store("kubernetes", [*stamped("kubernetes", [done_pod(1)]), *span], cluster=cluster)
+    for cluster in ("retired", "shared", "theirs"):
+        await ask(history, cluster, "other", history="forever")
+    for cluster in ("own", "shared"):
+        await ask(history, cluster, "me", **limit)
+    await retire(history.connection, "retired", tmp_path, history.scrubber, dry_run=False)
+    await age(history, 500)
+    assert await do_round(history, **limit) == others
+    assert "theirs keeps more than this config says" in alloclog("db", "prune").stderr
+    alloclog("db", "prune", "--older-than", "1d", "--cluster", "theirs")
+    assert await do_round(history, **limit) == ["imported", "retired", "shared", "unstated"]
+
+    await history.connection.execute("UPDATE alloclog_data.retention SET stated_at = now() - interval '2 days'")
+    await ask(history, "shared", "me", **limit)
+    assert await do_round(history, **limit) == ["imported", "retired", "unstated"]
+
+
+@pytest.mark.parametrize("rule", ["extract", "diagnose"])
+async def test_what_a_rule_fails_on_is_kept_and_the_rest_is_pruned(history, monkeypatch, rule):
+    def failing(subject, *others):
+        if subject.subject == "Job/j-uid":
+            raise KeyError("canary")
+        return getattr(rules, rule)(subject, *others)
+
+    alive = p.kubernetes("Job", 9, "j", spec={}, status={"active": 1})
+    await history.add("kubernetes", *(done_pod(n + 1, f"p{n}") for n in range(5)), alive)
+    scheduler = SCHEDULERS["kubernetes"]
+    rules = scheduler.rules
+    monkeypatch.setitem(vars(scheduler), "rules", rules._replace(**{rule: failing}))
+    pruning = Pruning(history.connection)
+    await pruning.history_until("test", await now(history))
+    assert (
+        await column(history, "SELECT id FROM revisions")
+        == await column(history, "SELECT id FROM job_instances")
+        == ["j-uid"]
+    )
+    [note] = pruning.notes["test"]
+    assert "kept, since a rule failed on it (KeyError at" in note
+
+
+async def test_a_retire_that_is_cut_off_changes_nothing(history, database_url, monkeypatch, tmp_path):
+    async def killed(*_):
+        raise ConnectionResetError
+
+    await history.add("kubernetes", p.pod(2, 1, "Running", p.container(p.running(1))))
+    before = await everything(history)
+    monkeypatch.setattr("listener.store.upkeep.retire.end_streams", killed)
+    async with open_history(database_url) as other:
+        with pytest.raises(ConnectionResetError):
+            await retire(other.connection, "test", tmp_path, other.scrubber, dry_run=False)
+    assert_same(await everything(history), before)
+    assert await column(history, "SELECT epoch FROM alloclog_data.clusters") == [0]

@@ -52,7 +52,7 @@ async def test_what_is_kept_shows_as_before_and_rebuilds_and_exports_alike(histo
         await assert_true_to_its_revisions(history, scheduler, f"copy{number}")
     assert len(after["revisions"]) < len(before["revisions"])
 
-    await retire(history.connection, "test", tmp_path, dry_run=False)
+    await retire(history.connection, "test", tmp_path, history.scrubber, dry_run=False)
     await prune(history, scheduler)
     left = {
         table: await history.rows(f"SELECT * FROM alloclog_data.{table} WHERE cluster = 'test' LIMIT 1")
@@ -65,5 +65,5 @@ async def test_retention_knows_every_table(history):
     """A new one must be named in store/retention/tables.py, by how its rows end."""
     known = {*tables.OF_ALLOCATION, *tables.OF_OBJECT, *tables.BY_AGE, *tables.TALLIES, *tables.OF_CLUSTER}
     found = await column(history, "SELECT tablename FROM pg_tables WHERE schemaname = 'alloclog_data'")
-    assert set(found) - known == {"migrations", "alembic_version"}
+    assert set(found) - known == {"migrations", "redactions", "alembic_version"}
     assert set(await sizes.tables(history.connection)) == set(found) & known

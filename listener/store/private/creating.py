@@ -53,7 +53,7 @@ async def create_data(layout: Layout, gate: BinaryIO) -> None:
         with layout.open("log") as log:
             process = account.spawn(command, draft, log.fileno(), [gate.fileno()], script)
         try:
-            while process.poll() is None:  # noqa: ASYNC110 - asyncio's subprocesses can't switch user under uvloop
+            while process.poll() is None:  # noqa: ASYNC110 - it is no subprocess of asyncio's
                 await asyncio.sleep(POLL_SECONDS)
         finally:
             if process.returncode is None:

@@ -66,10 +66,12 @@ def _widths(columns: list[str]) -> str:
     return " + ".join(f"coalesce(pg_column_size({column}), 0)" for column in columns) or "0"
 
 
-async def time_of(connection: Connection, after: datetime, count: int) -> datetime | None:
-    """By when so many more revisions had been stored, of any cluster."""
-    query = "SELECT stored_at FROM revisions WHERE stored_at > $1 ORDER BY stored_at OFFSET $2 LIMIT 1"
-    found: datetime | None = await connection.fetchval(query, after, count)
+async def time_of(connection: Connection, clusters: list[str], after: datetime, count: int) -> datetime | None:
+    """By when so many more revisions of these clusters had been stored."""
+    query = """
+        SELECT stored_at FROM revisions WHERE stored_at > $2 AND cluster = ANY($1)
+        ORDER BY stored_at OFFSET $3 LIMIT 1"""
+    found: datetime | None = await connection.fetchval(query, clusters, after, count)
     return found
 
 

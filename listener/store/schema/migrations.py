@@ -70,6 +70,8 @@ def _upgrade(connection: Connection, applied: Callable[[str], bool]) -> None:
         text("CREATE TABLE IF NOT EXISTS migrations (name text PRIMARY KEY, oldest_release text NOT NULL)")
     )
     if not applied(connection.scalar(text("SELECT coalesce(max(name), '') FROM migrations"))):
+        # Every writer reads this table first, so none is halfway through a batch, and the next sees the new schema.
+        connection.execute(text("LOCK TABLE migrations"))
         config = configuration()
         config.attributes["connection"] = connection
         command.upgrade(config, "head")

@@ -3,24 +3,11 @@
 from collections.abc import Sequence
 from hashlib import sha256
 
-from listener.model.entries import Reject, Revision
 from listener.store import compression
-from listener.store.revisions import ONE, digest_of_reject, key_of
 from listener.store.transactions import Connection, transaction
 
 # Besides revisions and rejects, where text from a cluster can lie that a rebuild does not replace.
 _TEXTS = {"logs": ("logs", "text"), "gaps": ("spans", "gap_reason"), "streams": ("leases", "problem")}
-
-
-async def rewrite_revisions(connection: Connection, cluster: str, changes: Sequence[tuple[Revision, Revision]]) -> None:
-    """Each old one becomes the new, and keeps its age."""
-    # A replay may have brought back one whose id was masked before.
-    renamed = [(cluster, *key_of(new)) for old, new in changes if new.id != old.id]
-    await connection.executemany(f"DELETE FROM revisions WHERE {ONE}", renamed)
-    await connection.executemany(
-        f"UPDATE revisions SET id = $8, payload = $9 WHERE {ONE}",
-        [(cluster, *key_of(old), new.id, compression.pack(new.payload)) for old, new in changes],
-    )
 
 
 async def delete_tombstones(connection: Connection, cluster: str, secret: str, *, dry_run: bool) -> int:
@@ -35,11 +22,6 @@ async def delete_tombstones(connection: Connection, cluster: str, secret: str, *
                 AND sha256(decode(replace(id, E'\\', E'\\\\'), 'escape')) = ANY($2)"""
         await connection.execute(statement, cluster, found)
     return len(found)
-
-
-async def delete_rejects(connection: Connection, cluster: str, rejects: Sequence[Reject]) -> None:
-    digests = [digest_of_reject(reject) for reject in rejects]
-    await connection.execute("DELETE FROM rejects WHERE cluster = $1 AND digest = ANY($2)", cluster, digests)
 
 
 async def replace_in_texts(connection: Connection, cluster: str, secret: str, mask: str | None) -> dict[str, int]:

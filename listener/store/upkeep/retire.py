@@ -18,11 +18,6 @@ class End(NamedTuple):
     """Those of which objects are still believed to exist."""
 
 
-async def ever_followed(connection: Connection) -> set[str]:
-    """The clusters that have, or had, a listener, and were not retired since."""
-    return {row[0] for row in await connection.fetch("SELECT DISTINCT cluster FROM leases")}
-
-
 async def require_unfollowed(connection: Connection, cluster: str) -> None:
     query = "SELECT count(DISTINCT listener) FROM leases WHERE cluster = $1 AND alive_until > now()"
     if count := await connection.fetchval(query, cluster):

@@ -1,15 +1,21 @@
 """What stored revisions and dossiers stand for, learned from the scheduler's own rules."""
 
-import contextlib
 from collections.abc import Collection, Iterable
+
+import msgspec
 
 from listener.model.dossier import Dossier, Extraction, Fact
 from listener.model.rows import Event, Row
 from listener.model.rules import Rules
+from listener.pipeline.tracebacks import whereabouts
 from listener.store import dossiers
 from listener.store.retention import keys
 from listener.store.retention.removing import Removal
 from listener.store.revisions import RevisionKey, key_of
+
+
+class RuleError(Exception):
+    """A scheduler's rule failed, so it is unknown what rests on the revisions or the dossier that it was given."""
 
 
 def id_of(subject: str) -> str:
@@ -62,8 +68,10 @@ class Evidence:
             extraction = Extraction(revision)
             try:
                 self._rules.extract(extraction)
-            except Exception:  # It became a reject, and nothing derives from it.
+            except msgspec.ValidationError:  # A payload of the wrong shape became a reject, and gave nothing else.
                 extraction = Extraction(revision)
+            except Exception as error:
+                raise RuleError(whereabouts(error)) from None
             self._extractions[key_of(revision)] = extraction
         found: dict[str, list[Extraction]] = {}
         for key in sorted(self._extractions.keys() & wanted):
@@ -76,9 +84,10 @@ class Evidence:
         return loaded
 
     def diagnose(self, dossier: Dossier, owner: Dossier | None = None) -> list[Row]:
-        with contextlib.suppress(Exception):  # As above.
+        try:
             return self._rules.diagnose(dossier, owner or Dossier(""), Dossier(""))
-        return []
+        except Exception as error:
+            raise RuleError(whereabouts(error)) from None
 
     async def drop(self, extractions: Collection[Extraction]) -> None:
         """Remove revisions, with the rows and the facts that they gave."""

@@ -3,15 +3,21 @@
 import contextlib
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
+from listener.model.retention import Limits
 from listener.sources import SCHEDULERS
 from listener.store import clusters, compression, tombstones
 from listener.store.retention import finding, sizes
+from listener.store.retention.limits import in_force
 from listener.store.retention.removing import Removal
-from listener.store.transactions import Connection, transaction
+from listener.store.revisions import RevisionKey
+from listener.store.transactions import Connection, savepoint, transaction
+from listener.store.upkeep.upgrade import has_old_rows
 from listener.store.write_queue import parts
+from listener.upkeep.retention.evidence import RuleError
 from listener.upkeep.retention.jobs_and_nodes import Waiting
 from listener.upkeep.retention.step import Step
 
@@ -47,6 +53,8 @@ class Pruning:
         self._rehearsing = False
         self._layout: sizes.Layout | None = None
         self.dropped: Dropped = defaultdict(Counter)
+        self.notes: dict[str, set[str]] = defaultdict(set)
+        """For each cluster, why history that is past its limits was kept."""
         self.gave_way = False
         """Whether the rehearsal stopped early, since it keeps each cluster's lock to its end."""
 
@@ -65,59 +73,94 @@ class Pruning:
             self._rehearsing = False
             await self._connection.execute("ROLLBACK TO rehearsal")
 
-    async def survey(self) -> tuple[datetime, dict[str, str]]:
-        """The database's time, and the scheduler of each cluster whose rules this release has."""
+    async def survey(self, own: Limits) -> tuple[datetime, dict[str, Limits]]:
+        """The database's time, and the limits of each cluster for a process whose settings are `own`."""
         async with self._transaction():
-            known = await clusters.select(self._connection)
-            now = await self._connection.fetchval("SELECT now()")
-        return now, {cluster: scheduler for cluster, scheduler in known.items() if scheduler in SCHEDULERS}
+            return await self._connection.fetchval("SELECT now()"), await in_force(self._connection, own)
 
-    async def history(self, chosen: Mapping[str, str], cutoff: datetime) -> None:
+    async def history(self, chosen: Mapping[str, Limits], now: datetime) -> None:
+        for cluster, limits in chosen.items():
+            if limits.history:
+                await self.history_until(cluster, now - limits.history)
+
+    async def history_until(self, cluster: str, cutoff: datetime) -> None:
         """Remove what was last stored by then, as far as nothing kept needs it."""
-        largest = 10 * self._page
-        for cluster, scheduler in chosen.items():
-            waiting: Waiting = {}
-            after = _BEGINNING
-            while after < cutoff:
-                # Without the lock, since the way to it may lead past all that other clusters keep.
-                async with self._transaction(read_only=True):
-                    page, reached = await finding.page(self._connection, cluster, after, cutoff, self._page)
-                # What a list or `db retire` found absent is one batch, however much. In parts, all are met at first,
-                # and can go whole only on a second round.
-                rounds = [after, reached] if len(page) > largest else [reached]
-                for until, part in itertools.product(rounds, parts(page, largest)):
-                    async with self._step(cluster) as remove:
-                        await Step(remove, SCHEDULERS[scheduler].rules, waiting, cutoff).run(part, until)
-                after = reached
-            await self._leftovers(cluster, cutoff)
+        async with self._transaction(read_only=True):
+            scheduler = SCHEDULERS.get((await clusters.select(self._connection)).get(cluster, ""))
+            # What a revision stands for is learned from today's rules, so the rows must be theirs too.
+            if await has_old_rows(self._connection, cluster):
+                self.notes[cluster].add("its history is not pruned until `run` or `db upgrade` has upgraded it")
+                return
+        waiting: Waiting = {}
+        after = _BEGINNING
+        while scheduler and after < cutoff:
+            # Without the lock, since the way to it may lead past all that other clusters keep.
+            async with self._transaction(read_only=True):
+                page, reached = await finding.page(self._connection, cluster, after, cutoff, self._page)
+            # What a list or `db retire` found absent is one batch, however much. Its parts take two rounds: the first
+            # meets all of them, and only the second can remove an object whole.
+            largest = 10 * self._page
+            for until in [after, reached] if len(page) > largest else [reached]:
+                for part in parts(page, largest):
+                    await self._prune_part(cluster, partial(Step, scheduler.rules, waiting, cutoff), part, until, after)
+            after = reached
+        await self._leftovers(cluster, cutoff)
+
+    async def _prune_part(
+        self,
+        cluster: str,
+        step: Callable[[Removal], Step],
+        part: Sequence[RevisionKey],
+        until: datetime,
+        after: datetime,
+    ) -> None:
+        """If a rule fails, it is unknown what is needed. The part is halved, and what meets the fault is kept."""
+        async with self._step(cluster) as remove:
+            try:
+                async with savepoint(self._connection):
+                    await step(remove).run(part, until)
+                return
+            except RuleError as error:
+                remove.counts.clear()
+                self.notes[cluster].add(f"some old history is kept, since a rule failed on it ({error})")
+        if len(part) > 1:
+            for each, half in itertools.product(sorted({after, until}), parts(part, (len(part) + 1) // 2)):
+                await self._prune_part(cluster, step, half, each, after)
 
     async def most_allocations(self, cluster: str, cutoff: datetime) -> int:
         """How many `history` could remove, told without the lock. Some may stay for a job that lives on."""
         async with self._transaction(read_only=True):
             return await finding.count_expired(self._connection, cluster, cutoff)
 
-    async def logs(self, chosen: Iterable[str], cutoff: datetime) -> None:
-        for cluster in chosen:
+    async def logs(self, chosen: Mapping[str, Limits], now: datetime) -> None:
+        for cluster, limits in chosen.items():
             more = True
-            while more:
+            while more and limits.logs:
                 async with self._step(cluster) as remove:
-                    more = await remove.logs(cutoff)
+                    more = await remove.logs(now - limits.logs)
 
-    async def fit(self, limit: int) -> tuple[datetime | None, int]:
-        """Remove the oldest history of all clusters, if it is over the limit. Returns up to when, and the size left."""
-        now, known = await self.survey()
+    async def fit(self, chosen: Mapping[str, Limits], limit: int) -> tuple[datetime | None, int]:
+        """Remove the oldest history of the clusters that have this size limit, if together they are over it.
+
+        Returns up to when it was removed, and the size that is left.
+        """
+        limited = [cluster for cluster, limits in chosen.items() if limits.max_size == limit]
+        async with self._transaction():
+            now = await self._connection.fetchval("SELECT now()")
         cutoff = None
         while True:
             # One snapshot, so that two listeners at work together arrive at the same time and not at twice the loss.
             async with self._transaction(read_only=True):
-                measured = (await sizes.measure(self._connection, _SAMPLE_PAGES, self._layout)).values()
+                found = await sizes.measure(self._connection, _SAMPLE_PAGES, self._layout)
+                measured = [found[cluster] for cluster in limited if cluster in found]
                 size, revisions = sum(each.bytes for each in measured), sum(each.revisions for each in measured)
                 if size <= limit or cutoff == now - YOUNGEST:
                     return cutoff, size
                 excess = int(revisions * (1 - _AIM * limit / size))
-                reached = await sizes.time_of(self._connection, cutoff or _BEGINNING, excess)
+                reached = await sizes.time_of(self._connection, limited, cutoff or _BEGINNING, excess)
             cutoff = min(reached or now, now - YOUNGEST)
-            await self.history(known, cutoff)
+            for cluster in limited:
+                await self.history_until(cluster, cutoff)
 
     async def _leftovers(self, cluster: str, cutoff: datetime) -> None:
         async with self._transaction(read_only=True):

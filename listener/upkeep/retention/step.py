@@ -22,7 +22,7 @@ from listener.upkeep.retention.jobs_and_nodes import Others, Waiting
 
 
 class Step:
-    def __init__(self, remove: Removal, rules: Rules, waiting: Waiting, cutoff: datetime) -> None:
+    def __init__(self, rules: Rules, waiting: Waiting, cutoff: datetime, remove: Removal) -> None:
         self._store = remove.store
         self._evidence = Evidence(remove, rules)
         self._waiting = waiting
