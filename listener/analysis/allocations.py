@@ -4,12 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from sqlalchemy import func, or_, select, table
+
 from listener.model.errors import require_known
 from listener.store.queries import Table, query
+from listener.store.statements import Condition, among, column, compiled
 from listener.store.transactions import Connection
 
-_COLUMNS = """cluster, id, namespace, job, name, node, state, cause, exit_code, restarts, queued_at, started_at,
-    finished_at, end_inferred, message"""
+_COLUMNS = (
+    *("cluster", "id", "namespace", "job", "name", "node", "state", "cause", "exit_code", "restarts"),
+    *("queued_at", "started_at", "finished_at", "end_inferred", "message"),
+)
 
 
 @dataclass
@@ -21,25 +26,17 @@ class Filter:
     since: datetime | None = None
     until: datetime | None = None
 
-    def conditions(self, arguments: list[object]) -> str:
-        """SQL over the columns of `allocations`, whose arguments are appended to those given."""
-
-        def bind(value: object) -> str:
-            arguments.append(value)
-            return f"${len(arguments)}"
-
-        conditions = [
-            f"{column} = {bind(values[0])}" if len(values) == 1 else f"{column} = ANY({bind(values)})"
-            for column, values in self.columns.items()
-            if values
-        ]
+    def conditions(self) -> list[Condition]:
+        """Over the columns of the view `allocations`."""
+        conditions = [among(name, values) for name, values in self.columns.items()]
         for name, value in self.labels.items():
-            conditions.append(f"labels ? {bind(name)}" if value is None else f"labels ->> {bind(name)} = {bind(value)}")
+            labels = column("labels")
+            conditions.append(labels.bool_op("?")(name) if value is None else labels.op("->>")(name) == value)
         if self.since:
-            conditions.append(f"(finished_at IS NULL OR finished_at >= {bind(self.since)})")
+            conditions.append(or_(column("finished_at").is_(None), column("finished_at") >= self.since))
         if self.until:
-            conditions.append(f"queued_at <= {bind(self.until)}")
-        return " AND ".join(conditions) or "true"
+            conditions.append(column("queued_at") <= self.until)
+        return conditions
 
 
 async def require_clusters(connection: Connection, names: Sequence[str]) -> None:
@@ -52,10 +49,8 @@ async def require_clusters(connection: Connection, names: Sequence[str]) -> None
 async def allocations(connection: Connection, wanted: Filter, *, at: datetime | None, limit: int | None) -> Table:
     """Newest first. With a time: those that existed then, in the state that they had."""
     await require_clusters(connection, wanted.columns.get("cluster", ()))
-    arguments: list[object] = [limit, at] if at else [limit]
-    source = "allocations_at($2)" if at else "allocations"
-    where = wanted.conditions(arguments)
+    source = func.allocations_at(at) if at else table("allocations")
+    chosen = select(*map(column, _COLUMNS)).select_from(source).where(*wanted.conditions())
     if not at and (states := wanted.columns.get("state")) and set(states) <= {"pending", "running"}:
-        where += " AND finished_at IS NULL"  # No index has the state, and this follows from it.
-    sql = f"SELECT {_COLUMNS} FROM {source} WHERE {where} ORDER BY queued_at DESC, id LIMIT $1"
-    return await query(connection, sql, *arguments)
+        chosen = chosen.where(column("finished_at").is_(None))  # This follows from the state, and has an index.
+    return await query(connection, *compiled(chosen.order_by(column("queued_at").desc(), "id").limit(limit)))

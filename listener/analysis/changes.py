@@ -48,7 +48,7 @@ class Tail:
         for cluster, end in (await changes.latest(connection))[1].items():
             mark = self._marks.get(cluster)
             if mark != end and self._allows("cluster", cluster):
-                pages[cluster] = await changes.after(connection, cluster, mark, PAGE, self._stored.conditions)
+                pages[cluster] = await changes.after(connection, cluster, mark, PAGE, self._stored.conditions())
         # Only now that nothing can fail any more is the place moved on.
         reached = {cluster: mark for cluster, (_, mark) in pages.items() if mark}
         self._marks |= reached

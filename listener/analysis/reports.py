@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from sqlalchemy import func, select, text
+
 from listener.analysis import usage
 from listener.model.errors import AlloclogError, UsageError
 from listener.store.queries import Table, query
+from listener.store.statements import among, compiled
 from listener.store.transactions import Connection
 
 _DEFAULT_LENGTH = timedelta(days=1)
@@ -125,15 +128,9 @@ async def run(
         return await asked.report(connection)
     if report is CAPACITY:
         return await usage.capacity(connection, since, until, clusters=clusters)
-    arguments: list[object] = [since, until, list(namespaces) or None]
-    conditions = [report.condition]
-    for column, values in (("cluster", clusters), ("job", jobs)):
-        if values:
-            arguments.append(list(values))
-            conditions.append(f"{column} = ANY(${len(arguments)})")
-    sql = f"""
-        SELECT * FROM {report.function}($1, $2, $3) WHERE {" AND ".join(conditions)} ORDER BY {report.order}, 1, 2, 3"""
-    return await query(connection, sql, *arguments)
+    rows = select(text("*")).select_from(getattr(func, report.function)(since, until, list(namespaces) or None))
+    rows = rows.where(text(report.condition), among("cluster", clusters), among("job", jobs))
+    return await query(connection, *compiled(rows.order_by(text(report.order), text("1, 2, 3"))))
 
 
 async def gaps(connection: Connection, during: Period, clusters: Sequence[str]) -> list[str]:

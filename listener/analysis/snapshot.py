@@ -29,7 +29,10 @@ class Snapshot:
 
     async def all(self, record: type[Record], source: str, *arguments: object) -> list[Record]:
         """`source` is all that follows FROM."""
-        return [record(**row) for row in await self.rows(f"SELECT {columns(record)} FROM {source}", *arguments)]
+        return await self.records(record, f"SELECT {columns(record)} FROM {source}", *arguments)
+
+    async def records(self, record: type[Record], sql: str, *arguments: object) -> list[Record]:
+        return [record(**row) for row in await self.rows(sql, *arguments)]
 
     async def first(self, record: type[Record], source: str, *arguments: object) -> Record | None:
         return next(iter(await self.all(record, f"{source} LIMIT 1", *arguments)), None)

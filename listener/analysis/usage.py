@@ -1,30 +1,47 @@
 """Hours of CPU, memory and GPU that were held, and how they compare with what the nodes had."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Subquery,
+    case,
+    cast,
+    func,
+    literal,
+    literal_column,
+    null,
+    select,
+    union_all,
+)
+from sqlalchemy.dialects.postgresql import JSONB
 
 from listener.model.errors import UsageError
 from listener.store.queries import Table, query
+from listener.store.statements import Rows, among, column, compiled
 from listener.store.transactions import Connection
 
 DEFAULT_GROUPS = ("namespace",)
 _GROUPS = ("cluster", "namespace", "job", "role", "node", "state")
 _LABEL = "label:"
 _MOST_GROUPS = 20
-_MOST_STEPS = 1000
 MEASURES = {"cpu": ("core_hours", 1), "memory": ("memory_gib_hours", 2**30), "gpu": ("gpu_hours", 1)}
 _PARTS = {"": "unit_hours", "_wasted": "wasted_hours", "_inferred": "inferred_hours"}
+_NAME = column("name")
+_ALLOCATIONS = func.count(column("allocation_id").distinct())
 _SUMS = {
-    "allocations": "count(DISTINCT allocation_id)",
-    "cores_unknown": "count(DISTINCT allocation_id) FILTER (WHERE unit_hours IS NULL)",
+    "allocations": _ALLOCATIONS,
+    "cores_unknown": _ALLOCATIONS.filter(column("unit_hours").is_(None)),
     **{
-        f"{name}{part}_hours": f"sum({column}) FILTER (WHERE name = '{name}')"
+        f"{name}{part}_hours": func.sum(column(hours)).filter(among("name", [name]))
         for name in MEASURES
-        for part, column in _PARTS.items()
+        for part, hours in _PARTS.items()
     },
 }
 """The columns of `usage_totals`, as sums of `usage_spans`."""
-_WANTED = "($4::text[] IS NULL OR namespace = ANY($4)) AND ($5::text[] IS NULL OR {job} = ANY($5))"
 
 
 def groups(by: Sequence[str]) -> list[str]:
@@ -38,8 +55,6 @@ def groups(by: Sequence[str]) -> list[str]:
 
 
 class UsageQuery:
-    """With a `step`, each row is of one stretch of that length, whose start is in the column `at`."""
-
     def __init__(
         self,
         since: datetime,
@@ -49,20 +64,31 @@ class UsageQuery:
         clusters: Sequence[str] = (),
         namespaces: Sequence[str] = (),
         jobs: Sequence[str] = (),
-        step: timedelta | None = None,
     ) -> None:
-        if step is not None and (step <= timedelta(0) or (until - since) / step > _MOST_STEPS):
-            raise UsageError(f"the period may have at most {_MOST_STEPS} steps")
-        self._names, self._step = groups(by), step
-        self._arguments: list[object] = [since, until, *(list(each) or None for each in (clusters, namespaces, jobs))]
-        self._keys = ", ".join(f"k{n}" for n in range(len(self._names) + 1))
-        self._order = f"k0, cpu_hours DESC NULLS LAST, {self._keys}"
+        self._names = groups(by)
+        self._keys = [f"key_{n}" for n in range(len(self._names))]
+        self._order = (column("cpu_hours").desc().nulls_last(), *map(column, self._keys))
+        self._offered = func.capacity_totals(since, until, list(clusters) or None)
         splits = {name if name in _GROUPS else "labels" for name in [*self._names, *(["job"] if jobs else [])]}
-        splits = splits - {"cluster", "namespace"} or {"state"}
-        self._held = self._from_spans() if step or len(splits) > 1 else self._from_totals(*splits)
+        split, *more = splits - {"cluster", "namespace"} or {"state"}
+        if more:
+            keys = [_key(name, column("labels")) for name in self._names]
+            held = select(*(total.label(name) for name, total in _SUMS.items()))
+            held = held.select_from(func.usage_spans(since, until, None, list(clusters) or None))
+            held = held.where(among("name", list(MEASURES)), among("job", jobs))
+        else:
+            # The quick way, from the tallies. It allows one split besides the namespace, whose value is `name`.
+            keys = [_NAME if name == split else _key(name, cast(_NAME, JSONB)) for name in self._names]
+            held = select(*(func.sum(column(name)).label(name) for name in _SUMS))
+            held = held.select_from(func.usage_totals(since, until, split, list(clusters) or None))
+            held = held.where(among("name", jobs))
+        labelled = [key.label(name) for key, name in zip(keys, self._keys, strict=True)]
+        self._held = (
+            held.add_columns(*labelled).where(among("namespace", namespaces)).group_by(*map(column, self._keys))
+        )
 
     async def report(self, connection: Connection) -> Table:
-        return await self._figures(connection, self._held, [])
+        return await self._figures(connection, self._held.subquery(), [])
 
     async def excerpt(self, connection: Connection, start: int, count: int, largest: int) -> Table:
         """Some rows of the report, since thousands take long to work out.
@@ -70,79 +96,61 @@ class UsageQuery:
         The column `part` says why each is there: it is on the `page`, among those that held most `cpu`, `memory` or
         `gpu`, or the `total` of so many `groups`.
         """
-        sums = ", ".join(f"sum({column})" for column in _SUMS)
-        parts = [
-            f"SELECT 'page' AS part, 1 AS groups, * FROM held ORDER BY {self._order} OFFSET {start:d} LIMIT {count:d}",
-            *(
-                f"""SELECT '{name}', 1, * FROM held WHERE {name}_hours > 0
-                ORDER BY {name}_hours DESC, {self._keys} LIMIT {largest:d}"""
-                for name in MEASURES
-            ),
-            f"SELECT 'total', count(*), {'NULL, ' * (len(self._names) + 1)}{sums} FROM held",
-        ]
-        source = f"WITH held AS ({self._held}) {' UNION ALL '.join(f'({part})' for part in parts)}"
-        return await self._figures(connection, source, ["part", "groups"])
+        held = self._held.cte()
 
-    def _from_totals(self, split: str) -> str:
-        """The quick way, which has no steps, and one split besides the namespace."""
-        keys = ["0", *("name" if name == split else self._key(name, "name::jsonb") for name in self._names)]
-        sums = {column: f"sum({column})" for column in _SUMS}
-        return self._grouped(keys, sums, f"usage_totals($1, $2, '{split}', $3) WHERE {_WANTED.format(job='name')}")
+        def part(name: str) -> Rows:
+            return select(literal(name).label("part"), literal_column("1").label("groups"), held)
 
-    def _from_spans(self) -> str:
-        self._arguments.append(self._step)
-        keys = ["at" if self._step else "0", *(self._key(name, "labels") for name in self._names)]
-        source = f"usage_spans($1, $2, $6, $3) WHERE name IN ('cpu', 'memory', 'gpu') AND {_WANTED.format(job='job')}"
-        return self._grouped(keys, _SUMS, source)
+        parts = [part("page").order_by(*self._order).offset(start).limit(count)]
+        for name in MEASURES:
+            hours = column(f"{name}_hours")
+            parts.append(part(name).where(hours > 0).order_by(hours.desc(), *self._keys).limit(largest))
+        sums = (func.sum(held.c[name]) for name in _SUMS)
+        total = select(literal("total"), func.count(), *sums, *(null() for _ in self._keys))
+        return await self._figures(connection, union_all(*parts, total).subquery(), ["part", "groups"])
 
-    def _key(self, name: str, labels: str) -> str:
-        if name in _GROUPS:
-            return name
-        self._arguments.append(name.removeprefix(_LABEL))
-        return f"{labels} ->> ${len(self._arguments)}::text"
-
-    def _grouped(self, keys: list[str], sums: dict[str, str], source: str) -> str:
-        columns = {f"k{n}": key for n, key in enumerate(keys)} | sums
-        selected = ", ".join(f"{value} AS {name}" for name, value in columns.items())
-        return f"SELECT {selected} FROM {source} GROUP BY {self._keys}"
-
-    async def _figures(self, connection: Connection, source: str, more: list[str]) -> Table:
+    async def _figures(self, connection: Connection, chosen: Subquery, more: list[str]) -> Table:
         figures = {
-            "allocations": "allocations::bigint",
+            "allocations": cast(column("allocations"), BigInteger),
             **{
-                column: f"trim_scale(round(coalesce({name}_hours, 0) / {size}, 6))"
-                for name, (column, size) in MEASURES.items()
+                shown: _rounded(func.coalesce(column(f"{name}_hours"), 0), size, 6)
+                for name, (shown, size) in MEASURES.items()
             },
             **{f"{name}_wasted": _share(f"{name}_wasted_hours", f"{name}_hours") for name in MEASURES},
             **{f"{name}_of_capacity": _share(f"{name}_hours", f"{name}_offered") for name in MEASURES},
-            "inferred_share": f"greatest({', '.join(_share(f'{n}_inferred_hours', f'{n}_hours') for n in MEASURES)})",
-            "cores_unknown": "cores_unknown::bigint",
+            "inferred_share": func.greatest(*(_share(f"{n}_inferred_hours", f"{n}_hours") for n in MEASURES)),
+            "cores_unknown": cast(column("cores_unknown"), BigInteger),
         }
-        offers = (f"sum(unit_hours) FILTER (WHERE name = '{name}') AS {name}_offered" for name in MEASURES)
-        offered = "SELECT 0 AS at, * FROM capacity_totals($1, $2, $3)"
-        if self._step:
-            offered = "SELECT * FROM capacity_spans($1, $2, $6) WHERE $3::text[] IS NULL OR cluster = ANY($3)"
-        sql = f"""
-            SELECT {self._keys}, {", ".join([*figures.values(), *more])} FROM ({source}) chosen LEFT JOIN (
-                SELECT at AS k0, cluster AS k1, {", ".join(offers)} FROM ({offered}) o GROUP BY 1, 2
-            ) offered USING (k0, k1)
-            ORDER BY {self._order}"""
-        rows, first = (await query(connection, sql, *self._arguments)).rows, 0 if self._step else 1
-        return Table(["at", *self._names, *figures, *more][first:], [row[first:] for row in rows])
+        offers = (
+            func.sum(column("unit_hours")).filter(among("name", [name])).label(f"{name}_offered") for name in MEASURES
+        )
+        offered = select(column("cluster"), *offers).select_from(self._offered).group_by("cluster").subquery()
+        rows = select(*map(column, self._keys), *figures.values(), *map(column, more))
+        rows = rows.select_from(chosen.outerjoin(offered, offered.c.cluster == chosen.c.key_0)).order_by(*self._order)
+        return Table([*self._names, *figures, *more], (await query(connection, *compiled(rows))).rows)
 
 
-def _share(part: str, whole: str) -> str:
-    return f"trim_scale(round({part} / nullif({whole}, 0), 4))"
+def _key(name: str, labels: ColumnElement[Any]) -> ColumnElement[Any]:
+    return column(name) if name in _GROUPS else labels.op("->>")(name.removeprefix(_LABEL))
+
+
+def _rounded(dividend: ColumnElement[Any], divisor: object, places: int) -> ColumnElement[Any]:
+    return func.trim_scale(func.round(dividend.op("/")(divisor), places))
+
+
+def _share(part: str, whole: str) -> ColumnElement[Any]:
+    return _rounded(column(part), func.nullif(column(whole), 0), 4)
 
 
 async def capacity(connection: Connection, since: datetime, until: datetime, *, clusters: Sequence[str] = ()) -> Table:
     """Bytes are shown as GiB."""
-    hours = (
-        f"trim_scale(round({part}_hours / CASE unit WHEN 'bytes' THEN {2**30} ELSE 1 END, 6)) AS {part}_hours"
-        for part in ("capacity", "held", "idle", "down")
+    parts, size = ("held", "idle", "down"), case((column("unit") == "bytes", cast(2**30, BigInteger)), else_=1)
+    rows = select(
+        column("cluster"),
+        _NAME,
+        func.replace(column("unit"), "bytes", "GiB").label("unit"),
+        *(_rounded(column(f"{part}_hours"), size, 6).label(f"{part}_hours") for part in ("capacity", *parts)),
+        *(_share(f"{part}_hours", "capacity_hours").label(f"{part}_share") for part in parts),
     )
-    shares = (f"{_share(f'{part}_hours', 'capacity_hours')} AS {part}_share" for part in ("held", "idle", "down"))
-    sql = f"""
-        SELECT cluster, name, replace(unit, 'bytes', 'GiB') AS unit, {", ".join((*hours, *shares))}
-        FROM capacity($1, $2) WHERE $3::text[] = '{{}}' OR cluster = ANY($3) ORDER BY 1, 2"""
-    return await query(connection, sql, since, until, list(clusters))
+    rows = rows.select_from(func.capacity(since, until)).where(among("cluster", clusters)).order_by("cluster", "name")
+    return await query(connection, *compiled(rows))

@@ -1,15 +1,24 @@
 """Which allocations were written since a reader last looked. It needs only the public views."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import asyncpg
+from sqlalchemy import literal_column, or_, select, table, text, true
 
 from listener.store.clusters import CHANNEL
 from listener.store.queries import query
+from listener.store.statements import Condition, column, compiled
 from listener.store.transactions import Connection, transaction
+
+_SHOWN = "cluster id namespace job name node state cause exit_code restarts message states times"
+_ALLOCATION = select(*map(column, _SHOWN.split())).select_from(
+    text("""allocations own, LATERAL (
+        SELECT array_agg(to_state ORDER BY step) AS states, array_agg(at ORDER BY step) AS times
+        FROM transitions WHERE cluster = own.cluster AND allocation_id = own.id AND task IS NULL) t""")
+)
 
 
 class Mark(NamedTuple):
@@ -35,32 +44,24 @@ async def latest(connection: Connection) -> tuple[datetime, dict[str, Mark]]:
 
 
 async def after(
-    connection: Connection, cluster: str, mark: Mark | None, limit: int, conditions: Callable[[list[object]], str]
+    connection: Connection, cluster: str, mark: Mark | None, limit: int, conditions: Sequence[Condition]
 ) -> tuple[list[dict[str, Any]], Mark | None]:
     """Of the next so many changed allocations, those that meet the conditions; and the place reached, if any.
 
     Each has its own transitions, as `states` and `times`.
     """
-    arguments: list[object] = [cluster, mark and mark.stored_at, mark and mark.allocation_id, limit]
-    # Hanging all on the cluster's own row lets Citus send the query to the one worker.
-    sql = f"""
-        SELECT c.stored_at, c.allocation_id, a.*
-        FROM last_changes home
-        CROSS JOIN LATERAL (
-            SELECT stored_at, allocation_id FROM changes
-            WHERE cluster = home.cluster AND stored_at >= coalesce($2::timestamptz, '-infinity')
-                AND ($2 IS NULL OR stored_at > $2 OR allocation_id > $3)
-            ORDER BY stored_at, allocation_id LIMIT $4
-        ) c
-        LEFT JOIN LATERAL (
-            SELECT cluster, id, namespace, job, name, node, state, cause, exit_code, restarts, message, t.*
-            FROM allocations own, LATERAL (
-                SELECT array_agg(to_state ORDER BY step) AS states, array_agg(at ORDER BY step) AS times
-                FROM transitions WHERE cluster = own.cluster AND allocation_id = own.id AND task IS NULL) t
-            WHERE cluster = home.cluster AND id = c.allocation_id AND {conditions(arguments)} OFFSET 0
-        ) a ON true
-        WHERE home.cluster = $1
-        ORDER BY c.stored_at, c.allocation_id"""
-    rows = (await query(connection, sql, *arguments)).dicts()
+    stored_at, own_id = column("stored_at"), column("allocation_id")
+    # Every part refers to the cluster's own row, which lets Citus send the whole query to the one worker.
+    home, at_home = table("last_changes").alias("home"), column("cluster") == literal_column("home.cluster")
+    changes = select(stored_at, own_id).select_from(table("changes")).where(at_home)
+    if mark:
+        later = [] if mark.allocation_id is None else [own_id > mark.allocation_id]
+        changes = changes.where(stored_at >= mark.stored_at, or_(stored_at > mark.stored_at, *later))
+    page = changes.order_by(stored_at, own_id).limit(limit).lateral("page")
+    chosen = _ALLOCATION.where(at_home, column("id") == literal_column("page.allocation_id"), *conditions)
+    allocation = chosen.offset(0).lateral("allocation")
+    rows_of = select(page, allocation).select_from(home.join(page, true()).outerjoin(allocation, true()))
+    statement = rows_of.where(literal_column("home.cluster") == cluster).order_by(*page.c)
+    rows = (await query(connection, *compiled(statement))).dicts()
     reached = Mark(rows[-1]["stored_at"], rows[-1]["allocation_id"] if len(rows) == limit else None) if rows else None
     return [row for row in rows if row["id"] is not None], reached

@@ -3,14 +3,15 @@
 from datetime import datetime
 
 from msgspec import Struct
+from sqlalchemy import union_all
 
 from listener.analysis.allocations import Filter
-from listener.analysis.pages.paging import Arguments, Cursor, newest_first
+from listener.analysis.pages.paging import Cursor, newest_first, select_record
 from listener.analysis.snapshot import Snapshot
+from listener.store.statements import column, compiled
 
 SEARCHED = 100_000
 """How many allocations one page looks through, where no index helps."""
-_ORDER = newest_first("queued_at")
 
 
 class ListedAllocation(Struct):
@@ -45,12 +46,10 @@ class AllocationPage(Struct):
 async def page(
     views: Snapshot, wanted: Filter, cursor: Cursor | None, limit: int, *, thorough: bool = False
 ) -> AllocationPage:
-    arguments = Arguments([limit + 1])
-    where = f"{wanted.conditions(arguments)} AND {arguments.after(cursor, 'queued_at')}"
-    source, floor = f"allocations WHERE {where}", None
+    rows, floor = select_record(ListedAllocation, "allocations").where(*wanted.conditions()), None
     if wanted.columns.get("node"):
         # Left to itself, the planner walks the whole index of time in hope of meeting the node early.
-        source = f"(SELECT {', '.join(ListedAllocation.__struct_fields__)} FROM {source} OFFSET 0) a"
+        rows = select_record(ListedAllocation, rows.offset(0).subquery())
     elif not (thorough or wanted.columns.get("job")):
         top = min(filter(None, (cursor.at if cursor else None, wanted.until)), default=None)
         sql = f"""
@@ -58,10 +57,10 @@ async def page(
             ORDER BY queued_at DESC OFFSET {SEARCHED} LIMIT 1"""
         if floor := await views.value(sql, top):
             # Two branches, since an OR would keep the index from ending the search.
-            bounds = ("queued_at IS NULL", f"queued_at >= {arguments.bind(floor)}")
-            part = f"(SELECT {', '.join(ListedAllocation.__struct_fields__)} FROM {source} AND "
-            source = "(" + " UNION ALL ".join(f"{part}{bound} {_ORDER} LIMIT $1)" for bound in bounds) + ") a"
-    found = await views.all(ListedAllocation, f"{source} {_ORDER} LIMIT $1", *arguments)
+            bounds = (column("queued_at").is_(None), column("queued_at") >= floor)
+            branches = (newest_first(rows.where(bound), "queued_at", cursor).limit(limit + 1) for bound in bounds)
+            rows = select_record(ListedAllocation, union_all(*branches).subquery())
+    found = await views.records(ListedAllocation, *compiled(newest_first(rows, "queued_at", cursor).limit(limit + 1)))
     if len(found) > limit:
         last = found[limit - 1]
         return AllocationPage(found[:limit], Cursor(last.queued_at, last.id, last.cluster).encode())

@@ -5,9 +5,10 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from listener.analysis.allocations import Filter
-from listener.analysis.pages.paging import Arguments, Cursor, newest_first
+from listener.analysis.pages.paging import Cursor, newest_first, select_record
 from listener.analysis.pages.periods import Period
 from listener.analysis.snapshot import Snapshot
+from listener.store.statements import column, compiled
 
 _FIRST_STRETCH = timedelta(hours=2)
 _GROWTH = 12
@@ -48,15 +49,15 @@ async def join_by_index(views: Snapshot) -> None:
 async def page(views: Snapshot, wanted: Filter, period: Period, cursor: Cursor | None, limit: int) -> FailurePage:
     """Ever longer stretches are read until the page is full, since with a filter the planner may sort all of one."""
     await join_by_index(views)
+    rows = newest_first(select_record(ListedFailure, "failures").where(*wanted.conditions()), "at", cursor)
     found: list[ListedFailure] = []
     end, stretch = period.until, _FIRST_STRETCH
     if cursor and cursor.at and cursor.at < end:
         end = cursor.at + timedelta.resolution
     while len(found) <= limit and end > period.since:
         start = end - min(stretch, end - period.since)
-        arguments = Arguments([start, end, limit + 1 - len(found)])
-        where = f"at >= $1 AND at < $2 AND {wanted.conditions(arguments)} AND {arguments.after(cursor, 'at')}"
-        found += await views.all(ListedFailure, f"failures WHERE {where} {newest_first('at')} LIMIT $3", *arguments)
+        part = rows.where(column("at") >= start, column("at") < end).limit(limit + 1 - len(found))
+        found += await views.records(ListedFailure, *compiled(part))
         end, stretch = start, stretch * _GROWTH
     last = found[limit - 1] if len(found) > limit else None
     return FailurePage(period, found[:limit], Cursor(last.at, last.id, last.cluster).encode() if last else None)

@@ -7,13 +7,14 @@ from msgspec import Struct
 from listener.analysis.allocations import Filter
 from listener.analysis.pages.failures import ListedFailure
 from listener.analysis.pages.gantt import Lanes, lanes
-from listener.analysis.pages.paging import Cursor, NotFoundError, newest_first
+from listener.analysis.pages.paging import Cursor, NotFoundError
 from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import OF_JOB
 
 COUNTED = 10_000
 _FAILURES = 5
 _VERSIONS = 200
+_NEWEST = "ORDER BY at DESC, id DESC"
 
 
 class Outcome(Struct):
@@ -52,12 +53,12 @@ async def job(
         GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2"""
     outcomes = [Outcome(**row) for row in await views.rows(sql, *key)]
     found = await lanes(views, cluster, wanted, cursor, limit)
-    sql = f"SELECT id FROM placement_tries WHERE {OF_JOB} AND is_first AND at IS NOT NULL {newest_first('at')} LIMIT $4"
+    sql = f"SELECT id FROM placement_tries WHERE {OF_JOB} AND is_first AND at IS NOT NULL {_NEWEST} LIMIT $4"
     unplaced = [row["id"] for row in await views.rows(sql, *key, _FAILURES)]
     source = f"""(
         SELECT * FROM failures WHERE cluster = $1 AND kind = 'placement' AND id = ANY($2)
         UNION ALL SELECT * FROM failures WHERE cluster = $1 AND allocation_id = ANY($3)) f
-        WHERE at IS NOT NULL {newest_first("at")} LIMIT {_FAILURES}"""
+        WHERE at IS NOT NULL {_NEWEST} LIMIT {_FAILURES}"""
     failures = await views.all(ListedFailure, source, cluster, unplaced, [each.id for each in found.items])
     sql = f"""
         (SELECT job_kind FROM allocations WHERE {OF_JOB} ORDER BY queued_at DESC LIMIT 1)

@@ -5,8 +5,10 @@ from datetime import datetime
 from typing import Annotated, NamedTuple
 
 import msgspec
+from sqlalchemy import FromClause, or_, select, table, tuple_
 
 from listener.model.errors import AlloclogError, UsageError
+from listener.store.statements import Rows, column
 
 _Text = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]
 _DAMAGED = "the cursor is damaged; pass the `next` of an answer as it is"
@@ -39,21 +41,19 @@ def number(cursor: str) -> int:
     return int(cursor)
 
 
-class Arguments(list[object]):
-    def bind(self, value: object) -> str:
-        self.append(value)
-        return f"${len(self)}"
-
-    def after(self, cursor: Cursor | None, column: str) -> str:
-        """The condition for the rows that follow in `newest_first`, where those without a time lead."""
-        if cursor is None:
-            return "true"
-        rest = f"(id, cluster) < ({self.bind(cursor.id)}, {self.bind(cursor.cluster)})"
-        if cursor.at is None:
-            return f"({column} IS NOT NULL OR {rest})"
-        at = self.bind(cursor.at)
-        return f"{column} <= {at} AND ({column} < {at} OR {rest})"
+def select_record(record: type[msgspec.Struct], source: str | FromClause) -> Rows:
+    """The record's fields, from a view or a subquery."""
+    return select(*map(column, record.__struct_fields__)).select_from(
+        table(source) if isinstance(source, str) else source
+    )
 
 
-def newest_first(column: str) -> str:
-    return f"ORDER BY {column} DESC, id DESC, cluster DESC"
+def newest_first(rows: Rows, time: str, after: Cursor | None = None) -> Rows:
+    """The rows that follow the cursor, in the order of paging. Those without a time lead."""
+    at, key = column(time), (column("id"), column("cluster"))
+    if after:
+        rest = tuple_(*key) < (after.id, after.cluster)
+        rows = rows.where(
+            or_(at.is_not(None), rest) if after.at is None else (at <= after.at) & or_(at < after.at, rest)
+        )
+    return rows.order_by(*(each.desc() for each in (at, *key)))

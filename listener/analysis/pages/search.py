@@ -1,17 +1,22 @@
 """Jobs, nodes, instances and allocations by their name or the start of their id."""
 
+from typing import Any
+
 from msgspec import Struct
+from sqlalchemy import ColumnElement, Text, cast, func, null, or_, select, table, union
 
 from listener.analysis.pages.allocations import ListedAllocation
-from listener.analysis.snapshot import Snapshot, columns
+from listener.analysis.pages.paging import select_record
+from listener.analysis.snapshot import Snapshot
+from listener.store.statements import Condition, Rows, column, compiled
 
 _MOST = 20
 _RECENT = 20_000
 _HOP = 500
 # Names compare by their bytes, and no character sorts after this one.
-_LAST = "$1 || chr(1114111)"
-_STARTS = f"BETWEEN $1 AND {_LAST}"
-_PART = 'lower($1 COLLATE "C")'
+_LAST = chr(0x10FFFF)
+_CLUSTER, _NAMESPACE, _JOB, _NODE, _NAME, _ID = map(column, ("cluster", "namespace", "job", "node", "name", "id"))
+_NO_NAMESPACE = cast(null(), Text).label("namespace")
 
 
 class Hit(Struct, frozen=True):
@@ -35,37 +40,40 @@ async def search(views: Snapshot, text: str) -> Found:
     """Any name is found by its start. A part will do for a node, and for a job that has had work lately."""
     jobs: set[Hit] = set()
     for view, time in (("allocations", "queued_at"), ("instance_names", "submitted_at")):
-        sql = f"""
-            SELECT DISTINCT cluster, namespace, job AS name
-            FROM (SELECT cluster, namespace, job FROM {view} ORDER BY {time} DESC LIMIT {_RECENT}) recent
-            WHERE strpos(lower(job), {_PART}) > 0 ORDER BY 3 LIMIT {_MOST}"""
-        jobs |= {Hit(**row) for row in await views.rows(sql, text)}
-        jobs |= await _names_starting(views, view, "namespace", "job", text)
-    sql = f"""
-        SELECT cluster, NULL AS namespace, node AS name FROM node_names
-        WHERE strpos(lower(node), {_PART}) > 0 OR node_id {_STARTS}"""
-    nodes = {Hit(**row) for row in await views.rows(sql, text)}
-    nodes |= await _names_starting(views, "allocations", "NULL::text", "node", text)
-    source = _starting("instance_names", "cluster, namespace, name, id", "name <> job")
+        names = select(_CLUSTER, _NAMESPACE, _JOB.label("name")).select_from(table(view))
+        recent = names.order_by(column(time).desc()).limit(_RECENT).subquery()
+        alike = select(recent).distinct().where(_contains(recent.c.name, text)).order_by("name").limit(_MOST)
+        jobs.update(await views.records(Hit, *compiled(alike)), await _names_starting(views, names, _JOB, text))
+    names = select(_CLUSTER, _NO_NAMESPACE, _NODE.label("name"))
+    alike = names.select_from(table("node_names")).where(or_(_contains(_NODE, text), _starts(column("node_id"), text)))
+    nodes = set(await views.records(Hit, *compiled(alike)))
+    nodes |= await _names_starting(views, names.select_from(table("allocations")), _NODE, text)
+    instances = select_record(Hit, "instance_names").where(_NAME != _JOB)
+    allocations = select_record(ListedAllocation, "allocations")
     return Found(
         _best(jobs, text),
         _best(nodes, text),
-        [Hit(**row) for row in await views.rows(f"SELECT * FROM {source}", text)],
-        await views.all(ListedAllocation, _starting("allocations", columns(ListedAllocation), "true"), text),
+        await views.records(Hit, *compiled(_by_id_or_name(instances, text))),
+        await views.records(ListedAllocation, *compiled(_by_id_or_name(allocations, text))),
     )
 
 
-async def _names_starting(views: Snapshot, view: str, namespace: str, column: str, text: str) -> set[Hit]:
+def _starts(name: ColumnElement[Any], text: str) -> Condition:
+    return name.between(text, text + _LAST)
+
+
+def _contains(name: ColumnElement[Any], text: str) -> Condition:
+    return func.strpos(func.lower(name), func.lower(cast(text, Text).collate("C"))) > 0
+
+
+async def _names_starting(views: Snapshot, names: Rows, name: ColumnElement[Any], text: str) -> set[Hit]:
     """Hops along the column's index, so that a name with a million rows costs no more than any other."""
-    sql = f"""
-        SELECT cluster, namespace, name, count(*) FROM (
-            SELECT cluster, {namespace} AS namespace, {column} AS name FROM {view}
-            WHERE {column} BETWEEN $2 AND {_LAST} ORDER BY {column} LIMIT {_HOP}) stretch
-        GROUP BY 1, 2, 3 ORDER BY 3"""
     found: set[Hit] = set()
     start = text
     while len(found) < _MOST:
-        rows = await views.rows(sql, text, start)
+        stretch = names.where(name.between(start, text + _LAST)).order_by(name).limit(_HOP).subquery()
+        counted = select(stretch, func.count().label("count")).group_by(*stretch.c).order_by("name")
+        rows = await views.rows(*compiled(counted))
         found |= {Hit(row["cluster"], row["namespace"], row["name"]) for row in rows}
         if sum(row["count"] for row in rows) < _HOP:
             break
@@ -74,16 +82,15 @@ async def _names_starting(views: Snapshot, view: str, namespace: str, column: st
 
 
 def _best(hits: set[Hit], text: str) -> list[Hit]:
-    return sorted(hits, key=lambda hit: (not hit.name.startswith(text), hit.name, hit.cluster, hit.namespace or ""))[
-        :_MOST
-    ]
+    ranked = sorted(hits, key=lambda hit: (not hit.name.startswith(text), hit.name, hit.cluster, hit.namespace or ""))
+    return ranked[:_MOST]
 
 
-def _starting(view: str, selected: str, condition: str) -> str:
+def _by_id_or_name(rows: Rows, text: str) -> Rows:
     """The id of a Nomad job instance starts with its namespace and name, and a part of those is no id."""
-    return f"""(
-        (SELECT {selected} FROM {view} WHERE id = $1 AND {condition})
-        UNION (SELECT {selected} FROM (SELECT {selected} FROM {view} WHERE id {_STARTS} AND {condition}
-            ORDER BY id LIMIT {_MOST}) by_id WHERE strpos(id, '/') = 0)
-        UNION (SELECT {selected} FROM {view} WHERE name {_STARTS} AND {condition} ORDER BY name LIMIT {_MOST})
-    ) hits ORDER BY name, cluster, id LIMIT {_MOST}"""
+    by_id = rows.where(_starts(_ID, text)).order_by(_ID).limit(_MOST).subquery()
+    by_name = rows.where(_starts(_NAME, text)).order_by(_NAME).limit(_MOST)
+    hits = union(
+        rows.where(column("id") == text), select(by_id).where(func.strpos(by_id.c.id, "/") == 0), by_name
+    ).subquery()
+    return select(hits).order_by("name", "cluster", "id").limit(_MOST)

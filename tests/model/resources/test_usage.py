@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from listener.analysis import usage
 from listener.model.entries import Form, Progress
-from listener.model.errors import UsageError
 from listener.model.times import from_datetime
 from tests.model.resources import made_up as m
 from tests.model.resources.made_up import GIB, asks, moment
@@ -244,17 +243,11 @@ async def test_the_report_splits_hours_waste_and_the_share_of_capacity(teams):
     assert [row[1:7] for row in table.rows] == [("cpu", "cores", 80, 16, 48, 16), ("memory", "GiB", 160, 8, 120, 32)]
 
 
-async def test_the_report_in_steps_cuts_each_span_at_their_edges(teams):
-    table = await usage.UsageQuery(moment(1), moment(5.5), by=["cluster"], step=timedelta(hours=2)).report(
-        teams.connection
-    )
-    assert [(row["at"], row["core_hours"], row["cpu_of_capacity"]) for row in table.dicts()] == [
-        (moment(1), 3 + 2 + 1, 0.375),
-        (moment(3), 4 + 2, 0.375),
-        (moment(5), 0.5, 0.125),
-    ]
-    with pytest.raises(UsageError):
-        await usage.UsageQuery(moment(0), moment(24), step=timedelta(seconds=1)).report(teams.connection)
+async def test_steps_cut_each_span_at_their_edges(teams):
+    sql = "SELECT at, sum(unit_hours) FROM {}_spans($1, $2, '2 hours') WHERE name = 'cpu' GROUP BY 1 ORDER BY 1"
+    held, offered = [await teams.tuples(sql.format(each), moment(1), moment(5.5)) for each in ("usage", "capacity")]
+    assert held == [(moment(1), 3 + 2 + 1), (moment(3), 4 + 2), (moment(5), 0.5)]
+    assert offered == [(moment(1), 16), (moment(3), 16), (moment(5), 4)]
 
 
 async def test_the_command_names_the_cpu_that_it_can_not_count(history, alloclog):

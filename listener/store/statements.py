@@ -1,0 +1,32 @@
+"""Turns queries that were built with SQLAlchemy Core into the SQL and arguments that asyncpg takes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ClauseElement, ColumnClause, ColumnElement, Select, any_, literal, true
+from sqlalchemy.dialects.postgresql.base import PGDialect
+
+Condition = ColumnElement[bool]
+Rows = Select[*tuple[Any, ...]]
+
+# Not asyncpg's own dialect, which casts each argument by its Python type. PostgreSQL infers the column's type instead.
+DIALECT = PGDialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
+
+
+def compiled(statement: ClauseElement) -> tuple[Any, ...]:
+    """The SQL followed by its arguments, as in `connection.fetch(*compiled(statement))`."""
+    done: Any = statement.compile(dialect=DIALECT, compile_kwargs={"render_postcompile": True})
+    values = done.params
+    return (done.string, *(values[name] for name in done.positiontup))
+
+
+def column(name: str) -> ColumnClause[Any]:
+    """A column of whichever view or function the query reads."""
+    return ColumnClause(name)
+
+
+def among(name: str, values: Sequence[object]) -> Condition:
+    """The column has one of the values. Without any, every row matches."""
+    if len(values) == 1:  # Only an equality lets an index give the rows in order.
+        return column(name) == values[0]
+    return column(name) == any_(literal(list(values))) if values else true()
