@@ -16,7 +16,7 @@ _DEEPEST = 40
 class Difference(Struct):
     path: str
     change: Literal["added", "removed", "changed", "incomparable"]
-    """`incomparable`: masked under different keys, so it may or may not have changed."""
+    """`incomparable`: masked under different keys or on one side only, so it may or may not have changed."""
     before: Any
     after: Any
     masked: bool = False
@@ -41,8 +41,29 @@ def _compare(before: Any, after: Any, path: str, depth: int, unfold: bool) -> It
     elif isinstance(before, str) and isinstance(after, str) and MASK.sub("\0", before) == MASK.sub("\0", after):
         comparable = MASK.findall(before) == MASK.findall(after)
         yield Difference(path, "changed" if comparable else "incomparable", before, after, masked=True)
+    elif _may_hide(before, after) or _may_hide(after, before):
+        yield Difference(path, "incomparable", before, after, masked=True)
     else:
         yield Difference(path, "changed", before, after)
+
+
+def _may_hide(masked: Any, clear: Any) -> bool:
+    """Whether one value may be the other with more of it masked, as after an edit of `mask.keep`."""
+    if not isinstance(masked, str) or isinstance(clear, bool | dict | list) or not MASK.search(masked):
+        return False
+    # A mask that both have stands for itself.
+    rest = str(clear)
+    shared = {mask[0] for mask in MASK.finditer(rest)}
+    marked = MASK.sub(lambda mask: mask[0] if mask[0] in shared else "\0", masked)
+    first, *others = marked.split("\0")
+    if not others or not rest.startswith(first):
+        return False
+    done = len(first)
+    for part in others[:-1]:
+        if (found := rest.find(part, done + 1)) < 0:
+            return False
+        done = found + len(part)
+    return rest.endswith(others[-1]) and len(rest) - len(others[-1]) > done
 
 
 def _is_empty(value: Any) -> bool:

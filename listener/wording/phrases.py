@@ -58,7 +58,8 @@ def field_of(difference: Difference) -> str:
 def describe(difference: Difference, *, whole: bool = False) -> str:
     path = field_of(difference)
     if difference.change == "incomparable":
-        return f"{path} can't be compared (masked with different keys)"
+        is_alike = MASK.sub("", str(difference.before)) == MASK.sub("", str(difference.after))
+        return f"{path} can't be compared (masked {'with different keys' if is_alike else 'on one side only'})"
     if difference.masked:
         return f"{path} differs (masked)"
     before, after = (value_of(value, whole) for value in (difference.before, difference.after))

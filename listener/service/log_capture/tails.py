@@ -16,9 +16,11 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 
 def masked_tail(log: str, limit: int, masker: Masker, specs: Iterable[Document] = ()) -> str:
     """At most `limit` bytes, from the start of a line: no pattern would recognise the second half of a secret."""
-    log = storable(log)
+    log, specs = storable(log), list(specs)
     masked = masker.log(log, specs).encode()
-    excess = max(len(log.encode()), len(masked)) - limit
+    # Masks change the length, so the part beyond the limit is measured after masking too.
+    margin = log.encode()[:-limit].decode(errors="ignore")
+    excess = max(len(masker.log(margin, specs).encode()), len(masked) - limit)
     if excess <= 0:
         return masked.decode()
     line_end = _LINE_END.search(masked, excess - 1)

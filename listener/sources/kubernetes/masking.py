@@ -58,7 +58,7 @@ def _metadata(document: Document, masker: Masker) -> None:
     annotations = mapping(metadata.get("annotations"))
     for name, value in annotations.items():
         if name in _COPIES or (isinstance(value, str) and _EMBEDDED_SPEC.search(value)):
-            annotations[name] = masker.named(name, value)
+            annotations[name] = masker.opaque(name, value)
 
 
 def _pod(spec: Document, masker: Masker) -> None:

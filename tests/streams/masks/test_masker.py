@@ -8,6 +8,7 @@ from listener.model.errors import UsageError
 from listener.streams.decoding import storable
 from listener.streams.intake import digest_of
 from listener.streams.masks import Masker, MaskSettings, looks_secret
+from tests.streams.masks.canaries import TOKENS
 from tests.streams.strategies import seeded, texts, values
 
 masker = Masker(b"key")
@@ -107,6 +108,22 @@ def test_keep_exempts_by_name():
     assert shown([*keeping.variables({"LOG_LEVEL": "debug", "URL": "x"}).values()]) == ["debug", "*"]
     assert shown(keeping.arguments(["--level", "2", "--level=3", "4"])) == ["--level", "2", "--level=3", "*"]
     assert keeping.meta({"cache-key": "a"}) == keeping.by_key({"cache-key": "a"}) == {"cache-key": "a"}
+
+
+@pytest.mark.parametrize("pattern", ["*", "*[a-zA-Z]"])
+def test_a_wildcard_uncovers_settings_and_no_secret(pattern):
+    keeping = Masker(b"key", MaskSettings(keep=(pattern,), strict=True))
+    secrets = {"DB_PASSWORD": "hunter2", "MYSQLPWD": "hunter2", "OPTS": "-Dpassword=hunter2", "SETTING": TOKENS[2]}
+    document = {
+        "env": keeping.variables({"MODE": "reader", **secrets}),
+        "args": keeping.arguments(["--level", "2", "--token", "hunter2", "--api-key=hunter2", "-a", "hunter2"]),
+        "meta": keeping.meta({"team": "shop", "db": {"password": "hunter2"}, **secrets}),
+        "config": keeping.by_key({"db": [{"name": "token", "value": "hunter2"}], **secrets}),
+    }
+    payload = keeping.finish(document).decode()
+    assert "hunter2" not in payload
+    assert TOKENS[2] not in payload
+    assert all(readable in payload for readable in ('"MODE":"reader"', '"--level","2"', '"team":"shop"'))
 
 
 def test_strict_masks_all_meta():
