@@ -9,6 +9,14 @@ from listener.model import times
 from listener.model.entries import Entry, Identity, Progress
 from listener.model.times import Micros
 
+CLOCK_TOLERANCE = 5 * times.SECOND
+"""How far a time may lie in the future before the clock that gave it counts as wrong."""
+CLOCK_WAS_AHEAD = "a clock had been ahead, so the end of the span before is unknown"
+
+
+def is_future(at: Micros) -> bool:
+    return at > times.now() + CLOCK_TOLERANCE
+
 
 class Checkpoint(Struct):
     """All that is needed to resume: the cluster's identity, and each stream's progress in its current epoch."""
@@ -71,6 +79,8 @@ def furthest(own: Checkpoint, other: Checkpoint) -> Checkpoint:
         return Checkpoint(other.identity, dict(other.streams), reason)
     streams = dict(own.streams)
     for stream, progress in other.streams.items():
-        if stream not in streams or progress.until > streams[stream].until:
+        mine = streams.get(stream)
+        # A cursor that was dated by a clock that was ahead is not the later one, whatever its time says.
+        if not mine or progress.until > mine.until or (is_future(mine.until) and not is_future(progress.until)):
             streams[stream] = progress
     return Checkpoint(other.identity if other.identity.marks else own.identity, streams, own.reset_reason)

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from listener.model.checkpoint import Checkpoint, Lease
+from listener.model.checkpoint import Checkpoint, Lease, is_future
 from listener.model.entries import RULES_VERSION, Identity, Progress
 from listener.model.errors import UsageError, require_known
 from listener.model.times import Micros
 from listener.store.releases import require_usable
+from listener.store.spans import withdraw_future
 from listener.store.transactions import Connection, micros, stamp
 
 CHANNEL = "alloclog"
@@ -137,16 +138,20 @@ async def add_progress(connection: Connection, cluster: str, pieces: Sequence[Pr
             epoch = excluded.epoch, until = excluded.until, cursor = excluded.cursor
         WHERE (excluded.epoch, excluded.until) >= (t.epoch, t.until)"""
     for piece in pieces:
-        await connection.execute(spans, cluster, piece.stream, piece.since, piece.until, piece.gap_reason)
+        reason = await withdraw_future(connection, cluster, piece) if piece.cursor else piece.gap_reason
+        await connection.execute(spans, cluster, piece.stream, piece.since, piece.until, reason)
         if piece.cursor:
             await connection.execute(cursors, cluster, piece.stream, piece.epoch, piece.until, piece.cursor)
 
 
 async def is_behind(connection: Connection, cluster: str, committed: Mapping[str, tuple[int, Micros]]) -> bool:
-    """Whether a cursor is short of an epoch and a time that its stream was stored up to. None ever moves back."""
+    """Whether a cursor is short of an epoch and a time that its stream was stored up to.
+
+    A cursor moves back only from a time in the future, so such times are left out.
+    """
     query = f"SELECT stream, epoch, {micros('until')} FROM cursors WHERE cluster = $1"
     found = {stream: (epoch, until) for stream, epoch, until in await connection.fetch(query, cluster)}
-    return any(found.get(stream, (-1, 0)) < place for stream, place in committed.items())
+    return any(found.get(stream, (-1, 0)) < place for stream, place in committed.items() if not is_future(place[1]))
 
 
 async def read_spans(connection: Connection, cluster: str) -> list[Progress]:

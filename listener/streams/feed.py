@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from listener.model.entries import Entry, Progress, Revision
-from listener.model.times import Micros
 
 
 class Feed(Protocol):
@@ -71,34 +70,6 @@ class Follower(Protocol):
 
     async def close(self) -> None:
         """Release connections and temporary files."""
-
-
-class Trail:
-    """Turns what a follower can prove about one stream into Progress entries."""
-
-    def __init__(self, feed: Feed, stream: str) -> None:
-        last = feed.last(stream)
-        self.stream = stream
-        self.cursor = last.cursor if last else None
-        self._until = last.until if last else None
-        self._reason: str | None = None
-
-    def advance(self, cursor: str, proven: Micros | None = None) -> Progress:
-        """Nothing was missed up to this cursor and, if given, up to that time."""
-        assert self._until is not None, "a span must begin before it advances"
-        since, self._until, self.cursor = self._until, max(self._until, proven or 0), cursor
-        return Progress(self.stream, cursor, since, self._until)
-
-    def lose(self, reason: str) -> None:
-        """Continuity can't be proven. The first reason stands until a span begins."""
-        self.cursor = None
-        self._reason = self._reason or reason
-
-    def begin(self, cursor: str, at: Micros) -> Progress:
-        """A new span, from a moment since which nothing can have been missed. Put it after its listing."""
-        at = max(at, self._until + 1 if self._until else 0)
-        reason, self._reason, self._until, self.cursor = self._reason, None, at, cursor
-        return Progress(self.stream, cursor, at, at, reason)
 
 
 class LogHints(NamedTuple):

@@ -3,6 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable
 
 from listener.model import times
 from listener.model.entries import RULES_VERSION, Entry, Form, Reject, Revision
@@ -39,6 +40,8 @@ class Intake(ABC):
     def __init__(self, masker: Masker, *, live: bool) -> None:
         self.masker = masker
         self._live = live
+        self.now: Callable[[], Micros] = times.now
+        """Dates live revisions. A follower sets it to its cluster's clock."""
         self.newest: Micros = 0
         """The newest time in any payload so far, by the cluster's clocks."""
         self.dropped: Counter[str] = Counter()
@@ -82,7 +85,7 @@ class Intake(ABC):
         if len(object_id.encode()) > _MAX_ID_BYTES:
             raise UnreadableError(f"its id is longer than the limit of {_MAX_ID_BYTES} bytes")
         payload = self.masker.finish(masked)
-        observed_at = times.now() if self._live else self.newest
+        observed_at = self.now() if self._live else self.newest
         return Revision(
             kind,
             object_id,
@@ -97,6 +100,8 @@ class Intake(ABC):
 
 
 class LastDigests:
+    """Tells repeated objects. Discard it whenever something that it has seen may not have been spooled."""
+
     def __init__(self) -> None:
         self._digests: dict[str, bytes] = {}
 

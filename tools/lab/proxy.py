@@ -1,8 +1,15 @@
-"""A loopback TCP proxy that plays a bad network."""
+"""Loopback proxies: one that plays a bad network, and one that fails single HTTP requests."""
 
 import asyncio
 import contextlib
+import ssl
+from collections.abc import Callable
+from enum import StrEnum
 from typing import Self
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
 
 from listener.streams.tasks import end
 from tools.lab.processes import free_port
@@ -91,3 +98,70 @@ async def _pump(source: asyncio.StreamReader, sink: asyncio.StreamWriter, flowin
         pass
     await flowing.wait()
     sink.close()
+
+
+class Failure(StrEnum):
+    TOO_MANY_REQUESTS = "429"
+    SERVER_ERROR = "500"
+    FORBIDDEN = "403"
+    CUT_BODY = "cut body"
+    """The server's own answer, whose connection is reset in the middle of its first chunk."""
+
+
+# Each connection has its own.
+_HOP_HEADERS = ("host", "connection", "content-length", "transfer-encoding")
+
+
+class HttpProxy:
+    """Forwards requests to a server, but for those to which `fail` assigns a failure."""
+
+    def __init__(
+        self, target: str, *, trust: ssl.SSLContext | None = None, serve: ssl.SSLContext | None = None
+    ) -> None:
+        """`trust` is for a target that speaks TLS, and with `serve` the proxy speaks it too."""
+        self.fail: Callable[[web.BaseRequest], Failure | None] = lambda _: None
+        self.port = free_port()
+        self.url = f"{'https' if serve else 'http'}://127.0.0.1:{self.port}"
+        self._target = target
+        self._trust = trust
+        self._serve = serve
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._trust or True),
+            timeout=aiohttp.ClientTimeout(total=None),
+            auto_decompress=False,
+        )
+        self._runner = web.ServerRunner(web.Server(self._forward, handler_cancellation=True), shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=self._serve).start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runner.cleanup()
+        await self._session.close()
+
+    async def _forward(self, request: web.BaseRequest) -> web.StreamResponse:
+        failure = self.fail(request)
+        if failure and failure is not Failure.CUT_BODY:
+            return web.Response(status=int(failure), text="failed by the proxy")
+        url, body = URL(self._target + request.raw_path, encoded=True), await request.read()
+        headers = [(name, value) for name, value in request.headers.items() if name.lower() not in _HOP_HEADERS]
+        response = web.StreamResponse()
+        with contextlib.suppress(aiohttp.ClientError, OSError):
+            async with self._session.request(
+                request.method, url, headers=headers, data=body or None, allow_redirects=False
+            ) as answer:
+                response.set_status(answer.status)
+                response.headers.extend((k, v) for k, v in answer.headers.items() if k.lower() not in _HOP_HEADERS)
+                await response.prepare(request)
+                async for chunk in answer.content.iter_any():
+                    await response.write(chunk[: len(chunk) // 2] if failure else chunk)
+                    if failure:
+                        break
+                if not failure:
+                    return response
+        # The client sees a server's death as it would without a proxy.
+        if request.transport:
+            request.transport.abort()
+        return response

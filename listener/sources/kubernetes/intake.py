@@ -22,18 +22,17 @@ GROUPS = {
 """The kinds that are recorded. The group matters: other projects define a `Job` or a `Node` too."""
 
 _CHANGES = ("ADDED", "MODIFIED", "DELETED")
-# Their rows share tables with those of pods or of slices, so without a uid, a name alone would join namesakes.
-_QUALIFIED = ("Job", "CronJob", "ReplicaSet", "DeviceTaintRule")
 
 
 def object_id(item: Document) -> str | None:
+    """The uid. A saved object may have none, and then its kind keeps it apart from a pod or any other namesake."""
     metadata = mapping(item.get("metadata"))
     uid, name = metadata.get("uid"), metadata.get("name")
     if isinstance(uid, str) and uid:
         return storable(uid)
     if not isinstance(name, str) or not name:
         return None
-    kind = f"{item['kind'].lower()}/" if item.get("kind") in _QUALIFIED else ""
+    kind = "" if item.get("kind") in (None, "Pod") else f"{item['kind']}/".lower()
     return storable(f"{metadata.get('namespace') or ''}/{kind}{name}")
 
 

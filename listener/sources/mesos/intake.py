@@ -11,7 +11,7 @@ from listener.model import times
 from listener.model.entries import Entry, Form, Listing, Revision
 from listener.model.times import Micros
 from listener.sources.mesos import legacy
-from listener.sources.mesos.known_tasks import Key, Known, Roster
+from listener.sources.mesos.known_tasks import Key, KnownTask, KnownTasks
 from listener.sources.mesos.masking import mask
 from listener.sources.mesos.rules import fields
 from listener.sources.mesos.rules.fields import AGENT, FRAMEWORK, TASK, text, value_of
@@ -36,7 +36,7 @@ _TYPES = ("SUBSCRIBED", "HEARTBEAT", "GET_", "TASK_", "AGENT_", "FRAMEWORK_")
 class MesosIntake(Intake):
     def __init__(self, masker: Masker, *, live: bool, frameworks: Collection[str] = ()) -> None:
         super().__init__(masker, live=live)
-        self.roster = Roster()
+        self.roster = KnownTasks()
         self.agents: dict[str, Document] = {}
         self.frameworks: dict[str, str | None] = {}
         """The name of each that has not been removed."""
@@ -49,7 +49,7 @@ class MesosIntake(Intake):
         self._digests = {AGENT: LastDigests(), FRAMEWORK: LastDigests()}
         self._agent_news: dict[str, int] = {}
         """The position of each agent's last event since agents were listed."""
-        self._tick = 0
+        self.last_tick = 0
         self._in_stream = False
 
     def saved(self, document: Document, list_kind: str | None = None) -> list[Entry] | None:
@@ -73,10 +73,16 @@ class MesosIntake(Intake):
         self.roster.resume(cursor)
         self._resumed = True
 
-    def tick(self) -> int:
-        """A position after all that was seen so far."""
-        self._tick = max(self._tick + 1, times.now() if self._live else self.newest + 1)
-        return self._tick
+    def begin_epoch(self) -> None:
+        """Nothing that was spooled in an earlier epoch counts as seen in this one."""
+        self._digests = {AGENT: LastDigests(), FRAMEWORK: LastDigests()}
+        self._agent_news.clear()
+        self.last_tick = 0
+
+    def tick(self, at: Micros | None = None) -> int:
+        """A position after all that was seen so far, for something seen now or at the given time."""
+        self.last_tick = max(self.last_tick + 1, (at or self.now()) if self._live else self.newest + 1)
+        return self.last_tick
 
     def listed_agents(self, answer: Document, position: int) -> list[Entry]:
         """All the agents that the master had at that position. Events that came while it answered are newer."""
@@ -201,7 +207,7 @@ class MesosIntake(Intake):
         allocation_id = self.roster.name(key, task)
         revision = self._masked(TASK, allocation_id, position, Form.FULL, task)
         before = self.roster.get(allocation_id)
-        self.roster.hold(Known(key, allocation_id, state, position, revision.payload), task)
+        self.roster.hold(KnownTask(key, allocation_id, state, position, revision.payload), task)
         if not (returning and statuses and state in fields.LIVE) or (before and before.state in fields.LIVE):
             return [revision]
         # A task that returns with its agent shows its old statuses, so only the time of this sighting is news.

@@ -32,7 +32,7 @@ class Key(NamedTuple):
         return storable(f"{self.task}/{place}")
 
 
-class Known(NamedTuple):
+class KnownTask(NamedTuple):
     key: Key
     id: str
     state: str
@@ -58,9 +58,11 @@ def _container(statuses: list[Document]) -> str | None:
     return next(filter(None, map(fields.container, statuses)), None)
 
 
-class Roster:
+class KnownTasks:
+    """A copy of the master's memory of tasks."""
+
     def __init__(self) -> None:
-        self._known: dict[str, Known] = {}
+        self._known: dict[str, KnownTask] = {}
         self._newest: dict[tuple[str, str], dict[str, str]] = {}
         """By framework and task id, the newest allocation on each agent, in the order of their last news."""
         self._ends: defaultdict[str, set[_End]] = defaultdict(set)
@@ -70,10 +72,10 @@ class Roster:
         """By plain id, the ends after which it was used again. These outlast the master's memory."""
         self._cursor: str | None = None
 
-    def get(self, allocation_id: str) -> Known | None:
+    def get(self, allocation_id: str) -> KnownTask | None:
         return self._known.get(allocation_id)
 
-    def newest(self, key: Key) -> Known | None:
+    def newest(self, key: Key) -> KnownTask | None:
         """A task that was given up on one agent can still get updates while its id is in use on another."""
         by_agent = self._newest.get(key[:2], {})
         if key.agent:
@@ -81,7 +83,7 @@ class Roster:
         candidates = filter(None, map(self.get, reversed(by_agent.values())))
         return max(candidates, key=lambda known: known.state in fields.LIVE, default=None)
 
-    def unended(self) -> list[Known]:
+    def unended(self) -> list[KnownTask]:
         return [known for known in self._known.values() if known.state not in fields.ENDED]
 
     def restart(self, tasks: list[tuple[Key, Document]]) -> None:
@@ -106,7 +108,7 @@ class Roster:
         self._add_reuse(plain, max(earlier))
         return f"{plain}.{max(earlier)}"
 
-    def hold(self, known: Known, task: Document) -> None:
+    def hold(self, known: KnownTask, task: Document) -> None:
         key, before = known.key, self._known.get(known.id)
         self._known[known.id] = known
         by_agent = self._newest.setdefault(key[:2], {})

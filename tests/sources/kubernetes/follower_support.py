@@ -14,7 +14,7 @@ from listener.streams.masks import Masker
 from tests.support.feed import MemoryFeed, following
 from tests.support.waiting import until
 
-QUICK = Timing(watch=(1, 2), slack=15, unavailable=0.5, plugin_rest=0.1, bridge=120)
+QUICK = Timing(watch=(1, 2), slack=15, unavailable=0.5, plugin_rest=0.1, proof_step=120)
 REQUIRED = ("pods", "events", "nodes", "jobs", "cronjobs", "replicasets")
 
 
@@ -101,6 +101,7 @@ class ScriptedServer:
     async def __aenter__(self):
         application = web.Application()
         application.router.add_get(f"{self._prefix}/api/v1/pods", self._pods)
+        application.router.add_get(f"{self._prefix}/api/v1/namespaces/default/pods", self._one_pod)
         self._runner = web.AppRunner(application, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
@@ -120,9 +121,16 @@ class ScriptedServer:
     def cursors(self):
         return [query["resourceVersion"] for _, query in self.asked if "watch" in query]
 
+    async def _one_pod(self, request):
+        return (
+            web.json_response({"code": 410}, status=410) if "resourceVersion" in request.query else listed(self.version)
+        )
+
     async def _pods(self, request):
         if dict(request.query) == {"limit": "1"}:
             return listed(self.version)
+        if "watch" in request.query and "allowWatchBookmarks" not in request.query:
+            return web.json_response({"code": 410}, status=410)  # This server can't replay its past.
         self.asked.append((times.now(), request.query))
         script = self.watches if "watch" in request.query else self.lists
         if script:

@@ -90,3 +90,8 @@ async def test_namesakes_of_different_kinds_without_a_uid_stay_apart(history, st
     assert instances == [("Job", 0), ("Pod", 1), ("ReplicaSet", 0)]
     assert {kind for (kind,) in await history.tuples("SELECT document ->> 'kind' FROM job_versions")} == set(specs)
     assert await history.one("SELECT id FROM allocations") == ("a/x",)
+
+
+def test_no_two_kinds_without_a_uid_share_an_id():
+    revisions = [intake().saved({"kind": kind, "metadata": {"name": "x"}})[0] for kind in GROUPS]
+    assert len({revision.id for revision in revisions}) == len(GROUPS)

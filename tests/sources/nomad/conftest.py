@@ -20,6 +20,12 @@ def short_lab(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def quiet_lab(tmp_path_factory):
+    """A server with no client, whose buffer holds all that a test writes."""
+    yield from shared(NomadLab(tmp_path_factory.mktemp("nomad"), client=False, event_buffer_size=2000))
+
+
+@pytest.fixture(scope="module")
 def acl_lab(tmp_path_factory):
     yield from shared(NomadLab(tmp_path_factory.mktemp("nomad"), acl=True))
 

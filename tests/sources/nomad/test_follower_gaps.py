@@ -106,6 +106,7 @@ async def test_a_namespace_noticed_late_is_replayed_or_else_a_gap(short_lab, nam
     await register(short_lab, f"{name}-before")
     async with recording(short_lab.url) as feed:
         monkeypatch.setattr(Session, "_compare_namespaces", lambda *_: None)
+        created = times.now()
         await short_lab.create_namespace(name)
         await register(short_lab, name, namespace=name)
         await (register if covered else overflow)(short_lab, f"{name}-after")
@@ -115,6 +116,7 @@ async def test_a_namespace_noticed_late_is_replayed_or_else_a_gap(short_lab, nam
     async with recording(short_lab.url, feed):
         assert feed.has_job(name)
     assert [("namespace" in reason) for reason in feed.gap_reasons()] == ([] if covered else [True])
+    assert covered or feed.spans[0][1] <= created
 
 
 async def test_named_namespaces_narrow_what_is_recorded_and_claimed(short_lab, name):
@@ -150,3 +152,48 @@ async def test_an_unreadable_cursor_is_a_gap_and_no_reset(short_lab):
     async with attempting(short_lab.url, feed):
         await until(feed.gap_reasons)
     assert (feed.gap_reasons(), feed.resets) == (["the cursor was unreadable"], [])
+
+
+@pytest.mark.parametrize("case", ["came and went", "came and went before another came", "was known"])
+async def test_work_in_a_namespace_that_was_deleted_unobserved_is_a_gap(quiet_lab, name, case):
+    await register(quiet_lab, f"{name}-before")
+    if case == "was known":
+        await quiet_lab.create_namespace(name)
+    async with recording(quiet_lab.url) as feed:
+        pass
+    missed = times.now()
+    if case != "was known":
+        await quiet_lab.create_namespace(name)
+    await quiet_lab.run("hidden", namespace=name, count=0)
+    await quiet_lab.stop_job("hidden", namespace=name, purge=True)
+    await quiet_lab.delete(f"/v1/namespace/{name}")
+    if case == "came and went before another came":
+        await quiet_lab.create_namespace(f"{name}-other")
+    await register(quiet_lab, f"{name}-after")
+    async with recording(quiet_lab.url, feed):
+        assert not feed.has_job("hidden")
+    assert ["namespace" in reason for reason in feed.gap_reasons()] == [True]
+    assert feed.spans[0][1] <= missed
+
+
+@pytest.mark.parametrize("running", [False, True])
+async def test_namespaces_that_change_and_hide_nothing_leave_no_gap(quiet_lab, name, running):
+    await quiet_lab.create_namespace(f"{name}-idle")
+    await register(quiet_lab, f"{name}-before")
+
+    async def change():
+        await register(quiet_lab, f"{name}-first")
+        await quiet_lab.create_namespace(name)
+        await register(quiet_lab, name, namespace=name)
+        await quiet_lab.delete(f"/v1/namespace/{name}-idle")
+        await register(quiet_lab, f"{name}-last")
+
+    async with recording(quiet_lab.url) as feed:
+        if running:
+            await change()
+            await feed.caught_up()
+    if not running:
+        await change()
+    async with recording(quiet_lab.url, feed):
+        assert feed.has_job(name)
+    assert (feed.gap_reasons(), len(feed.spans)) == ([], 1)

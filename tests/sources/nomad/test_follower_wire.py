@@ -8,7 +8,7 @@ import pytest
 from listener.model import times
 from listener.model.entries import Reject
 from listener.model.times import SECOND
-from listener.sources.nomad.follow.continuity import Lane, Place, Probe
+from listener.sources.nomad.follow.continuity import Place, Probe, SubscriptionProof
 from listener.sources.nomad.follow.timing import Timing
 from tests.sources.nomad.fake import FakeNomad, frame
 from tests.sources.nomad.followers import attempting, recording
@@ -141,20 +141,20 @@ async def test_heartbeats_prove_a_stream_whose_tables_change_without_events(fake
 
 
 def test_a_heartbeat_counts_for_no_more_than_when_it_must_have_been_sent():
-    lane, moving = Lane(Place(5), 1000 * SECOND, Timing()), [Probe(2000 * SECOND, 2001 * SECOND, 9)]
-    lane.heartbeat(now=2000 * SECOND)
-    lane.probed(moving)
-    lane.probed(moving)
-    assert (lane.proven, lane.place.reach) == (1030 * SECOND, 5)
+    proof, moving = SubscriptionProof(Place(5), 1000 * SECOND, Timing()), [Probe(2000 * SECOND, 2001 * SECOND, 9)]
+    proof.heartbeat(now=2000 * SECOND)
+    proof.probed(moving)
+    proof.probed(moving)
+    assert (proof.proven, proof.place.reach) == (1030 * SECOND, 5)
 
 
 def test_a_heartbeat_in_the_middle_of_a_backlog_counts_for_nothing():
-    lane, moving = Lane(Place(5), 1000 * SECOND, Timing()), [Probe(2000 * SECOND, 2001 * SECOND, 9)]
-    lane.heartbeat(now=2000 * SECOND)
-    lane.probed(moving)
-    lane.busy()
-    lane.probed(moving)
-    assert lane.proven == 0
+    proof, moving = SubscriptionProof(Place(5), 1000 * SECOND, Timing()), [Probe(2000 * SECOND, 2001 * SECOND, 9)]
+    proof.heartbeat(now=2000 * SECOND)
+    proof.probed(moving)
+    proof.busy()
+    proof.probed(moving)
+    assert proof.proven == 0
 
 
 async def test_a_login_goes_beside_the_token_and_a_proxys_page_is_not_quoted(fake):

@@ -17,6 +17,7 @@ from listener.sources.kubernetes.follow.errors import (
     UnreadableAnswerError,
 )
 from listener.sources.kubernetes.follow.timing import Timing
+from listener.streams.clock import ClusterClock, monotonic
 from listener.streams.decoding import Document, UnreadableError, decode, mapping, storable
 from listener.streams.limits import MAX_RECORD_BYTES
 from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
@@ -29,6 +30,7 @@ METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 _TOO_OLD = re.compile(r"too old resource version: \d+ \((\d{1,18})\)")
 _MAX_ERROR_BYTES = 2**16
 _MAX_MESSAGE = 300
+_TRIES = 3
 
 
 class Reply:
@@ -79,6 +81,7 @@ class Api:
     def __init__(self, credentials: Credentials, timing: Timing) -> None:
         self.credentials = credentials
         self.timing = timing
+        self.clock = ClusterClock()
         self._session: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
@@ -138,9 +141,10 @@ class Api:
         headers = [("Accept", accept), *access.impersonation]
         if access.authorization:
             headers.append(("Authorization", access.authorization))
+        requested = monotonic()
         try:
             async with asyncio.timeout(patience):
-                return await self._session.get(
+                response = await self._session.get(
                     access.server.with_path(access.server.raw_path.rstrip("/") + path, encoded=True),
                     params=query,
                     headers=headers,
@@ -151,6 +155,9 @@ class Api:
                 )
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise _network_error(error, access) from None
+        if response.status == 200:  # An error may come from a proxy, with another clock.
+            self.clock.observe(response.headers.get("Date"), requested)
+        return response
 
 
 def _network_error(error: Exception, access: Access) -> ClusterError:
@@ -209,6 +216,17 @@ async def fetch(api: Api, path: str, query: Query, *, whole: bool = True) -> Pag
     return Page.of(await api.get(path, query, accept=JSON if whole else METADATA_ONLY, slow=True))
 
 
+async def fetch_past(api: Api, path: str, query: Query) -> Page:
+    """Metadata at a past version. A server that can't serve the past answers 500, so one 500 alone is not believed."""
+    for _ in range(_TRIES - 1):
+        try:
+            return await fetch(api, path, query, whole=False)
+        except ClusterError as error:
+            if error.status not in (500, 502, 504):
+                raise
+    return await fetch(api, path, query, whole=False)
+
+
 async def current_version(api: Api, path: str) -> str:
     """A list that names no version is as fresh as etcd, however far the answering server's cache lags."""
     return Page.of(await api.get(path, {"limit": 1}, accept=METADATA_ONLY)).version
@@ -218,7 +236,7 @@ async def versions_at(api: Api, path: str, version: int) -> AsyncIterator[str]:
     """The version that each object had at a past moment."""
     query = exactly(version)
     while query:
-        page = await fetch(api, path, {"limit": api.timing.page_size, **query}, whole=False)
+        page = await fetch_past(api, path, {"limit": api.timing.page_size, **query})
         for item in page.items:
             yield version_of(item)
         query = {"continue": page.token} if page.token else {}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from urllib.parse import quote
 
 from listener.model.errors import UsageError
 from listener.sources.kubernetes.follow.api import Api
@@ -58,6 +59,13 @@ class Stream:
         api_version = f"{group}/{version}" if group else version
         scope = f"/namespaces/{self.namespace}" if self.namespace else ""
         return Location(api_version, f"/{'apis' if group else 'api'}/{api_version}{scope}/{self.resource.plural}")
+
+    def within(self, path: str, namespace: str) -> str:
+        """The stream's path, narrowed to the namespace of one of its objects."""
+        if self.namespace or not namespace:
+            return path
+        root, _, plural = path.rpartition("/")
+        return f"{root}/namespaces/{quote(namespace, safe='')}/{plural}"
 
     async def _discover(self, api: Api) -> str:
         """A group lists its versions best first, but a resource may exist only in a lesser one."""

@@ -1,4 +1,4 @@
-"""Notices that the cluster behind an address was wiped or restored.
+"""Notices that the cluster behind an address was wiped or restored, and proves that a stream missed nothing.
 
 The server never says so: a watch from a version that it has not reached is silent, and later delivers another
 history. So each stream asks here after it has opened an answer, and before it believes any of it.
@@ -8,9 +8,8 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
-from listener.model import times
 from listener.model.times import Micros
-from listener.sources.kubernetes.follow.api import Api, current_version, exactly, fetch, versions_at
+from listener.sources.kubernetes.follow.api import Api, current_version, exactly, fetch_past, versions_at
 from listener.sources.kubernetes.follow.api_resources import Stream
 from listener.sources.kubernetes.follow.errors import ClusterError, UnavailableError, UnreadableAnswerError
 from listener.streams.decoding import mapping
@@ -25,7 +24,7 @@ class DiscontinuityError(Exception):
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Watermark:
     """Every change made before this time has at most this version."""
 
     version: str
@@ -46,9 +45,9 @@ class Continuity:
     def saw(self, stream: Stream, version: str) -> None:
         self._highest[stream] = max(self._highest.get(stream, 0), position_of(version))
 
-    async def verify(self, stream: Stream, path: str) -> Checkpoint:
+    async def verify(self, stream: Stream, path: str) -> Watermark:
         # Only what was seen before the question can contradict the answer.
-        highest, asked = dict(self._highest), times.now()
+        highest, asked = dict(self._highest), self._api.clock.now()
         version = await current_version(self._api, path)
         # In this order, a 403 is not the false one of a server that has yet to load its roles.
         if await self._is_another_cluster():
@@ -58,7 +57,7 @@ class Continuity:
         if self._broken:
             raise self._broken
         self.saw(stream, version)
-        return Checkpoint(version, asked)
+        return Watermark(version, asked)
 
     async def _is_another_cluster(self) -> bool:
         try:
@@ -71,7 +70,7 @@ class Continuity:
     async def _regression(self, stream: Stream, current: int, highest: dict[Stream, int]) -> str | None:
         """A quiet stream's own cursor may predate the backup, so those that are ahead of it are asked too."""
         if 0 < current < highest.get(stream, 0):
-            return _restored(highest[stream], current)
+            return _went_back(highest[stream], current)
         ahead = sorted((other for other in highest if highest[other] > current), key=highest.__getitem__, reverse=True)
         # Large clusters keep Events in an etcd of their own, with its own counter.
         for events in (False, True):
@@ -87,34 +86,35 @@ class Continuity:
                 current = position_of(await current_version(self._api, (await stream.locate(self._api)).path))
             except UnavailableError:
                 continue
-            return _restored(highest[stream], current) if 0 < current < highest[stream] else None
+            return _went_back(highest[stream], current) if 0 < current < highest[stream] else None
         return None
 
 
-def _restored(seen: int, current: int) -> str:
+def _went_back(seen: int, current: int) -> str:
     return f"the cluster was restored: its resource version went back from {seen} to {current}"
 
 
 # What a server that has just restarted may answer for a moment; None is a failed connection.
-_PASSING = (None, 401, 403, 429, 503)
+TRANSIENT = (None, 401, 403, 429, 503)
 _STEP = 50
 
 
-async def steps(api: Api, path: str, since: int, until: int) -> AsyncIterator[int]:
+async def unchanged_versions(api: Api, path: str, since: int, until: int, newest: int) -> AsyncIterator[int]:
     """Ever later versions up to which nothing changed, so that an interruption undoes little of the proof.
 
+    `newest` is the last version at which an object is known to have been written.
     It stops short of `until` if something changed, or if that can't be told. Raises only what is worth another try.
     """
-    if not 0 < since < until <= since + api.timing.bridge_revisions:
+    if not 0 < since < until <= since + api.timing.proof_revisions:
         return
     try:
-        async with asyncio.timeout(api.timing.bridge):
-            count = await _count_untouched(api, path, since, until)
+        async with asyncio.timeout(api.timing.proof_step):
+            count = await _count_untouched(api, path, newest, until)
         if count is None:
             return
         for start in range(since, until, _STEP):
             end = min(start + _STEP, until)
-            async with asyncio.timeout(api.timing.bridge):
+            async with asyncio.timeout(api.timing.proof_step):
                 # No single write both adds and removes an object, so a constant count means that none did either.
                 for position in range(start, min(end + 1, until)):
                     if await _count_at(api, path, position) != count:
@@ -123,7 +123,7 @@ async def steps(api: Api, path: str, since: int, until: int) -> AsyncIterator[in
     except (TimeoutError, UnreadableAnswerError):
         return
     except ClusterError as error:
-        if error.status in _PASSING:
+        if error.status in TRANSIENT:
             raise
 
 
@@ -138,5 +138,5 @@ async def _count_untouched(api: Api, path: str, since: int, until: int) -> int |
 
 
 async def _count_at(api: Api, path: str, position: int) -> int | None:
-    page = await fetch(api, path, {"limit": 1, **exactly(position)}, whole=False)
+    page = await fetch_past(api, path, {"limit": 1, **exactly(position)})
     return len(page.items) + page.remaining if page.version == str(position) and page.remaining is not None else None

@@ -3,28 +3,33 @@
 import asyncio
 import random
 import time
-from urllib.parse import quote
+
+from msgspec.structs import replace
 
 from listener.model import times
 from listener.model.entries import Entry, Listing, Reject
 from listener.model.times import Micros
 from listener.sources.kubernetes.follow.api import Api, Query, Reply, exactly, fetch, version_of
 from listener.sources.kubernetes.follow.api_resources import Location, Stream
-from listener.sources.kubernetes.follow.continuity import Checkpoint, Continuity, steps
+from listener.sources.kubernetes.follow.continuity import Continuity, Watermark, unchanged_versions
+from listener.sources.kubernetes.follow.cursor import Cursor, LastChange
 from listener.sources.kubernetes.follow.errors import (
     ClusterError,
     ExpiredError,
     UnavailableError,
     UnreadableAnswerError,
 )
+from listener.sources.kubernetes.follow.restores import check_history
 from listener.sources.kubernetes.intake import KubernetesIntake, object_id
 from listener.streams.backoff import Backoff
+from listener.streams.coverage import StreamCoverage
 from listener.streams.decoding import mapping
-from listener.streams.feed import Feed, Trail
+from listener.streams.feed import Feed
 from listener.streams.framing import LineSplitter, Oversized
 from listener.streams.intake import position_of
 from listener.streams.masks import Masker
 
+UNPROVEN = "the server could not show that it still had the history that was recorded"
 EXPIRED = "the server's history no longer reached back to the last resource version seen"
 
 
@@ -35,23 +40,29 @@ class Watcher:
         self._timing = api.timing
         self._continuity = continuity
         self._feed = feed
-        self._intake = KubernetesIntake(masker, live=True)
-        self._trail = Trail(feed, stream.name)
+        self._clock = api.clock
+        self._masker = masker
+        self._intake = self._new_intake()
+        self._coverage = StreamCoverage(feed, stream.name, api.clock)
+        self._cursor = Cursor.parse(self._coverage.cursor)
+        self._interrupted = True
+        """Whether the connection has broken since the server's history was last compared with the cursor."""
         self._backoff = Backoff()
         self._patience = Backoff(ceiling=self._timing.unavailable)
         self._failed_inside = False
         """A watch that fails after its 200 is not called connected again until it delivers."""
-        continuity.saw(stream, self._trail.cursor or "")
+        continuity.saw(stream, self._cursor.version)
 
     async def run(self) -> None:
         location = None
         while True:
             try:
                 location = location or await self._stream.locate(self._api)
-                if self._trail.cursor is None:
+                if self._coverage.cursor is None:
                     await self._list(location)
                 pause = 0 if await self._resume(location.path) else self._backoff.pause()
             except ClusterError as error:
+                self._interrupted = True
                 self._report(str(error))
                 if isinstance(error, UnavailableError):
                     location, pause = None, self._patience.pause()
@@ -60,8 +71,16 @@ class Watcher:
                     pause = max(self._backoff.pause(), min(error.retry_after, self._timing.retry_after))
             await asyncio.sleep(pause)
 
+    def _new_intake(self) -> KubernetesIntake:
+        intake = KubernetesIntake(self._masker, live=True)
+        intake.now = self._clock.now
+        return intake
+
     async def _list(self, location: Location) -> None:
-        """Any failure starts it over. The token that a 410 offers would join two snapshots."""
+        """Any failure starts the list over. The token that a 410 offers would join two snapshots."""
+        # An intake drops what it has seen before, and an attempt that failed may have seen more than it spooled.
+        self._intake = self._new_intake()
+        newest = LastChange()
         kind, namespace = self._stream.resource.kind, self._stream.namespace
         # Joined by NUL, which no id holds: as strings, those of a large cluster would take three times the memory.
         ids: list[str] = []
@@ -73,7 +92,8 @@ class Watcher:
             except UnreadableAnswerError:
                 page, readable = await fetch(self._api, location.path, query, whole=False), False
             # The snapshot was taken at some time before its answer, and only what follows it will be watched.
-            first = first or (page.version, times.now())
+            first = first or (page.version, self._clock.latest())
+            newest = max([newest, *map(LastChange.of, page.items)], key=lambda change: change.version)
             if readable:
                 entries = [
                     each for item in page.items for each in self._intake.listed(kind, location.api_version, item)
@@ -94,82 +114,93 @@ class Watcher:
         listing = Listing(kind, position_of(version), at, ids, [namespace] if namespace else None)
         # An Event that is gone has merely expired.
         ending = [] if kind == "Event" else [listing]
-        await self._feed.put([*ending, self._trail.begin(version, at)])
+        self._cursor, self._interrupted = Cursor(version, newest, position_of(version)), False
+        await self._feed.put([*ending, self._coverage.begin(self._cursor.text(), at)])
 
     async def _alone(self, location: Location, outline: object, version: str) -> list[Entry]:
         """Fetch one item of a page that is too large or too deep, so that it can't take its neighbours with it."""
         metadata = mapping(mapping(outline).get("metadata"))
-        root, _, plural = location.path.rpartition("/")
-        if metadata.get("namespace") and not self._stream.namespace:
-            root += f"/namespaces/{quote(str(metadata['namespace']), safe='')}"
+        path = self._stream.within(location.path, str(metadata.get("namespace") or ""))
         query = {"fieldSelector": f"metadata.name={metadata.get('name')}", **exactly(version)}
         kind = self._stream.resource.kind
         try:
-            page = await fetch(self._api, f"{root}/{plural}", query)
+            page = await fetch(self._api, path, query)
         except UnreadableAnswerError:
             return [self._intake.reject(f"Kubernetes {kind} {metadata.get('name')}: too large or too deep", outline)]
         return [entry for item in page.items for entry in self._intake.listed(kind, location.api_version, item)]
 
     async def _resume(self, path: str) -> bool:
         """Whether the stream got further, so that the next watch may follow at once."""
+        if self._interrupted:
+            await self._continuity.verify(self._stream, path)
+            if not await check_history(self._api, self._stream, path, self._cursor):
+                self._coverage.lose(UNPROVEN)
+                return False
+            self._interrupted = False
         try:
             return await self._watch(path)
         except ExpiredError as expired:
-            async for version in steps(self._api, path, position_of(self._trail.cursor), expired.oldest):
+            since, newest = position_of(self._cursor.version), self._cursor.last_change.version
+            async for version in unchanged_versions(self._api, path, since, expired.oldest, newest):
                 await self._continuity.verify(self._stream, path)
                 await self._advance([], str(version), None)
                 if version == expired.oldest:
                     return True
-            self._trail.lose(EXPIRED)
+            self._coverage.lose(EXPIRED)
             return False
 
     async def _watch(self, path: str) -> bool:
-        start = self._trail.cursor or ""
+        start = self._cursor.version
         length = random.randint(*self._timing.watch)
         query: Query = {"watch": 1, "resourceVersion": start, "allowWatchBookmarks": "true", "timeoutSeconds": length}
         asked = time.monotonic()
         async with self._api.open(path, query) as reply:
             overdue = time.monotonic() + length + self._timing.slack
-            checkpoint = await self._continuity.verify(self._stream, path)
+            watermark = await self._continuity.verify(self._stream, path)
             if not self._failed_inside:
                 self._report(None)
-            if _reached(start, checkpoint.version):
-                await self._advance([], start, checkpoint.at)
+            if _reached(start, watermark.version):
+                await self._advance([], start, watermark.at)
             splitter, busy = LineSplitter(), time.monotonic()
             while chunk := await reply.chunk(max(overdue - time.monotonic(), self._timing.slack)):
-                if await self._take(splitter.feed(chunk), reply, checkpoint):
+                if await self._take(splitter.feed(chunk), reply, watermark):
                     busy = time.monotonic()
         ended = time.monotonic()
+        self._interrupted = not asked + length <= ended <= overdue
         # A server also ends a watch cleanly when it sheds a slow reader or shuts down, and a frozen connection
         # can deliver that end at any later time. Only an end on time, after silence, shows that nothing is queued.
-        if asked + length <= ended <= overdue and ended - busy >= length / 2 and not splitter.unfinished:
-            await self._advance([], checkpoint.version, checkpoint.at)
+        if not self._interrupted and ended - busy >= length / 2 and not splitter.unfinished:
+            await self._advance([], watermark.version, watermark.at)
             self._working()
             return True
-        return self._trail.cursor != start
+        return self._cursor.version != start
 
-    async def _take(self, lines: list[bytes | Oversized], reply: Reply, checkpoint: Checkpoint) -> bool:
+    async def _take(self, lines: list[bytes | Oversized], reply: Reply, watermark: Watermark) -> bool:
         """Put the lines of one chunk. True unless they were all bookmarks."""
         entries: list[Entry] = []
-        cursor, proven, changes, failure = self._trail.cursor or "", None, not lines, None
+        cursor, proven, changes, failure = self._cursor.version, None, not lines, None
+        last = self._cursor.last
         for line in lines:
             event = self._intake.parse(line)
             if isinstance(event, Reject):
                 entries.append(event)
-                changes = True
+                changes, last = True, None
                 continue
             item = mapping(event.get("object"))
             if event.get("type") == "ERROR":
                 failure = reply.error(position_of(item.get("code")), item)
                 break
-            changes |= event.get("type") != "BOOKMARK"
+            if event.get("type") != "BOOKMARK":
+                changes, last = True, LastChange.of(item, deleted=event.get("type") == "DELETED")
             cursor = _later(cursor, version_of(item))
             self._intake.newest = 0
             entries += self._intake.change(event)
-            if self._intake.newest <= times.now():  # Anyone may write a time in the future, and it proves nothing.
+            # Anyone may write a time in the future, and it proves nothing.
+            if self._intake.newest <= self._clock.now():
                 proven = times.latest(proven, self._intake.newest)
-        if entries or cursor != self._trail.cursor:
-            passed = checkpoint.at if _reached(cursor, checkpoint.version) else None
+        if entries or cursor != self._cursor.version:
+            self._cursor = replace(self._cursor, last=last)
+            passed = watermark.at if _reached(cursor, watermark.version) else None
             await self._advance(entries, cursor, times.latest(proven, passed))
         if failure:
             self._failed_inside = not isinstance(failure, ExpiredError)
@@ -179,9 +210,9 @@ class Watcher:
         return changes
 
     async def _advance(self, entries: list[Entry], version: str, proven: Micros | None) -> None:
-        cursor = _later(self._trail.cursor or "", version)
-        self._continuity.saw(self._stream, cursor)
-        await self._feed.put([*entries, self._trail.advance(cursor, proven)])
+        self._cursor = replace(self._cursor, version=_later(self._cursor.version, version))
+        self._continuity.saw(self._stream, self._cursor.version)
+        await self._feed.put([*entries, self._coverage.advance(self._cursor.text(), proven)])
 
     def _working(self) -> None:
         self._backoff.reset()

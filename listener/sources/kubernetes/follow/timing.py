@@ -24,8 +24,8 @@ class Timing:
     # The least time between two runs of a plugin: ten failing streams must not become ten runs.
     plugin_rest: float = 5
     # The time for one step of the proof that nothing was missed. On a slower server, a list serves better.
-    bridge: float = 20
+    proof_step: float = 20
     # That proof costs one small request for each write to the cluster that it spans.
-    bridge_revisions: int = 2000
+    proof_revisions: int = 2000
     # About 2 MB of pods, which take seven times that once decoded.
     page_size: int = 200

@@ -12,6 +12,7 @@ from yarl import URL
 from listener.model.errors import UsageError
 from listener.sources.mesos.follow.credentials import API, Credentials
 from listener.sources.mesos.follow.timing import Timing
+from listener.streams.clock import ClusterClock, monotonic
 from listener.streams.decoding import Document, UnreadableError, decode, encode, mapping
 from listener.streams.limits import MAX_RECORD_BYTES
 from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
@@ -39,6 +40,7 @@ class Api:
 
     def __init__(self, credentials: Credentials, timing: Timing) -> None:
         self.timing = timing
+        self.clock = ClusterClock()
         self._credentials = credentials
         try:
             self._authorization, self._tls = credentials.authorization(), credentials.tls()
@@ -73,6 +75,7 @@ class Api:
         """A response with status 200. Its `url` is the leader's."""
         for _ in range(_MAX_REDIRECTS + 1):
             login = self._authorization if self._credentials.trusts(url) else None
+            requested = monotonic()
             with self._translated(url):
                 async with asyncio.timeout(self.timing.answer):
                     response = await self._session.post(
@@ -84,6 +87,7 @@ class Api:
                     )
             async with response:
                 if response.status == 200:
+                    self.clock.observe(response.headers.get("Date"), requested)
                     yield response
                     return
                 if response.status != 307:

@@ -63,6 +63,8 @@ class Subscription:
         self.leader = response.url
         self.subscribed: Document = {}
         """The first event, which holds the snapshot."""
+        self.heartbeat = api.timing.heartbeat
+        """The seconds between two heartbeats."""
         self._api = api
         self._response = response
         self._splitter = RecordSplitter()
@@ -78,7 +80,7 @@ class Subscription:
         beat = mapping(self.subscribed.get("subscribed")).get("heartbeat_interval_seconds")
         timing = self._api.timing
         beat = beat if isinstance(beat, int | float) and 0 < beat <= _LONGEST_HEARTBEAT else timing.heartbeat
-        self._patience = beat * timing.silent_beats
+        self.heartbeat, self._patience = beat, beat * timing.silent_beats
 
     async def records(self) -> list[bytes]:
         """At least one. The stream has no end but a MesosError."""

@@ -13,6 +13,7 @@ from yarl import URL
 from listener.model.errors import UsageError
 from listener.sources.nomad.follow.credentials import Address, Credentials
 from listener.sources.nomad.follow.timing import Timing
+from listener.streams.clock import ClusterClock, monotonic
 from listener.streams.decoding import UnreadableError, decode
 from listener.streams.intake import position_of
 from listener.streams.limits import MAX_RECORD_BYTES
@@ -49,6 +50,7 @@ class Api:
 
     def __init__(self, credentials: Credentials, address: Address, timing: Timing) -> None:
         self.timing = timing
+        self.clock = ClusterClock()
         self.shown = address.shown
         self._credentials = credentials
         self._address = address
@@ -105,6 +107,7 @@ class Api:
         settings = self._credentials.settings
         if settings.region:
             query = [*query, ("region", settings.region)]
+        requested = monotonic()
         with self.translated():
             response = await self._session.get(
                 URL(f"{self._address.base}{path}?{urlencode(query)}", encoded=True),
@@ -117,6 +120,7 @@ class Api:
                 with self.translated():
                     text = await response.content.read(4096)
                 raise self.refusal(text, needs, response.status)
+            self.clock.observe(response.headers.get("Date"), requested)
             yield response
 
     async def read(self, response: aiohttp.ClientResponse, limit: int) -> bytes:

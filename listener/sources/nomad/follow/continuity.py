@@ -1,4 +1,4 @@
-"""All that the follower needs to resume."""
+"""The cursor from which the follower resumes, and the proof that a subscription has missed nothing."""
 
 import hashlib
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class Place(Struct, frozen=True, omit_defaults=True):
         return self
 
 
-class Witness(Struct, frozen=True, array_like=True):
+class ObjectVersion(Struct, frozen=True, array_like=True):
     """An object as it was last seen. Only a restore or a wipe can make it older."""
 
     namespace: str
@@ -46,7 +46,7 @@ class Witness(Struct, frozen=True, array_like=True):
     modified: int
 
     @classmethod
-    def of(cls, item: Document) -> "Witness":
+    def of(cls, item: Document) -> "ObjectVersion":
         created, modified = position_of(item.get("CreateIndex")), position_of(item.get("ModifyIndex"))
         return cls(str(item.get("Namespace") or "default"), str(item.get("ID")), created, modified)
 
@@ -61,8 +61,11 @@ class Cursor(Struct, frozen=True):
     """Set until a listing has put, in full, every object that changed after this index."""
     keys: tuple[str, ...] = ()
     """The ids of the cluster's signing keys."""
-    witnesses: dict[str, Witness] = {}
+    witnesses: dict[str, ObjectVersion] = {}
     """The newest object of each kind."""
+    namespace_count: int = 0
+    namespaces_confirmed: int = 0
+    """The table of namespaces is known not to have changed between `namespaces` and this index."""
 
     def text(self) -> str:
         return encode(msgspec.to_builtins(self)).decode()
@@ -81,11 +84,11 @@ def fingerprint(frame: Document) -> str:
     return hashlib.blake2s(encode(subjects), digest_size=6).hexdigest()
 
 
-def witness(witnesses: dict[str, Witness], kind: str, item: Document) -> None:
+def note_newest(newest: dict[str, ObjectVersion], kind: str, item: Document) -> None:
     """Keep the object if it is the newest of its kind."""
-    known = witnesses.get(kind)
+    known = newest.get(kind)
     if isinstance(item.get("ID"), str) and position_of(item.get("ModifyIndex")) > (known.modified if known else 0):
-        witnesses[kind] = Witness.of(item)
+        newest[kind] = ObjectVersion.of(item)
 
 
 class Replay(Enum):
@@ -99,7 +102,7 @@ class Replay(Enum):
     DIFFERENT = auto()
     """The index is there, with other events."""
     REWRITTEN = auto()
-    """The same, where the start of the buffer can't be what hides the known frame."""
+    """As DIFFERENT, but older frames came first, so the known frame can't merely have left the buffer."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,9 @@ class Probe:
     head: int
 
 
-class Lane:
+class SubscriptionProof:
+    """Judges from one subscription's frames and heartbeats, and from probes, how far it is complete."""
+
     def __init__(self, place: Place, requested_at: Micros, timing: Timing) -> None:
         self.place = place
         self.replay = Replay.NOTHING
@@ -139,6 +144,11 @@ class Lane:
         self._sent += int(self._timing.heartbeat * SECOND)
         self._beat = min(self._sent, now)
 
+    @property
+    def needs_heartbeat(self) -> bool:
+        """Whether the next probe would take a heartbeat as proof."""
+        return self._rested is not None
+
     def busy(self) -> None:
         """Heartbeats overtake the frames that wait for a slow reader, so one counts only if silence follows."""
         self._beat = self._rested = None
@@ -160,7 +170,8 @@ class Lane:
         if index < resumed.index:
             return Replay.BEHIND
         if index > resumed.index:
-            return Replay.JOINED if index <= resumed.settled else Replay.SKIPPED
+            # If a frame was seen, only that frame shows that this is the same history, and not one after a restore.
+            return Replay.JOINED if index <= resumed.settled and not resumed.frames else Replay.SKIPPED
         if fingerprint in resumed.frames:
             return Replay.JOINED
         return Replay.REWRITTEN if self.replay is Replay.BEHIND else Replay.DIFFERENT

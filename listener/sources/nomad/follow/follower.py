@@ -3,13 +3,12 @@
 import asyncio
 import time
 
-from listener.model import times
 from listener.model.times import SECOND
 from listener.sources.nomad.follow import checks, logs
 from listener.sources.nomad.follow.api import Api, NomadError
 from listener.sources.nomad.follow.continuity import Cursor
 from listener.sources.nomad.follow.credentials import Credentials
-from listener.sources.nomad.follow.identity import Survey, rolled_back, survey
+from listener.sources.nomad.follow.identity import ClusterState, read_state, rolled_back
 from listener.sources.nomad.follow.listing import Fetched
 from listener.sources.nomad.follow.session import STREAM, ResubscribeError, RewrittenError, Session
 from listener.sources.nomad.follow.tables import ALL
@@ -28,6 +27,7 @@ class NomadFollower:
         # Nomad streams one namespace or all, and refuses all to a token that lacks any.
         self._scopes = [ALL] if ALL in settings.namespaces else sorted(set(settings.namespaces)) or [ALL]
         self._current = 0
+        self._marks: set[str] = set()
 
     async def follow(self, feed: Feed) -> None:
         backoff = Backoff(self._timing.backoff / 30, self._timing.backoff)
@@ -82,19 +82,20 @@ class NomadFollower:
                 await _reset(feed, fetched, str(error), wiped=error.wiped)
                 raise ResubscribeError("a new epoch began") from None
 
-    async def _recognize(self, api: Api, feed: Feed, fetched: Fetched) -> Survey:
+    async def _recognize(self, api: Api, feed: Feed, fetched: Fetched) -> ClusterState:
         """Open a new epoch if the cluster was wiped or restored, before any of its frames can land in the old one."""
         suspected = False
         while True:
-            now = await survey(api, self._scopes[0])
+            now = await read_state(api, self._scopes[0])
             known = feed.last(STREAM)
             await feed.identify(now.marks)
             last = feed.last(STREAM)
-            if known and not last:
+            if (known and not last) or self._marks.isdisjoint(now.marks):
                 fetched.clear()
+            self._marks = set(now.marks)
             if not last or not (cursor := Cursor.parse(last.cursor)):
                 return now
-            recent = times.now() - last.until < self._timing.key_overlap * SECOND
+            recent = api.clock.now() - last.until < self._timing.key_overlap * SECOND
             if not (evidence := await rolled_back(api, cursor, now, recent=recent)):
                 return now
             if suspected:

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+from listener.model.times import Micros
 from listener.sources.nomad.follow import tables
 from listener.sources.nomad.follow.api import Api, DeniedError, NomadError
-from listener.sources.nomad.follow.continuity import Cursor, Witness
+from listener.sources.nomad.follow.continuity import Cursor, ObjectVersion
+from listener.sources.nomad.follow.namespaces import Namespaces
 from listener.streams.decoding import mapping, mappings
-from listener.streams.intake import position_of
 
 # Nodes are listed by their random ids, so the first few are a sample that changes only as fast as the cluster does.
 _SAMPLED_NODES = 32
@@ -14,15 +15,15 @@ _RANDOM_IDS = ("Allocation", "Evaluation", "Deployment")
 
 
 @dataclass(frozen=True)
-class Survey:
+class ClusterState:
     """The leader's view, which a lagging or restarting server can't distort."""
 
     indexes: dict[str, int]
     nodes: list[str]
     keys: tuple[str, ...]
-    namespaces: dict[str, int]
-    """The index at which each was created. Empty unless all namespaces are followed."""
-    namespaces_index: int
+    namespaces: Namespaces
+    """Empty unless all namespaces are followed."""
+    asked_at: Micros
 
     @property
     def head(self) -> int:
@@ -38,16 +39,16 @@ class Survey:
         return bool(cursor.keys) and set(cursor.keys).isdisjoint(self.keys)
 
 
-async def survey(api: Api, namespace: str) -> Survey:
+async def read_state(api: Api, namespace: str) -> ClusterState:
     nodes = await tables.NODES.page(api, namespace, [("per_page", _SAMPLED_NODES)])
     keys = await _keys(api)
-    created, changed = {}, 0
+    # Before the namespaces, which are then known to be current at least up to these indexes.
+    indexes = await tables.indexes(api, namespace)
+    namespaces, asked_at = Namespaces(), api.clock.now()
     if namespace == tables.ALL:
-        reply = await tables.namespaces(api)
-        created = {str(item.get("Name")): position_of(item.get("CreateIndex")) for item in mappings(reply.body)}
-        changed = reply.index
+        namespaces = Namespaces.of(await tables.namespaces(api))
     ids = [str(node.get("ID")) for node in mappings(nodes.body)[:_SAMPLED_NODES]]
-    return Survey(await tables.indexes(api, namespace), ids, keys, created, changed)
+    return ClusterState(indexes, ids, keys, namespaces, asked_at)
 
 
 async def _keys(api: Api) -> tuple[str, ...]:
@@ -61,7 +62,7 @@ async def _keys(api: Api) -> tuple[str, ...]:
     return tuple(sorted(str(key.get("kid")) for key in mappings(mapping(reply.body).get("keys"))))
 
 
-async def rolled_back(api: Api, cursor: Cursor, now: Survey, *, recent: bool) -> str | None:
+async def rolled_back(api: Api, cursor: Cursor, now: ClusterState, *, recent: bool) -> str | None:
     """The evidence that the cluster has lost history that was recorded from it, if there is any.
 
     `recent` says that too little time has passed for all keys to have rotated away.
@@ -79,7 +80,7 @@ async def rolled_back(api: Api, cursor: Cursor, now: Survey, *, recent: bool) ->
             # Deleting it would have been a write to its table.
             older = now.indexes[kind] < seen.modified
         else:
-            found = Witness.of(item)
+            found = ObjectVersion.of(item)
             older = found.modified < seen.modified or seen.created != found.created <= seen.modified
             recognized = recognized or kind in _RANDOM_IDS
         if older:

@@ -1,18 +1,18 @@
 """Reads what exists, to begin with and to repair what the stream did not show."""
 
+import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 
-from listener.model import times
 from listener.model.entries import Entry, Listing
 from listener.sources.nomad.follow.api import Api, DeniedError, NomadError, Query, Reply
-from listener.sources.nomad.follow.continuity import Witness, witness
+from listener.sources.nomad.follow.continuity import ObjectVersion, note_newest
 from listener.sources.nomad.follow.tables import ALL, ALLOCATIONS, JOBS, NODES, TABLES, Table
 from listener.sources.nomad.intake import NomadIntake, object_id
 from listener.streams.decoding import mapping
 from listener.streams.intake import position_of
 from listener.streams.tasks import together
 
-Fetched = set[tuple[str, Witness]]
+Fetched = set[tuple[str, ObjectVersion]]
 
 _DETAILS: dict[str, Query] = {
     "Allocation": [("task_states", "true"), ("resources", "true")],
@@ -35,14 +35,14 @@ class Lister:
         since: int,
         fetched: Fetched,
     ) -> None:
-        """Puts the objects that changed after `since`. `fetched` outlives a broken pass, so the next gets further."""
-        self.witnesses: dict[str, Witness] = {}
+        """Puts the objects that changed after `since`. `fetched` holds those that a failed pass has spooled."""
+        self.newest: dict[str, ObjectVersion] = {}
         self._api = api
         self._intake = intake
         self._put = put
         self._since = since
         self._fetched = fetched
-        self._stubs: list[Witness] = []
+        self._stubs: list[ObjectVersion] = []
 
     async def outline(self, namespaces: Sequence[str], *, everything: bool) -> None:
         """All but the full allocations, which take longest and aren't needed to know their state."""
@@ -56,11 +56,11 @@ class Lister:
     async def complete(self) -> None:
         await self._fetch_all(ALLOCATIONS, self._stubs)
 
-    async def _list(self, table: Table, namespaces: Sequence[str], everything: bool) -> list[Witness]:
+    async def _list(self, table: Table, namespaces: Sequence[str], everything: bool) -> list[ObjectVersion]:
         """Asks for each namespace by name, since a list of all silently leaves out what the token may not see."""
-        at, position = times.now(), None
+        at, position = self._api.clock.now(), None
         ids: set[str] = set()
-        stubs: list[Witness] = []
+        stubs: list[ObjectVersion] = []
         covered: list[str] = []
         for namespace in namespaces:
             try:
@@ -81,14 +81,14 @@ class Lister:
 
     async def _unrestricted(self, table: Table) -> bool:
         try:
-            await table.page(self._api, _UNUSED_NAMESPACE, [("per_page", 1)])
+            await self._page(table, _UNUSED_NAMESPACE, [("per_page", 1)])
         except DeniedError:
             return False
         return True
 
     async def _pages(self, table: Table, namespace: str) -> AsyncIterator[Reply]:
         query = [*_DETAILS.get(table.kind, ()), ("per_page", self._api.timing.page_size)]
-        first = await table.page(self._api, namespace, query, self._api.timing.page)
+        first = await self._page(table, namespace, query)
         yield first
         if not first.next_token:
             return
@@ -100,7 +100,7 @@ class Lister:
             while token not in used:
                 used.add(token)
                 paged = [*query, *part, ("next_token", token)]
-                page = await table.page(self._api, namespace, paged, self._api.timing.page)
+                page = await self._page(table, namespace, paged)
                 yield page
                 if not page.next_token:
                     break
@@ -108,7 +108,13 @@ class Lister:
             else:
                 raise NomadError(f"{self._api.shown} repeats a page of {table.path}s")
 
-    async def _take(self, table: Table, items: list[object], ids: set[str], stubs: list[Witness]) -> None:
+    async def _page(self, table: Table, namespace: str, query: Query) -> Reply:
+        """A refusal makes the pass skip the namespace, so it is believed only when it comes twice."""
+        with contextlib.suppress(DeniedError):
+            return await table.page(self._api, namespace, query, self._api.timing.page)
+        return await table.page(self._api, namespace, query, self._api.timing.page)
+
+    async def _take(self, table: Table, items: list[object], ids: set[str], stubs: list[ObjectVersion]) -> None:
         entries: list[Entry] = []
         for item in items:
             fields = mapping(item)
@@ -116,16 +122,16 @@ class Lister:
                 if identity in ids:
                     continue
                 ids.add(identity)
-                witness(self.witnesses, table.kind, fields)
+                note_newest(self.newest, table.kind, fields)
                 if position_of(fields.get("ModifyIndex")) <= self._since:
                     continue
                 if table.stubs:
-                    stubs.append(Witness.of(fields))
+                    stubs.append(ObjectVersion.of(fields))
             entries += self._intake.listed(table.kind, item)
         if entries:
             await self._put(entries)
 
-    async def _fetch_all(self, table: Table, stubs: list[Witness]) -> None:
+    async def _fetch_all(self, table: Table, stubs: list[ObjectVersion]) -> None:
         wanted = [stub for stub in stubs if (table.kind, stub) not in self._fetched]
         for start in range(0, len(wanted), _BATCH):
             batch = wanted[start : start + _BATCH]
@@ -135,7 +141,7 @@ class Lister:
             await self._put([entry for part in parts for entry in part])
             self._fetched.update((table.kind, stub) for stub in batch)
 
-    async def _fetch(self, table: Table, queue: Iterator[Witness]) -> list[Entry]:
+    async def _fetch(self, table: Table, queue: Iterator[ObjectVersion]) -> list[Entry]:
         entries: list[Entry] = []
         for stub in queue:
             if item := await table.fetch(self._api, stub.namespace, stub.id):

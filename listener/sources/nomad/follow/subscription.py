@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 
 import aiohttp
 
-from listener.model import times
 from listener.model.times import Micros
 from listener.sources.nomad.follow import tables
 from listener.sources.nomad.follow.api import Api, NomadError
@@ -68,7 +67,7 @@ async def subscribe(api: Api, namespace: str, index: int) -> AsyncIterator[Subsc
     # The default, all topics, takes a management token.
     query = [("namespace", namespace), ("index", str(index)), *(("topic", kind) for kind in KINDS)]
     needs = f"{tables.permission('read-job', namespace)} and {tables.permission(None, namespace)}"
-    requested_at, subscription = times.now(), None
+    requested_at, subscription = api.clock.now(), None
     async with contextlib.AsyncExitStack() as stack:
         try:
             async with asyncio.timeout(api.timing.greeting):

@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from listener.sources.nomad.follow.api import Api, NomadError, Query, Reply
 from listener.streams.decoding import Document, mapping, mappings
+from listener.streams.intake import position_of
 from listener.streams.tasks import together
 
 ALL = "*"
@@ -55,6 +56,12 @@ def permission(capability: str | None, namespace: str) -> str:
     if capability is None:
         return 'node { policy = "read" }'
     return f"the {capability} capability in " + ("every namespace" if namespace == ALL else f"namespace {namespace!r}")
+
+
+async def newest_evaluation(api: Api, namespace: str) -> int:
+    """The index at which the last evaluation was created. All work begins with one, and each has an event."""
+    reply = await EVALUATIONS.page(api, namespace, [("per_page", 1), ("reverse", "true")])
+    return max((position_of(item.get("CreateIndex")) for item in mappings(reply.body)), default=0)
 
 
 async def indexes(api: Api, namespace: str) -> dict[str, int]:

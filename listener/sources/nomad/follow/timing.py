@@ -29,6 +29,8 @@ class Timing:
     token: float = 1
     # Below the idle timeout of common load balancers.
     blocking_query: float = 45
+    # The least time between two checks that the namespaces are unchanged. Coverage of a busy cluster lags by as much.
+    namespaces: float = 1
     # Repairs what Nomad does without an event, such as collecting allocations.
     reconcile: float = 3600
     # Nomad publishes a retired key for at least this long, unless an operator removes it.
