@@ -5,7 +5,7 @@ import pytest
 from tools.chaos.checks import Comparison
 from tools.chaos.history import NOMAD_FRAMES
 from tools.chaos.plan import DATABASE, LISTENER, Action, Episode, Fault, plan
-from tools.chaos.record import KUBERNETES, NOMAD, Change, Key, Record
+from tools.chaos.record import KUBERNETES, NOMAD, Change, Ending, Key, Record
 from tools.chaos.views import Gap, Outcome, Views
 
 
@@ -165,3 +165,44 @@ def test_a_seed_gives_the_same_faults_and_as_many_as_asked():
     episodes = list(plan(5, 200, 1))
     assert episodes == list(plan(5, 200, 1)) != list(plan(6, 200, 1))
     assert sum(len(each.faults) for each in episodes) == 200
+
+
+WRITTEN = {"metadata": {"managedFields": [1]}, "args": ["-c", "a secret"], "code": 1, "empty": None}
+
+
+@pytest.mark.parametrize(
+    ("changed", "found"),
+    [
+        ({}, []),
+        ({"args": ["-c", "a [masked 0123abcd]"]}, []),
+        ({"args": ["-c", "b [masked 0123abcd]"]}, ["altered"]),
+        ({"args": ["-c"]}, ["altered"]),
+        ({"code": 2}, ["altered"]),
+        ({"code": None}, ["altered"]),
+        ({"invented": "x"}, ["altered"]),
+    ],
+)
+def test_a_payload_may_differ_only_by_masks_and_dropped_fields(changed, found):
+    record, views = history()
+    key = views.revisions[7][0]
+    record.changes[key].payloads = [WRITTEN]
+    views.payloads[key] = [{"metadata": {}, "args": WRITTEN["args"], "code": 1} | changed]
+    assert violations(record, views) == found
+
+
+@pytest.mark.parametrize(
+    ("cause", "code", "found"),
+    [("exit_code", 2, []), ("exit_code", 1, ["wrong cause"]), ("signal", 2, ["wrong cause"])],
+)
+def test_the_cause_and_the_exit_code_must_be_the_true_ones(cause, code, found):
+    record, views = history()
+    record.causes["a"] = Ending("exit_code", 2)
+    views.allocations["a"] = Outcome("failed", cause=cause, exit_code=code)
+    assert violations(record, views) == found
+
+
+def test_a_gap_does_not_excuse_the_loss_of_what_still_exists():
+    record, views = history()
+    views.gaps.append(ITS_GAP)
+    record.remaining["a"], _ = views.revisions.pop(100)
+    assert violations(record, views, LONG) == ["unrepaired"]

@@ -4,7 +4,7 @@ import sys
 from tools.programs import CHECKOUT
 
 # Its five faults hit the listener, the database and both schedulers, and one outruns both histories.
-SEED = 292
+SEED = 28
 
 
 def test_a_short_storm_loses_nothing_outside_the_gaps_that_it_forces():

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from statistics import median
 
 from tools.chaos.history import blindness, covers
+from tools.chaos.payloads import difference
 from tools.chaos.plan import Episode
 from tools.chaos.record import ALIVE, Key, Record
 from tools.chaos.views import Gap, Views
@@ -49,6 +50,8 @@ class Comparison:
     def findings(self) -> Findings:
         self._check_losses()
         self._check_doubles()
+        self._check_payloads()
+        self._check_repairs()
         self._check_states()
         self._check_gaps()
         if self._views.rejects:
@@ -100,7 +103,7 @@ class Comparison:
         doubled = invented = 0
         for (key, form), rows in Counter(self._views.revisions).items():
             change = self._record.changes.get(key)
-            if rows > (change.contents if change else 1):
+            if rows > max(len(change.payloads) if change else 0, 1):
                 doubled += 1
                 self._violation(f"doubled: {_shown(key)} is stored {rows} times as {form}")
             unwitnessed = any(after <= key.position <= before for after, before in self._record.holes)
@@ -109,7 +112,28 @@ class Comparison:
                 self._violation(f"invented: {_shown(key)} is stored as {form}, but never was")
         self._figures |= {"revisions doubled": doubled, "revisions invented": invented}
 
+    def _check_payloads(self) -> None:
+        compared = altered = 0
+        for key, stored in self._views.payloads.items():
+            if (change := self._record.changes.get(key)) and change.payloads:
+                compared += 1
+                for payload in stored:
+                    if all(paths := [difference(written, payload) for written in change.payloads]):
+                        altered += 1
+                        self._violation(f"altered: {_shown(key)} differs from what was written at {paths[0]}")
+        self._figures |= {"payloads compared": compared, "  altered": altered}
+
+    def _check_repairs(self) -> None:
+        """A gap excuses what came and went inside it. What still exists must be repaired by the list that follows."""
+        due = [key for key in self._record.remaining.values() if key in self._record.changes]
+        due = [key for key in due if self._period[0] <= self._record.changes[key].seen_at <= self._period[1]]
+        missing = sorted(key for key in due if key not in self._stored)
+        for key in missing:
+            self._violation(f"unrepaired: {_shown(key)} is the object's present state, and is not stored")
+        self._figures |= {"objects that still exist": len(due), "  unrepaired": len(missing)}
+
     def _check_states(self) -> None:
+        compared = wrong = 0
         seen = {key.id for key, _ in self._views.revisions}
         incomplete = {key.id for key in self._record.changes.keys() - self._stored}
         tally = Counter(dict.fromkeys(("right", "marked inferred", "came and went unseen", "wrong", "left running"), 0))
@@ -126,10 +150,16 @@ class Comparison:
             tally[verdict] += 1
             if verdict in ("wrong", "left running"):
                 self._violation(f"{verdict}: {allocation} is {truth}, but the views have {outcome}")
+            if outcome and verdict == "right" and (ending := self._record.causes.get(allocation)):
+                compared += 1
+                if outcome.cause != ending.cause or ending.exit_code not in (None, outcome.exit_code):
+                    wrong += 1
+                    self._violation(f"wrong cause: {allocation} has {ending}, but the views have {outcome}")
             if outcome and outcome.runs > 1:
                 self._violation(f"doubled: {allocation} ran once, but has {outcome.runs} runs")
         self._figures["allocations"] = len(self._record.states)
         self._figures |= {f"  {verdict}": count for verdict, count in tally.items()}
+        self._figures |= {"causes compared": compared, "  wrong cause": wrong}
 
     def _check_gaps(self) -> None:
         closings = [self._check_gap(gap) for gap in self._views.gaps]

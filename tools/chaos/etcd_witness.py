@@ -13,7 +13,7 @@ from typing import Any
 
 import aiohttp
 
-from tools.chaos.record import KUBERNETES, Key, Record
+from tools.chaos.record import KUBERNETES, Ending, Key, Record
 
 STORE_AS_JSON = "--storage-media-type=application/json"
 STOPPED_EXIT_CODE = 143
@@ -56,9 +56,12 @@ class EtcdWitness:
         if folder in _FOLLOWED:
             kind, stream = _FOLLOWED[folder]
             item = json.loads(b64decode(event["prev_kv" if event.get("type") == "DELETE" else "kv"]["value"]))
-            self.record.add(Key(kind, item["metadata"]["uid"], self.revision), stream)
+            key = self.record.remaining[item["metadata"]["uid"]] = Key(kind, item["metadata"]["uid"], self.revision)
+            self.record.add(key, stream, item)
+            if event.get("type") == "DELETE":
+                del self.record.remaining[key.id]
             if kind == "Pod":
-                self.record.states[item["metadata"]["uid"]] = _state(item["status"])
+                self.record.states[key.id], self.record.causes[key.id] = _outcome(item["status"])
 
 
 async def _repeat(work: Callable[[aiohttp.ClientSession], Awaitable[None]], session: aiohttp.ClientSession) -> None:
@@ -68,9 +71,9 @@ async def _repeat(work: Callable[[aiohttp.ClientSession], Awaitable[None]], sess
         await asyncio.sleep(0.2)
 
 
-def _state(status: dict[str, Any]) -> str:
+def _outcome(status: dict[str, Any]) -> tuple[str, Ending]:
     """The load gives a pod one container, and an exit code of its own to those that it stops."""
     if status["phase"] != "Failed":
-        return str(status["phase"]).lower()
+        return str(status["phase"]).lower(), Ending(None)
     code = status["containerStatuses"][0]["state"]["terminated"]["exitCode"]
-    return "stopped" if code == STOPPED_EXIT_CODE else "failed"
+    return ("stopped", Ending("requested")) if code == STOPPED_EXIT_CODE else ("failed", Ending("exit_code", code))

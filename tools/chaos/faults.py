@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -12,6 +13,9 @@ from tools.chaos.plan import DATABASE, ETCD, LISTENER, Action, Episode, Fault
 from tools.chaos.record import KUBERNETES, NOMAD
 from tools.chaos.stage import Stage
 from tools.lab import kubernetes
+from tools.lab.proxy import Failure
+
+_FAILING_SHARE = 0.15
 
 
 class Injector:
@@ -68,6 +72,13 @@ class Injector:
     @contextlib.asynccontextmanager
     async def _disconnected(self, fault: Fault) -> AsyncIterator[None]:
         proxy = self._listener.proxies[fault.target]
+        if fault.action is Action.FAIL:
+            requests = self._listener.http_proxies[fault.target]
+            requests.fail = lambda _: _strike(fault)
+            await proxy.cut()  # A listener that is only watching makes hardly any requests.
+            yield
+            requests.fail = lambda _: None
+            return
         if fault.action is Action.CUT:
             await proxy.close()
             yield
@@ -89,6 +100,7 @@ class Injector:
             while len(frames) <= enough:
                 await stage.nomad_load.flood()
             return
+        await stage.kubernetes_load.add_node()
         for _ in range(4):
             await stage.kubernetes_load.pulse()
         # The watch cache grows to hold 75 s of any load. Only a restart empties it.
@@ -98,3 +110,10 @@ class Injector:
                 await asyncio.sleep(0.05)
             await stage.kubernetes.compact()
             self._episode.compactions.append(time.time())
+
+
+def _strike(fault: Fault) -> Failure | None:
+    if random.random() >= _FAILING_SHARE:
+        return None
+    fault.struck += 1
+    return fault.failure

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from tools.chaos.etcd_witness import STOPPED_EXIT_CODE
-from tools.chaos.load import Life, Load, persist
+from tools.chaos.load import FAILURE_CODES, Life, Load, persist
 from tools.lab.kubelet import Kubelet, Pod
 from tools.lab.kubernetes import ApiError
 
@@ -23,7 +23,7 @@ class KubernetesLoad(Load):
         self._padding = padding
 
     async def life(self, number: int) -> Life:
-        code = self.random.choice((0, 0, 1, STOPPED_EXIT_CODE))
+        code = self.random.choice((0, 0, self.random.choice(FAILURE_CODES), STOPPED_EXIT_CODE))
         pod = await persist(partial(self._create, f"pod-{number}"))
         await persist(pod.publish)
         yield
@@ -45,6 +45,10 @@ class KubernetesLoad(Load):
     async def touch(self) -> None:
         await persist(partial(self._resident.publish, message=self.random.randbytes(8).hex()))
         await persist(partial(self._resident.event, "Touched", "Still here", warning=False))
+
+    async def add_node(self) -> None:
+        """A node that never changes again, so that only a list can repair its loss."""
+        await persist(partial(self._lab.post, "/api/v1/nodes", {"metadata": {"generateName": "idle-"}}))
 
     async def _create(self, name: str) -> Pod:
         metadata = {"name": name, "annotations": {"padding": self.random.randbytes(self._padding // 2).hex()}}

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import ssl
 import sys
 from pathlib import Path
 from typing import Self
@@ -15,7 +16,7 @@ from tools.chaos.record import KUBERNETES, NOMAD
 from tools.lab.kubernetes import READER, KubernetesLab
 from tools.lab.nomad import NomadLab
 from tools.lab.processes import Process, free_port
-from tools.lab.proxy import Proxy
+from tools.lab.proxy import HttpProxy, Proxy
 
 
 class Listener:
@@ -23,7 +24,16 @@ class Listener:
         self.directory = directory
         self._kubernetes = kubernetes
         self._database = urlsplit(database_url)
-        ports = {NOMAD: nomad.agents[0].port, KUBERNETES: kubernetes.port, DATABASE: self._database.port or 0}
+        trust = ssl.create_default_context(cafile=kubernetes.authority.certificate)
+        serve, issued = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), kubernetes.authority.server(directory.name)
+        serve.load_cert_chain(issued.certificate, issued.key)
+        self.http_proxies = {
+            NOMAD: HttpProxy(nomad.url),
+            KUBERNETES: HttpProxy(kubernetes.url, trust=trust, serve=serve),
+        }
+        """Between the network proxies and the schedulers."""
+        ports = {server: proxy.port for server, proxy in self.http_proxies.items()}
+        ports[DATABASE] = self._database.port or 0
         self.proxies = {server: Proxy(port) for server, port in ports.items()}
         self.process: Process | None = None
         self._address = f"127.0.0.1:{free_port()}"
@@ -31,6 +41,8 @@ class Listener:
 
     async def __aenter__(self) -> Self:
         self.directory.mkdir()
+        for http_proxy in self.http_proxies.values():
+            await self._stack.enter_async_context(http_proxy)
         for proxy in self.proxies.values():
             await self._stack.enter_async_context(proxy)
         kubeconfig = self._kubernetes.write_kubeconfig(

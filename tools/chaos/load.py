@@ -11,6 +11,8 @@ from typing import TypeVar
 T = TypeVar("T")
 Life = AsyncIterator[None]
 """One piece of work from its creation to its end. It yields where it waits for a later pulse."""
+FAILURE_CODES = (1, 2, 3)
+"""What the tasks that are meant to fail exit with."""
 
 
 class Load(ABC):

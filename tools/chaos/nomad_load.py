@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from functools import partial
 
-from tools.chaos.load import Life, Load, persist
+from tools.chaos.load import FAILURE_CODES, Life, Load, persist
 from tools.lab.nomad import ApiError, NomadLab
 
 _FOREVER = "exec sleep 86400"
@@ -21,7 +21,8 @@ class NomadLoad(Load):
     async def life(self, number: int) -> Life:
         fate = self.random.choice(("succeed", "succeed", "fail", "stop", "purge"))
         if fate in ("succeed", "fail"):
-            script = f"sleep {self.random.randint(0, 4)}; exit {int(fate == 'fail')}"
+            code = self.random.choice(FAILURE_CODES) if fate == "fail" else 0
+            script = f"sleep {self.random.randint(0, 4)}; exit {code}"
             await persist(partial(self._lab.run, f"batch-{number}", script))
             return
         await persist(partial(self._lab.run, f"service-{number}", _FOREVER, type="service"))

@@ -6,13 +6,13 @@ A killed server takes the subscription with it. The record has a hole unless the
 import asyncio
 import contextlib
 import json
-from collections import defaultdict
 from time import time
 from typing import Any
 
 import aiohttp
 
-from tools.chaos.record import ALIVE, NOMAD, Key, Record
+from tools.chaos.load import FAILURE_CODES
+from tools.chaos.record import ALIVE, NOMAD, Ending, Key, Record
 
 STREAM = "events"
 _KINDS = ("Allocation", "Job", "Evaluation", "Deployment", "Node")
@@ -26,8 +26,7 @@ class NomadWitness:
         self._url = url
         self._index = 0
         self._lines: set[bytes] = set()
-        self._contents: defaultdict[Key, set[str]] = defaultdict(set)
-        """Like the lines, those of the newest index."""
+        """Those of the newest index."""
 
     async def run(self) -> None:
         timeout = aiohttp.ClientTimeout(total=None, sock_read=_SILENCE_SECONDS)
@@ -43,6 +42,7 @@ class NomadWitness:
         states.update({allocation: "vanished" for allocation, state in states.items() if state in ALIVE})
         for allocation in allocations:
             self._note_state(allocation)
+            self.record.remaining[allocation["ID"]] = Key("Allocation", allocation["ID"], allocation["ModifyIndex"])
 
     async def _subscribe(self, session: aiohttp.ClientSession) -> None:
         # A restarted server answers this only once it has replayed its log.
@@ -60,7 +60,7 @@ class NomadWitness:
                 if index > self._index:
                     if not joined:
                         self.record.holes.append((self._index, index))
-                    self._index, self._lines, self._contents = index, set(), defaultdict(set)
+                    self._index, self._lines = index, set()
                 joined = True
                 if line not in self._lines:
                     self._lines.add(line)
@@ -75,11 +75,9 @@ class NomadWitness:
         name = f"{item['Namespace']}/{item['ID']}" if kind == "Job" else item["ID"]
         if kind == "Node":
             # Every report on an allocation repeats its node.
-            self.record.add(Key(kind, name, item["ModifyIndex"]), STREAM)
+            self.record.add(Key(kind, name, item["ModifyIndex"]), STREAM, item)
             return
-        key = Key(kind, name, self._index)
-        self._contents[key].add(json.dumps(item, sort_keys=True))
-        self.record.add(key, STREAM).contents = len(self._contents[key])
+        self.record.add(Key(kind, name, self._index), STREAM, item)
         if kind == "Allocation":
             self._note_state(item)
 
@@ -90,3 +88,15 @@ class NomadWitness:
             state = "succeeded" if allocation["JobID"].startswith("batch") else "stopped"
         if self.record.states.get(allocation["ID"]) != "lost":  # A node that returns calls its lost work complete.
             self.record.states[allocation["ID"]] = state
+            self.record.causes.pop(allocation["ID"], None)
+            if ending := _ending(state, allocation):
+                self.record.causes[allocation["ID"]] = ending
+
+
+def _ending(state: str, allocation: dict[str, Any]) -> Ending | None:
+    """None for a failure that the load did not ask for, as when a killed Nomad loses track of a task."""
+    if state != "failed":
+        return Ending({"stopped": "requested", "lost": "node_lost"}.get(state))
+    events = [event for task in (allocation.get("TaskStates") or {}).values() for event in task["Events"]]
+    codes = [event["ExitCode"] for event in events if event["Type"] == "Terminated"]
+    return Ending("exit_code", codes[-1]) if codes and codes[-1] in FAILURE_CODES else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from tools.chaos.record import KUBERNETES, NOMAD
+from tools.lab.proxy import Failure
 
 LISTENER = "listener"
 DATABASE = "database"
@@ -21,6 +22,8 @@ class Action(StrEnum):
     """Pass nothing for a while, then deliver it all."""
     STRAND = "strand"
     """Leave the open connections silent for good. New ones work."""
+    FAIL = "fail"
+    """End the connections, then fail some of the requests that follow."""
 
 
 @dataclass
@@ -32,12 +35,17 @@ class Fault:
     """After the start of the fault before it or, if that one outruns the history, after its end."""
     outruns: tuple[str, ...] = ()
     """The clusters that are made to forget their history before it ends."""
+    failure: Failure | None = None
+    struck: int = 0
+    """How many requests met that failure."""
     start: float = 0
     end: float = 0
 
     @property
     def name(self) -> str:
-        return f"{self.action} {self.target}" + (", long" if self.outruns else "")
+        return f"{self.action} {self.target}" + (
+            ", long" if self.outruns else f", {self.failure}" if self.failure else ""
+        )
 
     def blinds(self, cluster: str) -> bool:
         return self.target in (LISTENER, cluster) or (self.target, cluster) == (ETCD, KUBERNETES)
@@ -75,6 +83,7 @@ def _faults(chance: random.Random, *, alone: bool) -> list[Fault]:
     kills = [LISTENER] * 4 + [DATABASE] * 2 + ([NOMAD, KUBERNETES, ETCD] if alone else [LISTENER] * 6)
     short = [(Action.KILL, target) for target in kills]
     short += [(action, server) for action in (Action.CUT, Action.FREEZE) for server in _SERVERS] * (2 if alone else 1)
+    short += [(Action.FAIL, cluster) for cluster in (NOMAD, KUBERNETES)] * 3
     faults = [
         Fault(*chance.choice(short), seconds=chance.uniform(0, 3), delay=chance.uniform(0, 1.5))
         for _ in range(chance.randint(1, 5))
@@ -83,5 +92,10 @@ def _faults(chance: random.Random, *, alone: bool) -> list[Fault]:
         target = chance.choice((LISTENER, NOMAD, KUBERNETES) if alone else (LISTENER, LISTENER, NOMAD))
         outruns = (NOMAD, KUBERNETES) if target == LISTENER and alone else (NOMAD if target == LISTENER else target,)
         action = Action.KILL if target == LISTENER else Action.CUT
-        faults.insert(0, Fault(action, target, seconds=5, outruns=outruns))
+        # Requests fail while the listener lists what it missed.
+        relists = [Fault(Action.FAIL, cluster, seconds=3) for cluster in outruns]
+        faults[:0] = [Fault(action, target, seconds=5, outruns=outruns), *relists]
+    for fault in faults:
+        if fault.action is Action.FAIL:
+            fault.failure = chance.choice((Failure.TOO_MANY_REQUESTS, Failure.SERVER_ERROR, Failure.CUT_BODY))
     return faults

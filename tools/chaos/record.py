@@ -3,7 +3,7 @@
 import time
 from bisect import bisect_left
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 NOMAD = "nomad"
 KUBERNETES = "kubernetes"
@@ -16,13 +16,19 @@ class Key(NamedTuple):
     position: int
 
 
+class Ending(NamedTuple):
+    cause: str | None
+    exit_code: int | None = None
+    """None if any will do."""
+
+
 @dataclass
 class Change:
     stream: str
     seen_at: float
     """It was written no later than this."""
-    contents: int = 1
-    """One Nomad index can hold a job twice."""
+    payloads: list[Any] = field(default_factory=list)
+    """The object as it was written. One Nomad index can hold a job twice."""
 
 
 @dataclass
@@ -31,6 +37,10 @@ class Record:
     changes: dict[Key, Change] = field(default_factory=dict)
     states: dict[str, str] = field(default_factory=dict)
     """Each allocation's, by its id. `vanished` is for one that was removed with no last word."""
+    causes: dict[str, Ending] = field(default_factory=dict)
+    """Why each allocation ended, where the load decided that."""
+    remaining: dict[str, Key] = field(default_factory=dict)
+    """The last revision of each object that still exists, by its id. On Nomad, of allocations only."""
     heads: dict[str, int] = field(default_factory=dict)
     """The newest position of each kind."""
     frames: list[float] = field(default_factory=list)
@@ -39,9 +49,11 @@ class Record:
     """Positions between which the witness itself may have missed something."""
     _floors: list[tuple[int, float]] = field(default_factory=list)
 
-    def add(self, key: Key, stream: str) -> Change:
+    def add(self, key: Key, stream: str, payload: Any) -> None:
         self.heads[key.kind] = max(self.heads.get(key.kind, 0), key.position)
-        return self.changes.setdefault(key, Change(stream, time.time()))
+        change = self.changes.setdefault(key, Change(stream, time.time()))
+        if payload not in change.payloads:
+            change.payloads.append(payload)
 
     def stood_at(self, position: int, moment: float) -> None:
         """All beyond this position was written after this moment."""

@@ -27,6 +27,9 @@ async def storm(directory: Path, episodes: Sequence[Episode], seed: int, listene
         print(f"\n{names.total()} faults in {len(episodes)} episodes and {stage.ended - stage.began:.0f} s")
         for name, count in sorted(names.items()):
             print(f"{count:5}  {name}")
+        faults = [fault for episode in episodes for fault in episode.faults]
+        long, struck = sum(bool(fault.outruns) for fault in faults), sum(fault.struck for fault in faults)
+        print(f"{long} faults were long, and {struck} single requests were failed")
         waits = [episode.recovered - episode.healed for episode in episodes]
         print(f"The views caught up {median(waits):.1f} s after an episode (median), and {max(waits):.1f} s at worst")
         slow = [f"slow: catching up took {wait:.0f} s" for wait in waits if wait > RECOVERY_SECONDS]

@@ -1,10 +1,16 @@
-"""What alloclog says, read from its public views."""
+"""What alloclog says, read from its public views and its export."""
 
+import asyncio
 import contextlib
+import json
 import math
+import os
+import subprocess
+import sys
+import tempfile
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import asyncpg
 
@@ -23,6 +29,8 @@ class Outcome(NamedTuple):
     state: str
     inferred: bool = False
     runs: int = 1
+    cause: str | None = None
+    exit_code: int | None = None
 
 
 @dataclass
@@ -35,6 +43,8 @@ class Views:
     allocations: dict[str, Outcome] = field(default_factory=dict)
     rejects: int = 0
     epochs: int = 1
+    payloads: dict[Key, list[Any]] = field(default_factory=dict)
+    """Of the revisions that are stored in full."""
 
 
 async def read(url: str, cluster: str) -> Views:
@@ -49,7 +59,8 @@ async def read(url: str, cluster: str) -> Views:
         )
         allocations = await connection.fetch(
             """SELECT id, state, end_inferred,
-                (SELECT count(*) FROM task_runs r WHERE (r.cluster, r.allocation_id) = (a.cluster, a.id))
+                (SELECT count(*) FROM task_runs r WHERE (r.cluster, r.allocation_id) = (a.cluster, a.id)),
+                cause, exit_code
             FROM allocations a WHERE cluster = $1""",
             cluster,
         )
@@ -59,7 +70,20 @@ async def read(url: str, cluster: str) -> Views:
             {row["id"]: Outcome(*row[1:]) for row in allocations},
             await connection.fetchval("SELECT count(*) FROM rejects WHERE cluster = $1", cluster),
             len({row["epoch"] for row in revisions}),
+            await asyncio.to_thread(_payloads, url, cluster),
         )
+
+
+def _payloads(url: str, cluster: str) -> dict[Key, list[Any]]:
+    command = [sys.executable, "-m", "listener", "export", "--cluster", cluster]
+    with tempfile.TemporaryDirectory() as data_dir:
+        env = {"PATH": os.defpath, "ALLOCLOG_DATABASE_URL": url, "ALLOCLOG_DATA_DIR": data_dir}
+        export = subprocess.run(command, env=env, cwd=data_dir, stdout=subprocess.PIPE, check=True).stdout
+    payloads: dict[Key, list[Any]] = {}
+    for line in map(json.loads, export.splitlines()):
+        if line["record"] == "revision" and line["form"] in ("full", "deleted"):
+            payloads.setdefault(Key(line["kind"], line["id"], line["position"]), []).append(line["payload"])
+    return payloads
 
 
 async def heads(url: str) -> dict[str, int]:
