@@ -20,10 +20,10 @@ _LINK = re.compile(
     # {"name": "password", "value": …}, and its like in YAML, HCL and XML.
     rf"(?P<pair>{_QUOTE}?(?:</\w{{1,16}}>)?,?{_SPACE}(?:{_QUOTE}|<)?(?i:value){_QUOTE}? {{0,40}}+(?:=>|[:=>]) {{0,8}}+)"
     rf"|(?P<element>{_QUOTE}?(?: [^<>\n]{{0,80}}+)?>{_SPACE}(?:<!\[CDATA\[)?(?=[^<]{{1,4096}}+</))"
-    rf"|(?P<closed>{_QUOTE}\]?)?{_COLOUR}(?P<before>[ \t]{{0,40}}+){_COLOUR}"
-    rf"(?P<sign>=>|:=|=(?!=)|:(?!:|//)|%3[Dd]){_COLOUR}(?P<after>[ \t]{{0,40}}+){_COLOUR}"
+    rf"|(?:(?P<closed>{_QUOTE}\]?)|(?<=Key) \d)?{_COLOUR}(?P<before>[ \t]{{0,40}}+){_COLOUR}"
+    rf"(?P<sign>=>|->(?= )|:=|=(?!=)|:(?!:|//)|%3[Dd]){_COLOUR}(?P<after>[ \t]{{0,40}}+){_COLOUR}"
     rf"|(?P<item>{_QUOTE}(?:,{_SPACE}| )(?={_QUOTE})|{_QUOTE}?{_BREAK} {{0,40}}+- )"
-    r"|(?P<space>[ \t]{1,40}+(?:is:? |was |set to |\\\n\s{0,40}+)?)"
+    r"|(?P<space>[ \t]{1,40}+(?:(?:for \S{1,64}+ )?is:? |was |set to |\\\n\s{0,40}+)?)"
 )
 _OPENING = re.compile(
     r"""(?:[A-Z]\w{0,15}\(|[bru]|\[(?=\\*+["'][^,\]\n]{0,256}+\]))?(\\{0,15}+)(["'`])(?P<triple>\1\2\1\2)?"""
@@ -41,7 +41,7 @@ _WORD = re.compile(
 _REST_OF_LINE = re.compile(r"""(?:[^\s"\\,\x1b]++|\\(?![\\"nr])|,(?! )|[ \t]++(?![\s#]|\Z|[\w.-]{1,64}+(?:=|: )))*+""")
 _HEADER = re.compile(r"""(?:[^\r\n"'\\\]\x1b]++|(?<==)\\*+"[^"\n]{0,1024}+")*+""")
 _CLAUSE = re.compile(r"""\{[^}\n]{1,256}+\}|[^;\n"']{1,256}+(?=;)""")
-_LIST = re.compile(r"\[([^\[\]{}\n]{1,4096}+)\]")
+_LIST = re.compile(r"\[([^\[\]{}\n]{1,4096}+)\](?!\w)")
 _BLOCK = re.compile(rf"[|>][+-]?{_BREAK}(?P<indent> ++)(?P<lines>{_LINE}(?:{_BREAK}++(?P=indent){_LINE})*+)")
 _HEREDOC = re.compile(rf"<<-?(?P<end>[A-Z]{{1,16}}+){_BREAK}(?P<lines>{_LINE}(?:{_BREAK}(?! *+(?P=end)\b){_LINE})*+)")
 _SCHEME = re.compile(r"(?i:bearer|basic|token|negotiate|ntlm|apikey|splunk|bot|key) +(?=\S)")
@@ -50,6 +50,8 @@ _PLAIN_WORD = re.compile(r"(?:[A-Z]?[a-z]++(?:'[a-z]{1,2})?|[A-Z]{1,5})[.:!?]*+|
 _CODE = re.compile(r"[A-Za-z_][\w.]*+(?:\(.*\)|\[.*\]|[(\[]\Z);?|(?:self|this)\..*|await|new")
 _LOCATION = re.compile(r"(?:~|\.{0,2})(?:/[a-z0-9_.-]++)++/?:?|https?://.*")
 _KEY_MATERIAL = re.compile(r"[\w.-]++=*+|[A-Za-z0-9+/]++=*+")
+_KIND_OF_KEY = re.compile(r"(?i:api|access|encryption|licen[cs]e|master|private|recovery|secret|unseal) \Z")
+_LETTER_BY_DIGIT = re.compile(r"[A-Za-z]\d|\d[A-Za-z]")
 _IMAGE_TAG = re.compile(r"(?:v?\d++(?:\.\d++)++[\w.-]*+|v\d++|latest|main|master|stable|dev|\d{1,5})(?:[@:/].*)?")
 # How Nomad says who drained a node: by the public id of a token.
 _ACCESSOR = re.compile(r"token:(?:acls-disabled|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
@@ -93,6 +95,8 @@ class _Value:
         self._text, self._link, self._promise = text, link, promise
         self._name = word[1][-_LONGEST_NAME:]
         self._lead = text[max(0, word.start(1) - 48) : word.start(1)]
+        if self._name.lower() == "key" and _KIND_OF_KEY.search(self._lead):
+            self._promise = Promise.CREDENTIAL
         self._start = link.end()
         self._is_flag = self._name.startswith("-")
         self._is_header = self._name.lower().endswith(("authorization", "cookie"))
@@ -144,11 +148,11 @@ class _Value:
             return None
         elif self._promise is Promise.PASSWORD:
             is_directive = self._name in ("requirepass", "rootpw", "bindpw") and not _is_prose(word)
-            found = is_directive or (len(word) > 5 and bool(re.search(r"[A-Za-z]\d|\d[A-Za-z]", word)))
+            found = is_directive or (len(word) > 5 and bool(_LETTER_BY_DIGIT.search(word)))
         else:
             # After `secret` comes the name of a Secret, which Kubernetes keeps in lower case.
             is_name = self._name.lower().endswith("secret") and bool(re.fullmatch(r"[a-z0-9]+([/.-][a-z0-9]+)+", word))
-            is_credential = self._promise is Promise.CREDENTIAL or self._lead.lower().endswith(("api ", "access "))
+            is_credential = self._promise is Promise.CREDENTIAL
             found = self._name == "masterauth" or (is_credential and not is_name and looks_random(word))
         return (start, self._end_of_word(start)) if found and not is_placeholder(word) else None
 
@@ -159,7 +163,8 @@ class _Value:
         if self._lead.endswith((";", "; ")) and link["sign"] == "=" and (clause := _CLAUSE.match(text, start)):
             return self._if_secret(*clause.span())
         word = self._first_word(start)
-        if word.startswith("{") or not self._is_secret(word):
+        is_object = word.startswith("{") and not re.match(r"\{[\w!@#$%^&*+/-]++(?:\}|\Z)", word)
+        if is_object or not self._is_secret(word):
             return None
         if link["sign"] == ":" and (link["after"] or not link["closed"]):
             if not self._follows_colon(word, start + len(word)):
@@ -167,8 +172,10 @@ class _Value:
         elif link["space"] or link["item"]:
             if word.startswith("--") or re.fullmatch(r"-\w", word) or _is_prose(word):
                 return None
-        elif link["after"] and (_CODE.fullmatch(word) or (not link["before"] and "=" in word.rstrip("="))):
-            return None
+        elif link["after"]:
+            is_empty = not link["before"] and (_is_prose(word) or "=" in word.rstrip("="))
+            if is_empty or _CODE.fullmatch(word):
+                return None
         end = self._end_of_word(start)
         if self._is_header and start == self._start and link["sign"] == ":":
             return start, _end(_HEADER, text, end)
@@ -181,7 +188,9 @@ class _Value:
         if self._name in ("PASS", "Pass") or _is_prose(word) or _LOCATION.fullmatch(word):
             return False
         if not self._link["after"]:
-            is_image = "-" in self._name and re.fullmatch(r"[0-9a-f]{7,12}|[0-9a-f]{40}|[a-z]+", word)
+            is_image = re.fullmatch(r"(?!x-)[a-z0-9]+-[a-z0-9-]+(?<!key)", self._name) and re.fullmatch(
+                r"[0-9a-f]{7,12}|[0-9a-f]{40}|[a-z]+", word
+            )
             is_part = self._lead.endswith(("/", ":")) and not self._lead.endswith("/:")
             is_file = re.search(r"\.[a-z]{1,4}\Z", self._name) and word[0].isdigit()
             return not (is_part or is_image or is_file or _IMAGE_TAG.fullmatch(word))
@@ -209,7 +218,11 @@ class _Value:
         if is_placeholder(value) or (self._name.upper() == "PWD" and value.startswith("/")):
             return False
         if self._promise is Promise.PERHAPS:
-            return bool(_KEY_MATERIAL.fullmatch(value)) and looks_random(value)
+            if self._name.lower().endswith("webhook") and value.startswith("http"):
+                return True
+            # A bare `key` is usually a selector's or a map's.
+            is_mixed = self._name.lower() != "key" and len(value) >= 8 and _LETTER_BY_DIGIT.search(value)
+            return bool(_KEY_MATERIAL.fullmatch(value) and (is_mixed or looks_random(value)))
         return self._promise is Promise.PASSWORD or not re.fullmatch(r"\d{1,3}", value)
 
 

@@ -13,8 +13,12 @@ from listener.streams.masks.words import Span, is_placeholder, looks_random, pro
 # `--password=`, `TOKEN: ` or a URL's scheme, just before a mask.
 _LABEL = re.compile(r"""(?:([\w.-]++)[\\"' ]*+[=: ][\\"' ]*+|://)\Z""")
 _COLOUR = r"\x1b\[[0-9;]{0,16}m"
-_STARTS = re.compile(rf"(?<![^\W_])(?=\S)|(?<=\\[nrt])|(?<=%[0-9A-F]{{2}})|(?<=-[a-zA-Z])(?<![^ ]-[a-zA-Z])|{_COLOUR}")
-_ENDS = re.compile(r"(?<=\S)(?![^\W_])")
+# No secret is taken to start or end within a row of one character, such as a progress bar.
+_NOT_IN_A_ROW = r"(?!(?<=(.))\1)"
+_STARTS = re.compile(
+    rf"(?<![^\W_])(?=\S){_NOT_IN_A_ROW}|(?<=\\[nrt])|(?<=%[0-9A-F]{{2}})|(?<=-[a-zA-Z])(?<![^ ]-[a-zA-Z])|{_COLOUR}"
+)
+_ENDS = re.compile(rf"(?<=\S)(?![^\W_]){_NOT_IN_A_ROW}")
 _WORD_ENDS = re.compile(r"""(?<=\S)(?=["'@\\\x1b]|[.,;)\]}]?(?!\S))""")
 _LONG_WORD = re.compile(r"\S{16}")
 _LONG_RUN = re.compile(r"[\w+/=.~-]{16,}+")

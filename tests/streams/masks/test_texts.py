@@ -90,6 +90,7 @@ def test_a_private_key_is_masked_though_one_end_is_cut_off(lines, separator):
         'MountVolume.SetUp failed for volume "aws-iam-token" : object "shop"/"ca" not registered',
         "task rotate-password: Exit Code: 1",
         "token:109d06a8-7424-89ae-b3c1-0f6d2a7e4b55",
+        "token= user=app",
         "token expired",
         "token: expired",
         "invalid password: too short",
