@@ -5,6 +5,7 @@ import pytest
 from listener.model.entries import Revision
 from listener.sources.kubernetes.intake import KubernetesIntake
 from listener.streams.masks import Masker, MaskSettings
+from tests.support.payloads import kubernetes
 from tests.support.recordings import records
 
 FAILURES = "kubernetes/failures-1.34"
@@ -68,3 +69,15 @@ def test_ordinary_fields_stay_readable():
     env = [{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "a", "key": "token"}}}]
     spec = {"containers": [{"image": "a:1@sha256:01", "env": env}], "tolerations": [{"key": "gpu", "value": "a"}]}
     assert "masked" not in masked_pod(spec, labels=labels, annotations={"tolerations": '[{"key": "gpu"}]'})
+
+
+@pytest.mark.parametrize("kind", ["Job", "ReplicaSet"])
+async def test_editing_keep_or_the_key_makes_no_new_version(history, kind):
+    container = {"name": "main", "args": ["--level=2"], "env": [{"name": "MODE", "value": "reader"}]}
+    metadata = {"annotations": {"deployment.kubernetes.io/revision": "1"} if kind == "ReplicaSet" else {}}
+    maskers = [Masker(b"key"), Masker(b"key", MaskSettings(keep=("*",))), Masker(b"other")]
+    for version, masker in enumerate(maskers, 1):
+        spec = {"template": {"spec": {"containers": [json.loads(json.dumps(container))]}}}
+        change = kubernetes(kind, version, "owner", version, spec=spec, metadata=metadata)
+        await history.store("kubernetes", KubernetesIntake(masker, live=False).change(change))
+    assert await history.tuples("SELECT version FROM job_versions") == [("1",)]

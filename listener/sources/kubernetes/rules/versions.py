@@ -1,6 +1,7 @@
 """The versions of the specs that pods are made from."""
 
 import hashlib
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -9,10 +10,14 @@ from msgspec import Struct
 from listener.model.dossier import Dossier, Extraction, Slot, lowest
 from listener.model.rows import Document, JobVersion
 from listener.model.times import Micros, from_text
+from listener.sources.kubernetes import masking
 from listener.sources.kubernetes.rules import payloads
 from listener.sources.kubernetes.rules.runs import Seen
-from listener.streams.decoding import encode
+from listener.streams.decoding import decode, encode, mapping
+from listener.streams.masks import Masker, MaskSettings, blanked
 from listener.streams.values import count
+
+_STRICT = Masker(b"only its blanks are used", MaskSettings(strict=True))
 
 
 class Template(Struct, array_like=True):
@@ -63,14 +68,24 @@ def note_cron_version(out: Extraction, metadata: payloads.Metadata, created_at: 
 def note_template(out: Extraction, metadata: payloads.Metadata, spec: payloads.OwnerSpec) -> None:
     """Scaling changes the generation but not the template, which is what pods are made from."""
     revision = out.revision
-    digest = hashlib.sha256(encode(spec.template)).hexdigest()[:10]
     rollout = count((metadata.annotations or {}).get("deployment.kubernetes.io/revision"))
+    template_json = encode(spec.template)
+    # A Job's secrets can't change, and a Deployment makes a new ReplicaSet for new ones. So if their masks differ, the
+    # cause is a listener's key or its `mask.keep`.
+    is_fixed = revision.kind == "Job" or rollout
+    digest = hashlib.sha256(_fully_masked(template_json) if is_fixed else template_json).hexdigest()[:10]
     # A rollback takes an old ReplicaSet up again, under a new number.
     name = f"{digest}.{rollout}" if rollout else digest
     version = rollout or count(metadata.generation) or 1
     template = Template((revision.epoch, revision.position), str(version), revision.observed_at)
     out.note(TEMPLATES, template, out.first, key=(name,), reach=0)
     out.rows.append(Document(f"{revision.id}/{name}", False, out.first, _without_status(revision.payload)))
+
+
+@lru_cache(maxsize=256)
+def _fully_masked(template: bytes) -> bytes:
+    masking.mask("Pod", document := mapping(decode(template)), _STRICT)
+    return blanked(encode(document))
 
 
 def _without_status(payload: bytes) -> str:
