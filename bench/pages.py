@@ -9,6 +9,7 @@ import asyncpg
 
 from bench.filling import CLUSTER
 from bench.stage import Stage
+from listener.web.local_token import local_token
 from tools.lab.processes import free_port
 
 _TIMES = 5
@@ -56,6 +57,7 @@ async def measure(stage: Stage, url: str, failed: asyncpg.Record, large: asyncpg
             return f"{statistics.median(times):,.0f} ({times[0]:,.0f})"
 
         await server.until_true(lambda: get("readyz", {}), 0.1)
+        session.headers["Authorization"] = f"Bearer {local_token(server.data_dir)}"
         print(f"  pages in ms (and the first time): as they open, and for {', '.join(_PERIODS[1:])}")
         for name, (path, query) in over_time.items():
             print(f"    {name}:", "; ".join([await figure(path, query | {"since": since}) for since in _PERIODS]))

@@ -48,6 +48,7 @@ class Command:
     def __init__(self, process: asyncio.subprocess.Process, connection: asyncpg.Connection, log: Path) -> None:
         self.process = process
         self.connection = connection
+        self.data_dir = log.parent
         self._log = log
 
     async def until(self, query: str, *arguments: object, pause: float = 0.05) -> Any:

@@ -72,6 +72,8 @@ async def test_the_demo_cleans_up_after_ctrl_c_and_then_runs_through_and_its_com
         answers.append(done.stdout)
     assert "could not translate host name db-2" in answers[0]
     assert "DB_HOST" in answers[0]
+    token = (directory / "data" / "web.token").read_text().strip()
+    assert f"http://127.0.0.1:8464/?token={token}" in commands
 
 
 def pasted(command, environment):

@@ -14,6 +14,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+from listener.settings import WebSettings, parse_address
+from listener.web.local_token import local_token, sign_in_link
 from tools.lab.nomad import NomadLab
 from tools.lab.processes import Process
 from tools.programs import CHECKOUT, programs
@@ -24,7 +26,7 @@ _PATIENCE = 120
 
 _WRAPPER = """#!/bin/sh
 # alloclog, on the demo's database.
-unset ALLOCLOG_DATABASE_URL ALLOCLOG_CONFIG ALLOCLOG_MASK_KEY
+unset ALLOCLOG_DATABASE_URL ALLOCLOG_CONFIG ALLOCLOG_MASK_KEY ALLOCLOG_WEB_TOKEN
 export ALLOCLOG_DATA_DIR={data} ALLOCLOG_POSTGRES_BIN={postgres}
 exec {python} -P -m listener "$@"
 """
@@ -111,6 +113,8 @@ class Demo:
         for arguments in _NEXT:
             print(f"    {shlex.quote(str(shown))} {arguments}")
         print(f"\nOr see it in a browser:\n\n    {shlex.quote(str(shown))} serve")
+        link = sign_in_link(*parse_address(WebSettings().listen), local_token(self.directory / "data"))
+        print(f"\nWhile that runs, this link signs you in:\n\n    {link}")
 
     def _prepare(self) -> None:
         places = {"data": self.directory / "data", "postgres": programs("postgresql-18"), "python": sys.executable}

@@ -221,7 +221,8 @@ async def serve(
     Parameters
     ----------
     listen
-        HOST:PORT. Default: 127.0.0.1:8464. Any host but loopback needs $ALLOCLOG_WEB_TOKEN.
+        HOST:PORT. Default: 127.0.0.1:8464. On loopback it prints a link that signs you in; any other host needs
+        $ALLOCLOG_WEB_TOKEN.
     log_format
         How to write the log.
     """

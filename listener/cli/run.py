@@ -62,7 +62,7 @@ async def run(
 def _listening(
     recorders: list[Recorder], settings: Config, host: str, port: int
 ) -> contextlib.AbstractAsyncContextManager[int]:
-    application, guard = monitoring(recorders), guard_for(host, settings.web)
+    application, guard = monitoring(recorders), guard_for(host, settings.web, settings.directory)
     if guard.withheld:
         structlog.get_logger().info(f"serving only health and metrics: {guard.withheld}")
     shared = Config(
@@ -72,7 +72,7 @@ def _listening(
         web=settings.web,
     )
     Relay(guard, "listener.cli.serve", msgspec.json.encode((shared, guard))).attach(application)
-    return listening(application, host, port)
+    return listening(application, host, port, guard.invite)
 
 
 async def check(flags: Source, file: str | None, style: str, *, logs: bool = True) -> int:

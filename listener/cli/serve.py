@@ -18,6 +18,7 @@ from listener.settings import Config, load, parse_address
 from listener.store.readers import Readers
 from listener.streams.masks import Masker
 from listener.web.guard import Guard, guard_for
+from listener.web.local_token import address_of
 from listener.web.server import listening
 from listener.web.site import Site
 
@@ -27,7 +28,7 @@ _NICENESS = 10
 async def serve(file: str | None, listen: str | None, log_format: Literal["text", "json"] | None) -> None:
     settings = load(file)
     host, port = parse_address(listen or settings.web.listen)
-    guard = guard_for(host, settings.web)
+    guard = guard_for(host, settings.web, settings.directory)
     if guard.withheld:
         raise UsageError(f"will not serve on {host}: {guard.withheld}")
     settings.log_format = log_format or settings.log_format
@@ -35,8 +36,8 @@ async def serve(file: str | None, listen: str | None, log_format: Literal["text"
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with _site(settings, guard, host, port) as (readers, _):
-        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        structlog.get_logger().info(f"alloclog {__version__} shows {readers.database.name} at http://{address}/")
+        structlog.get_logger().info(f"alloclog {__version__} shows {readers.database.name} at {address_of(host, port)}")
+        guard.invite(host, port)
         try:
             async with readers.lend():
                 pass

@@ -5,13 +5,16 @@ import contextlib
 import hmac
 import ipaddress
 import os
+import sys
 from pathlib import Path
 
+import structlog
 from aiohttp import web
 from msgspec import Struct
 
 from listener.model.errors import UsageError
 from listener.settings import WebSettings
+from listener.web.local_token import FILE, address_of, local_token, sign_in_link
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -31,17 +34,34 @@ class Guard(Struct, frozen=True):
     hosts: frozenset[str]
     withheld: str | None
     """Why nobody may see the pages on this address."""
+    local_file: str | None = None
+    """The file of the token that alloclog made for loopback, if that is the one in use."""
 
     def refusal(self, request: web.Request) -> web.Response | None:
+        """The answer to a request that may not pass. For a link that signs in, it is a redirect."""
         if self.withheld:
             return refuse(request, 403, self.withheld)
         if not self._knows(request.headers.get("Host", "")):
             return refuse(request, 403, "this server is not known by that name; add it to web.hosts in the config")
+        if self.token and self.local_file:
+            return _local_refusal(request, self.token)
         if self.token and not hmac.compare_digest(_offered(request), self.token):
             response = refuse(request, 401, "send the token as a bearer token, or as the password of any user")
             response.headers["WWW-Authenticate"] = 'Basic realm="alloclog", charset="UTF-8"'
             return response
         return None
+
+    def invite(self, host: str, port: int) -> None:
+        """Tell how to sign in. Only a terminal gets the link, since a pipe or a file may be a log."""
+        if not self.token or not self.local_file:
+            return
+        if terminal := next((stream for stream in (sys.stdout, sys.stderr) if stream and stream.isatty()), None):
+            link = sign_in_link(host, port, self.token.decode())
+            print(f"To sign in, open this link in a browser:\n\n    {link}\n", file=terminal, flush=True)
+        else:
+            structlog.get_logger().info(
+                f"to sign in to {address_of(host, port)}, add ?token= and what {self.local_file} holds to that address"
+            )
 
     def _knows(self, header: str) -> bool:
         """Another site can point a name of its own at this address, but it can't be an IP address or hold the token."""
@@ -50,25 +70,56 @@ class Guard(Struct, frozen=True):
             name == "localhost"
             or name in self.hosts
             or _address(name) is not None
-            or (bool(self.token) and not self.hosts)
+            or (bool(self.token) and not self.hosts and not self.local_file)
         )
 
 
-def guard_for(host: str, settings: WebSettings) -> Guard:
+def guard_for(host: str, settings: WebSettings, data_dir: Path) -> Guard:
     token, address = _token(settings), _address(host)
-    local = address.is_loopback if address else host.lower() == "localhost"
-    withheld = (
-        "on an address that is not loopback, the pages and the API need a token in ALLOCLOG_WEB_TOKEN or "
-        "web.token_file, or web.behind_proxy = true if a proxy in front does the sign-in"
-    )
     hosts = frozenset(map(_host_name, settings.hosts))
-    return Guard(token, hosts, None if local or token or settings.behind_proxy else withheld)
+    if token or settings.behind_proxy:
+        return Guard(token, hosts, None)
+    if not (address.is_loopback if address else host.lower() == "localhost"):
+        withheld = (
+            "on an address that is not loopback, the pages and the API need a token in ALLOCLOG_WEB_TOKEN or "
+            "web.token_file, or web.behind_proxy = true if a proxy in front does the sign-in"
+        )
+        return Guard(None, hosts, withheld)
+    try:
+        return Guard(local_token(data_dir).encode(), hosts, None, str(data_dir / FILE))
+    except OSError as error:
+        return Guard(
+            None, hosts, f"cannot keep {FILE} in the data directory ({error.strerror}); set ALLOCLOG_WEB_TOKEN"
+        )
 
 
 def refuse(request: web.Request, status: int, message: str) -> web.Response:
     if request.path.startswith("/api/"):
         return web.json_response({"error": message}, status=status, headers=HEADERS)
     return web.Response(status=status, text=f"alloclog: {message}\n", headers=HEADERS)
+
+
+def _local_refusal(request: web.Request, token: bytes) -> web.Response | None:
+    # Browsers share cookies between ports, so each token has a name of its own. The cookie does not reveal the token.
+    proof = hmac.new(token, b"cookie", "sha256").hexdigest()
+    name, value = f"alloclog-{proof[:8]}", proof[8:]
+    if hmac.compare_digest(request.query.get("token", "").encode(errors="replace"), token):
+        # The redirect takes the token out of the address bar.
+        rest = request.rel_url.without_query_params("token")
+        location = f"./{rest.raw_name}?{rest.raw_query_string}".removesuffix("?")
+        response = web.Response(status=303, headers=HEADERS | {"Location": location})
+        response.set_cookie(name, value, httponly=True, samesite="Lax")
+        return response
+    cookie = request.cookies.get(name, "").encode(errors="replace")
+    if hmac.compare_digest(cookie, value.encode()) or hmac.compare_digest(_offered(request), token):
+        return None
+    advice = (
+        f"open the link that alloclog printed when it started. The token is also in the file {FILE} of its data "
+        "directory: add ?token=TOKEN to this address, or send it as a bearer token"
+    )
+    response = refuse(request, 401, advice)
+    response.headers["WWW-Authenticate"] = 'Bearer realm="alloclog"'
+    return response
 
 
 def _token(settings: WebSettings) -> bytes | None:

@@ -18,7 +18,7 @@ from listener.web.guard import Guard, refuse
 
 _START_SECONDS = 60
 _STOP_SECONDS = 2
-_PASSED_ON = ("Host", "Authorization")
+_PASSED_ON = ("Host", "Authorization", "Cookie")
 
 
 class Relay:

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import tempfile
+from pathlib import Path
 
 import aiohttp
 
@@ -49,10 +51,11 @@ async def add_logs(history, cluster, text):
 
 
 class Client:
-    def __init__(self, session, port):
-        self.session, self.url = session, f"http://127.0.0.1:{port}"
+    def __init__(self, session, port, token=None):
+        self.session, self.url, self.token = session, f"http://127.0.0.1:{port}", token
 
     async def get(self, path, /, *, status=200, headers=None, method="GET", **query):
+        headers = ({"Authorization": f"Bearer {self.token}"} if self.token else {}) | (headers or {})
         async with self.session.request(method, self.url + path, params=query or None, headers=headers) as response:
             response.body = await response.text()
         assert response.status == status, response.body.partition("<main")[2][:500] or response.body
@@ -76,10 +79,11 @@ class Client:
 
 @contextlib.asynccontextmanager
 async def serving(url, *, as_if_on="127.0.0.1", data_dir=None, **options):
-    """It listens on loopback, whichever address its guard is made for."""
+    """It listens on loopback, whichever address its guard is made for. The client has the token for loopback."""
     settings = WebSettings(**options)
     async with Database(url, data_dir, writes=False) as database, aiohttp.ClientSession() as session:
+        with tempfile.TemporaryDirectory() as directory:
+            guard = guard_for(as_if_on, settings, Path(directory))
         with contextlib.closing(Readers(database, settings.query_seconds)) as readers:
-            application = Site(readers, guard_for(as_if_on, settings)).application()
-            async with listening(application, "127.0.0.1", 0) as port:
-                yield Client(session, port)
+            async with listening(Site(readers, guard).application(), "127.0.0.1", 0) as port:
+                yield Client(session, port, guard.local_file and guard.token.decode())

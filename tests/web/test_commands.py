@@ -2,13 +2,18 @@
 
 import contextlib
 import os
+import pty
 import signal
 import subprocess
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import aiohttp
+import pytest
 
 from tests.service.replay import ReplayNomad
+from tests.support.command import COMMAND
 from tests.support.waiting import until
 from tests.web.site import Client
 from tools.lab.processes import free_port
@@ -20,7 +25,8 @@ async def running(alloclog, host):
     async with ReplayNomad() as nomad, aiohttp.ClientSession() as session:
         listener = alloclog.start("--nomad", nomad.url, "--listen", f"{host}:{port}")
         await until(lambda: "records into" in listener.log)
-        yield listener, Client(session, port)
+        token = alloclog.data_dir / "web.token"
+        yield listener, Client(session, port, token.exists() and token.read_text().strip())
 
 
 def children(listener):
@@ -54,6 +60,43 @@ async def test_run_renders_pages_in_a_process_that_is_replaced_and_never_left_be
         [second] = children(listener)
         listener.kill()
         await until(lambda: has_ended(second))
+
+
+async def test_run_lets_only_the_token_s_holder_see_the_pages_and_logs_no_token(alloclog):
+    jar = aiohttp.CookieJar(unsafe=True)
+    async with running(alloclog, "127.0.0.1") as (listener, site), aiohttp.ClientSession(cookie_jar=jar) as session:
+        browser = Client(session, site.url.rpartition(":")[2])
+        await browser.get("/metrics")
+        await browser.get("/api/v1/clusters", status=401)
+        assert children(listener) == []
+        await browser.get("/", token=site.token)
+        await browser.get("/api/v1/clusters")
+        assert f"add ?token= and what {alloclog.data_dir}/web.token holds" in listener.log
+        assert site.token not in listener.log
+
+
+def test_serve_shows_the_link_on_a_terminal_and_keeps_it_from_its_log(alloclog, tmp_path):
+    port, (screen, terminal), log = free_port(), pty.openpty(), tmp_path / "log"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("ALLOCLOG_")}
+    command = [*COMMAND, "serve", "--listen", str(port)]
+    with log.open("w") as output:
+        server = subprocess.Popen(command, env=environment | alloclog.environment, stdout=terminal, stderr=output)
+    os.close(terminal)
+    try:
+        with open(screen) as lines:  # noqa: PTH123
+            link = next(line.strip() for line in lines if "http" in line)
+            token = (alloclog.data_dir / "web.token").read_text().strip()
+            assert link == f"http://127.0.0.1:{port}/?token={token}"
+            browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+            with pytest.raises(HTTPError, match="401") as refusal:
+                browser.open(link.partition("?")[0])
+            refusal.value.close()
+            with browser.open(link) as page:
+                assert (page.status, page.url) == (200, link.partition("?")[0])
+    finally:
+        server.kill()
+        server.wait()
+    assert token not in log.read_text()
 
 
 async def test_run_on_an_open_address_serves_its_probes_and_withholds_the_pages(alloclog):

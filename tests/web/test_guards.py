@@ -3,6 +3,7 @@
 import asyncio
 import base64
 
+import aiohttp
 import pytest
 
 from listener.model.errors import UsageError
@@ -10,9 +11,10 @@ from listener.settings import WebSettings
 from listener.store.connection import connect
 from listener.store.schema.grants import let_read
 from listener.web.guard import guard_for
+from listener.web.local_token import local_token
 from tests.support import payloads
 from tests.support.waiting import until
-from tests.web.site import serving
+from tests.web.site import Client, serving
 from tools.lab.processes import free_port
 
 TOKEN = "a-token-of-some-length"
@@ -31,11 +33,11 @@ async def test_another_site_s_name_for_this_address_is_refused(recorded_url):
                 await site.get(path, headers={"Host": host})
 
 
-async def test_an_open_address_needs_a_token_or_a_proxy(recorded_url):
+async def test_an_open_address_needs_a_token_or_a_proxy(recorded_url, tmp_path):
     for address in ("0.0.0.0", "::", "192.0.2.1", "alloclog.example"):
-        assert guard_for(address, WebSettings()).withheld
+        assert guard_for(address, WebSettings(), tmp_path).withheld
     for address in ("127.0.0.1", "::1", "localhost"):
-        assert not guard_for(address, WebSettings()).withheld
+        assert not guard_for(address, WebSettings(), tmp_path).withheld
     async with serving(recorded_url, as_if_on="0.0.0.0", behind_proxy=True, hosts=["alloclog.example"]) as site:
         await site.get("/api/v1/clusters", headers={"Host": "alloclog.example"})
         await site.get("/api/v1/clusters", headers={"Host": "other.example"}, status=403)
@@ -57,15 +59,52 @@ async def test_a_token_guards_all_but_the_probes(recorded_url, tmp_path):
             await site.get(path)
 
 
+async def test_loopback_needs_a_token_too_and_a_link_signs_a_browser_in(recorded_url):
+    jar = aiohttp.CookieJar(unsafe=True)
+    async with serving(recorded_url) as site, aiohttp.ClientSession(cookie_jar=jar) as session:
+        browser = Client(session, site.url.rpartition(":")[2])
+        for path in GUARDED:
+            for query in ({}, {"token": ""}, {"token": site.token[:-1]}, {"token": "é"}):
+                assert "web.token" in await browser.page(path, status=401, **query)
+        for path in PROBES:
+            await browser.get(path)
+        await browser.get("/", status=403, headers={"Host": "other.example"}, token=site.token)
+        answer = await browser.get("/search", q="a&b", token=site.token)
+        assert answer.url.path_qs == "/search?q=a%26b"
+        assert (await browser.get("//other.example/", token=site.token, status=404)).url.host == "127.0.0.1"
+        await browser.get("/api/v1/clusters")
+        [cookie] = jar
+        assert (cookie["httponly"], cookie["samesite"]) == (True, "Lax")
+        assert site.token not in cookie.OutputString()
+        jar.clear()
+        await browser.get("/", status=401, headers={"Cookie": f"{cookie.key}={cookie.value[:-1]}"})
+
+
+def test_the_token_for_loopback_lasts_is_private_and_opens_nothing_else(tmp_path, monkeypatch):
+    directory = tmp_path / "data"
+    token, path = local_token(directory), directory / "web.token"
+    assert (path.read_text(), path.stat().st_mode & 0o777) == (f"{token}\n", 0o600)
+    assert guard_for("::1", WebSettings(), directory).token == token.encode()
+    assert guard_for("0.0.0.0", WebSettings(), directory).withheld
+    assert guard_for("127.0.0.1", WebSettings(behind_proxy=True), directory).token is None
+    assert "data directory" in guard_for("127.0.0.1", WebSettings(), path).withheld
+    path.chmod(0o644)
+    assert (local_token(directory) != token, path.stat().st_mode & 0o777) == (True, 0o600)
+    path.write_text("")
+    assert len(local_token(directory)) == len(token)
+    monkeypatch.setenv("ALLOCLOG_WEB_TOKEN", TOKEN)
+    assert guard_for("127.0.0.1", WebSettings(), directory).token == TOKEN.encode()
+
+
 def test_a_weak_or_missing_token_is_no_open_door(tmp_path, monkeypatch):
     settings = WebSettings(token_file=str(tmp_path / "token"))
     with pytest.raises(UsageError, match="cannot read"):
-        guard_for("127.0.0.1", settings)
+        guard_for("127.0.0.1", settings, tmp_path)
     (tmp_path / "token").write_text("\n")
     with pytest.raises(UsageError, match="16 characters"):
-        guard_for("127.0.0.1", settings)
+        guard_for("127.0.0.1", settings, tmp_path)
     monkeypatch.setenv("ALLOCLOG_WEB_TOKEN", TOKEN)
-    assert guard_for("0.0.0.0", settings).token == TOKEN.encode()
+    assert guard_for("0.0.0.0", settings, tmp_path).token == TOKEN.encode()
 
 
 async def test_every_answer_has_the_policy_and_only_reading_is_allowed(site):
