@@ -83,3 +83,15 @@ async def test_an_ordinary_restart_is_no_restore_and_no_gap_though_the_last_pod_
     async with recording(lab.reader_kubeconfig, feed):
         await proven(feed, "pods")
     assert (feed.resets, feed.gap_reasons("pods")) == ([], [])
+
+
+async def test_a_last_change_with_an_odd_name_is_found_again(lab):
+    event = {"metadata": {"name": "a,b=c\\d"}, "involvedObject": {"kind": "Pod", "namespace": "default", "name": "a"}}
+    await lab.post("/api/v1/namespaces/default/events", event)
+    await count_up(lab, 2)
+    await lab.compact()
+    async with recording(lab.reader_kubeconfig) as feed:
+        await connected(feed)
+    async with recording(lab.reader_kubeconfig, feed):
+        await proven(feed, "events")
+    assert (feed.resets, feed.gap_reasons()) == ([], [])

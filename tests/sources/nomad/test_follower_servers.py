@@ -136,3 +136,17 @@ async def test_a_disabled_event_broker_is_named(tmp_path):
     ):
         await feed.problem("enable_event_broker")
     assert None not in feed.reports
+
+
+async def test_a_restore_that_leaves_no_older_object_is_still_a_gap(quiet_lab, name):
+    await register(quiet_lab, f"{name}-kept")
+    snapshot = await quiet_lab.snapshot()
+    async with recording(quiet_lab.url) as feed:
+        await register(quiet_lab, f"{name}-undone")
+        await feed.caught_up()
+    await quiet_lab.restore(snapshot)
+    await overflow(quiet_lab, name)
+    async with recording(quiet_lab.url, feed):
+        assert feed.has_job(f"{name}-0")
+    assert feed.gap_reasons() or feed.resets
+    assert f"default/{name}-undone" not in feed.listings("Job")[-1].ids

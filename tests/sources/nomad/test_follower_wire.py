@@ -8,7 +8,7 @@ import pytest
 from listener.model import times
 from listener.model.entries import Reject
 from listener.model.times import SECOND
-from listener.sources.nomad.follow.continuity import Place, Probe, SubscriptionProof
+from listener.sources.nomad.follow.continuity import Place, Probe, Replay, SubscriptionProof
 from listener.sources.nomad.follow.timing import Timing
 from tests.sources.nomad.fake import FakeNomad, frame
 from tests.sources.nomad.followers import attempting, recording
@@ -173,3 +173,19 @@ async def test_a_healthy_stream_outlasts_aiohttps_limit_on_a_whole_request(fake,
             fake.send(frame(f"job-{index}", index))
         await until(lambda: feed.has_job("job-11"))
     assert (set(feed.reports), feed.gap_reasons(), len(feed.spans)) == ({None}, [], 1)
+
+
+async def test_heartbeats_prove_nothing_of_a_stream_that_lacks_the_newest_evaluation(fake):
+    async with recording(fake.url, timing={"heartbeat": 3600, "probe": 0.05, "settle": 0}) as feed:
+        fake.tables["evaluations"] = [{"ID": "unseen", "CreateIndex": 70, "ModifyIndex": 70}]
+        fake.head, moved = 70, times.now()
+        fake.send(b"{}\n")
+        asked = len(fake.asked("/v1/jobs"))
+        await until(lambda: len(fake.asked("/v1/jobs")) > asked + 8)
+        assert feed.proven < moved
+
+
+def test_only_the_known_frame_joins_a_stream_since_a_restore_can_reuse_the_indexes_after_it():
+    proof = SubscriptionProof(Place(5, ("known",), settled=9), 0, Timing())
+    proof.frame(7, "of another history")
+    assert proof.replay is Replay.SKIPPED

@@ -189,6 +189,11 @@ def version_of(item: object) -> str:
     return version if isinstance(version, str) else ""
 
 
+def named(name: object) -> Query:
+    """The name of an Event may hold characters that mean something in a selector."""
+    return {"fieldSelector": "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", str(name))}
+
+
 def exactly(version: str | int) -> Query:
     return {"resourceVersion": version, "resourceVersionMatch": "Exact"}
 

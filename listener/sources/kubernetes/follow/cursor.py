@@ -27,7 +27,7 @@ class LastChange(Struct, frozen=True, omit_defaults=True):
 class Cursor(Struct, frozen=True, omit_defaults=True):
     version: str = ""
     last: LastChange | None = None
-    """None in a cursor of release 0.2.0, and after a change that could not be read."""
+    """None after a change that could not be read."""
     listed: int = 0
     """The version of the last list. Objects may have been deleted unseen before it, but not after."""
 
@@ -41,4 +41,6 @@ class Cursor(Struct, frozen=True, omit_defaults=True):
     @classmethod
     def parse(cls, text: str | None) -> "Cursor":
         """Release 0.2.0 stored the bare resource version."""
-        return msgspec.json.decode(text, type=cls) if text and text.startswith("{") else cls(text or "")
+        if text and text.startswith("{"):
+            return msgspec.json.decode(text, type=cls)
+        return cls(text or "", LastChange(position_of(text)))

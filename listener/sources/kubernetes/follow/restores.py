@@ -6,7 +6,7 @@ never saw. A watch from the cursor would show neither.
 
 from dataclasses import dataclass, field
 
-from listener.sources.kubernetes.follow.api import Api, Query, exactly, fetch, fetch_past
+from listener.sources.kubernetes.follow.api import Api, exactly, fetch, fetch_past, named
 from listener.sources.kubernetes.follow.api_resources import Stream
 from listener.sources.kubernetes.follow.continuity import TRANSIENT, DiscontinuityError
 from listener.sources.kubernetes.follow.cursor import Cursor, LastChange
@@ -31,7 +31,7 @@ class _Replay:
 async def check_history(api: Api, stream: Stream, path: str, cursor: Cursor) -> bool:
     """Raises DiscontinuityError if the cluster was restored. Returns False if that remains in doubt."""
     last, until = cursor.last_change, position_of(cursor.version)
-    if not until or cursor.last is None:
+    if not until:
         return True
     replay = await _replay(api, path, last.version, until)
     for change in replay.changes.values():
@@ -62,7 +62,7 @@ def _restored(evidence: str) -> DiscontinuityError:
 async def _look_up(api: Api, stream: Stream, path: str, change: LastChange, at: int) -> tuple[LastChange | None, bool]:
     """An object as it was at a version and True, or as it is now and False if the server no longer has that version."""
     path = stream.within(path, change.namespace)
-    query: Query = {"fieldSelector": f"metadata.name={change.name}"}
+    query = named(change.name)
     try:
         page, exact = await fetch_past(api, path, {**query, **exactly(at)}), True
     except ClusterError as error:

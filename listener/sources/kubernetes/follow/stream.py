@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from listener.model import times
 from listener.model.entries import Entry, Listing, Reject
 from listener.model.times import Micros
-from listener.sources.kubernetes.follow.api import Api, Query, Reply, exactly, fetch, version_of
+from listener.sources.kubernetes.follow.api import Api, Query, Reply, exactly, fetch, named, version_of
 from listener.sources.kubernetes.follow.api_resources import Location, Stream
 from listener.sources.kubernetes.follow.continuity import Continuity, Watermark, unchanged_versions
 from listener.sources.kubernetes.follow.cursor import Cursor, LastChange
@@ -121,7 +121,7 @@ class Watcher:
         """Fetch one item of a page that is too large or too deep, so that it can't take its neighbours with it."""
         metadata = mapping(mapping(outline).get("metadata"))
         path = self._stream.within(location.path, str(metadata.get("namespace") or ""))
-        query = {"fieldSelector": f"metadata.name={metadata.get('name')}", **exactly(version)}
+        query = {**named(metadata.get("name")), **exactly(version)}
         kind = self._stream.resource.kind
         try:
             page = await fetch(self._api, path, query)
