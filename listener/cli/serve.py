@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import signal
 import sys
 from collections.abc import AsyncIterator
 from typing import Literal
@@ -14,6 +13,7 @@ import structlog
 from listener import __version__
 from listener.cli import logging
 from listener.model.errors import AlloclogError, UsageError
+from listener.service.signals import stop_event
 from listener.settings import Config, load, parse_address
 from listener.store.readers import Readers
 from listener.streams.masks import Masker
@@ -32,9 +32,7 @@ async def serve(file: str | None, listen: str | None, log_format: Literal["text"
     if guard.withheld:
         raise UsageError(f"will not serve on {host}: {guard.withheld}")
     settings.log_format = log_format or settings.log_format
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = stop_event()
     async with _site(settings, guard, host, port) as (readers, _):
         structlog.get_logger().info(f"alloclog {__version__} shows {readers.database.name} at {address_of(host, port)}")
         guard.invite(host, port)

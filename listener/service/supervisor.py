@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import signal
 from collections.abc import Sequence
 
 import structlog
@@ -12,15 +11,14 @@ from listener.model.errors import AlloclogError
 from listener.pipeline.interpreter import keep_collecting, tune_for_ingest
 from listener.pipeline.tracebacks import whereabouts
 from listener.service.recorder import Recorder
+from listener.service.signals import stop_event
 from listener.service.writer_process import WriterProcess
 from listener.streams.tasks import first, together
 
 
 async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
     """A cluster that can't be recorded at all is given up and the others go on; when none is left, this raises."""
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = stop_event()
     failures: list[AlloclogError] = []
     greet = functools.cache(lambda: structlog.get_logger().info(greeting))
 
