@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 import structlog
+from aiohttp import web
+from msgspec import structs
 
 from listener import __version__
 from listener.cli import clusters as sources
@@ -12,8 +14,7 @@ from listener.cli import logging
 from listener.cli.options import Source
 from listener.cli.output import print_rows
 from listener.model.errors import AlloclogError, UsageError
-from listener.service import upkeep, webhook
-from listener.service.log_capture import Capturer
+from listener.service import log_capture, upkeep, webhook
 from listener.service.metrics import monitoring
 from listener.service.recorder import Cluster, Recorder
 from listener.service.supervisor import serve
@@ -47,22 +48,19 @@ async def run(
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(settings.database(writes=True))
         recorders = [Recorder(cluster, database, settings.directory, limit, scrubber, limits) for cluster in clusters]
-        for recorder in recorders if logs and settings.logs.enabled else ():
-            capturer = Capturer(recorder.cluster, settings.logs, masker, recorder.feed.put)
-            recorder.feed.watchers.append(capturer.watch)
-            recorder.helpers.append(capturer.run)
+        log_capture.attach(recorders, structs.replace(settings.logs, enabled=logs and settings.logs.enabled), masker)
         webhook.attach(recorders, database, settings.webhook)
         upkeep.attach(recorders, database, scrubber, limits)
         if address:
-            await stack.enter_async_context(_listening(recorders, settings, *address))
+            await stack.enter_async_context(_listening(monitoring(recorders), settings, *address))
         await serve(recorders, f"alloclog {__version__} records into {database.name}")
     structlog.get_logger().info("stopped")
 
 
 def _listening(
-    recorders: list[Recorder], settings: Config, host: str, port: int
+    application: web.Application, settings: Config, host: str, port: int
 ) -> contextlib.AbstractAsyncContextManager[int]:
-    application, guard = monitoring(recorders), guard_for(host, settings.web, settings.directory)
+    guard = guard_for(host, settings.web, settings.directory)
     if guard.withheld:
         structlog.get_logger().info(f"serving only health and metrics: {guard.withheld}")
     shared = Config(

@@ -68,14 +68,14 @@ async def logs(wanted: Wanted, limit: int | None, style: str, file: str | None) 
         if (target := await _find(views, wanted, "logs")) is None:
             return 1
         table = await tails.tails(views, target, most + 1 if most else None)
-        status = None if table.rows else (await postmortem.examine(views, target, dialects())).logs.status
+        missing = None if table.rows else (await postmortem.examine(views, target, dialects())).logs
     shown = table._replace(rows=table.rows[-most:])
     if style in ("text", "table"):
         _print_tails(shown)
     else:
         print_rows(shown, style)
-    if status:
-        say(f"No logs: {why_facts.NO_LOGS[status]}.")
+    if missing:
+        say(f"No logs: {why_facts.why_no_logs(missing)}.")
     elif limit is None and len(table.rows) > len(shown.rows):
         say(f"These are the newest {most} tails; --limit 0 prints all.")
     return 0

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from listener.model.entries import Entry, Form, Identity, LogTail, Progress, Redaction, Reject, Revision
+from listener.model.entries import Entry, Form, Identity, LogTail, MissingLog, Progress, Redaction, Reject, Revision
 from listener.model.errors import AlloclogError
+from listener.model.logs import NoLog
 from listener.model.times import from_datetime, to_datetime
 from listener.store import clusters, logs, revisions, secrets
 from listener.store.transactions import Connection, transaction
@@ -67,13 +68,23 @@ class _Log(_Line, tag="log"):
     task: _Name
     captured_at: datetime
     text: str
+    running: bool = False
+
+
+class _MissingLog(_Line, tag="missing_log"):
+    run_id: _Name
+    allocation_id: _Name
+    task: _Name
+    at: datetime
+    reason: NoLog
+    running: bool
 
 
 class _Redaction(_Line, tag="redaction"):
     sealed: bytes
 
 
-_decode = msgspec.json.Decoder(_Redaction | _Cluster | _Revision | _Reject | _Span | _Log).decode
+_decode = msgspec.json.Decoder(_Redaction | _Cluster | _Revision | _Reject | _Span | _Log | _MissingLog).decode
 
 
 async def export_lines(connection: Connection, wanted: Collection[str]) -> AsyncGenerator[bytes, None]:
@@ -86,7 +97,7 @@ async def export_lines(connection: Connection, wanted: Collection[str]) -> Async
             identity = (await clusters.checkpoint(connection, cluster)).identity
             first_page: list[Entry] = [identity, *redactions, *await clusters.read_spans(connection, cluster)]
             yield lines([_line(cluster, scheduler, entry) for entry in first_page])
-            for read in (revisions.read_revisions, revisions.read_rejects, logs.read_logs):
+            for read in (revisions.read_revisions, revisions.read_rejects, logs.read_logs, logs.read_missing):
                 async for page in read(connection, cluster):
                     yield lines([_line(cluster, scheduler, entry) for entry in page])
 
@@ -102,8 +113,10 @@ def _line(cluster: str, scheduler: str, entry: Entry) -> _Line:
             return _Reject(*home, to_datetime(at), error, text)
         case Progress(stream, _, since, until, gap_reason):
             return _Span(*home, stream, to_datetime(since), to_datetime(until), gap_reason)
-        case LogTail(run_id, stream, allocation_id, task, captured_at, text):
-            return _Log(*home, run_id, stream, allocation_id, task, to_datetime(captured_at), text)
+        case LogTail(run_id, stream, allocation_id, task, captured_at, text, running):
+            return _Log(*home, run_id, stream, allocation_id, task, to_datetime(captured_at), text, running)
+        case MissingLog(run_id, allocation_id, task, at, reason, running):
+            return _MissingLog(*home, run_id, allocation_id, task, to_datetime(at), reason, running)
         case Redaction(sealed):
             return _Redaction(*home, sealed)
         case Identity(marks, epoch, lineage):
@@ -138,7 +151,10 @@ def read_line(document: Document) -> tuple[str, str, Entry]:
             entry = Progress(line.stream, "", from_datetime(line.from_at), from_datetime(line.to_at), line.gap_reason)
         case _Log():
             run = (line.run_id, line.stream, line.allocation_id, line.task)
-            entry = LogTail(*run, from_datetime(line.captured_at), line.text)
+            entry = LogTail(*run, from_datetime(line.captured_at), line.text, line.running)
+        case _MissingLog():
+            at = from_datetime(line.at)
+            entry = MissingLog(line.run_id, line.allocation_id, line.task, at, line.reason, line.running)
         case _:
             entry = Identity(line.marks, line.epoch, line.lineage)
     return line.cluster, line.scheduler, entry

@@ -7,6 +7,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from listener.model.logs import NoLog
 from listener.model.times import Micros
 
 RULES_VERSION = 3
@@ -95,6 +96,20 @@ class LogTail(Struct, array_like=True, tag=6):
     task: str
     captured_at: Micros
     text: str
+    running: bool = False
+    """The run had not ended yet."""
+
+
+class MissingLog(Struct, array_like=True, tag=7):
+    """Why a failed run has no log tail."""
+
+    run_id: str
+    allocation_id: str
+    task: str
+    at: Micros
+    reason: NoLog
+    running: bool = False
+    """The run had not ended yet."""
 
 
 class Redaction(Struct, array_like=True, tag=20, frozen=True):
@@ -103,4 +118,4 @@ class Redaction(Struct, array_like=True, tag=20, frozen=True):
     sealed: bytes
 
 
-Entry = Redaction | Revision | Reject | Listing | Progress | Identity | LogTail
+Entry = Redaction | Revision | Reject | Listing | Progress | Identity | LogTail | MissingLog

@@ -13,6 +13,7 @@ from listener.model.entries import (
     Identity,
     Listing,
     LogTail,
+    MissingLog,
     Progress,
     Redaction,
     Reject,
@@ -24,7 +25,7 @@ from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool_file import SpoolFile
 from listener.sources import Scheduler
 from listener.store import clusters, dossiers, outbox, secrets, tombstones
-from listener.store.logs import add_logs
+from listener.store.logs import add_logs, add_missing, owe
 from listener.store.revisions import add_rejects, add_revisions
 from listener.store.transactions import Connection, transaction
 from listener.store.write_queue import parts
@@ -110,8 +111,10 @@ async def add_entries(
         stored.rows += result.rows
         stored.failures += result.failures
         stored.rejects += result.rejects
-        if result.failures and not imported and any(revision.live for revision in news):
-            await outbox.add(connection, cluster, result.failures)
+        if not imported and any(revision.live for revision in news):
+            await owe(connection, cluster, result.owed_logs)
+            if result.failures:
+                await outbox.add(connection, cluster, result.failures)
 
     await add(entry for entry in entries if isinstance(entry, Revision))
     for entry in entries:
@@ -126,6 +129,7 @@ async def add_entries(
     if tails := [entry for entry in entries if isinstance(entry, LogTail)]:
         specs = await secrets.specs_of(connection, cluster, {tail.allocation_id for tail in tails})
         await add_logs(connection, cluster, scrubber.remask_logs(tails, specs))
+    await add_missing(connection, cluster, [entry for entry in entries if isinstance(entry, MissingLog)])
     await clusters.add_progress(connection, cluster, _joined(e for e in entries if isinstance(e, Progress)))
     if stored.rows:
         await clusters.announce(connection, cluster)

@@ -11,6 +11,7 @@ import msgspec
 from listener.model import times
 from listener.model.dossier import ArchivedError, Dossier, Extraction, Fact
 from listener.model.entries import RULES_VERSION, Reject, Revision
+from listener.model.logs import OwedLog, owed_logs
 from listener.model.rows import Failure, Fault, Row, Run, Sighting
 from listener.model.rules import Links, Rules
 from listener.store import derived, dossiers
@@ -33,6 +34,8 @@ class Derived:
     """How many diagnosed rows changed."""
     failures: list[Failure] = field(default_factory=list)
     """Those that are new."""
+    owed_logs: list[OwedLog] = field(default_factory=list)
+    """Of the allocations whose rows changed."""
     rejects: list[Reject] = field(default_factory=list)
 
 
@@ -86,6 +89,7 @@ async def _isolating(
         else:
             result.rows += attempt.result.rows
             result.failures += attempt.result.failures
+            result.owed_logs += attempt.result.owed_logs
             result.rejects += attempt.result.rejects
     return result
 
@@ -109,6 +113,7 @@ class _Changes:
     rows: list[Row] = field(default_factory=list)
     retracted: list[str] = field(default_factory=list)
     resighted: list[str] = field(default_factory=list)
+    owed_logs: list[OwedLog] = field(default_factory=list)
 
     def add(self, dossier: Dossier, rows: list[Row]) -> None:
         stored, prints, sightings, faults = dossier.stored, set(), [], []
@@ -120,6 +125,8 @@ class _Changes:
                 sightings.append(row)
             elif isinstance(row, Fault):
                 faults.append(row.id)
+        if prints != stored.written:
+            self.owed_logs += owed_logs(rows)
         if (fingerprint := _fingerprint(sightings) if sightings else 0) != stored.sightings:
             stored.sightings = fingerprint
             self.resighted.append(dossier.id)
@@ -247,6 +254,7 @@ class _Pass:
                     changes.add(dossier, await self._diagnose(dossier, links))
                 await self.writes.breathe()
             self.result.rows += len(changes.rows)
+            self.result.owed_logs += changes.owed_logs
             self.writes.add(partial(self._prepare_for, changes), *dossiers.saving(*self._store, part, self._version))
             self._rows.add(changes.rows)
 

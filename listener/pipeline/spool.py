@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -65,6 +65,8 @@ class Spool:
         self.backlog = Backlog(0, 0, None)
         self.problem: str | None = None
         """Why nothing more can be spooled for now."""
+        self.disk_problem: Callable[[Path, bool], str | None] = lambda _directory, _paused: None
+        """Says why the spool must leave the rest of its disk to others."""
 
     async def open(self) -> None:
         """Take the first of the cluster's spools that no other process has, and what the idle ones still hold."""
@@ -146,9 +148,12 @@ class Spool:
                 await asyncio.sleep(_RETRY_SECONDS)
             else:
                 full = not self._has_margin() if self.problem else self.backlog.size >= self._limit
-                self._set_problem(f"the spool is at its limit of {self._limit / 2**20:.3g} MiB" if full else None)
                 if full:
+                    self._set_problem(f"the spool is at its limit of {self._limit / 2**20:.3g} MiB")
                     await self._within(_RETRY_SECONDS, self._has_margin)
+                else:
+                    self._set_problem(self.disk_problem(self._directory, self.problem is not None))
+                    await asyncio.sleep(_RETRY_SECONDS if self.problem else 0)
 
     async def write(self) -> None:
         if not self._buffer:
@@ -172,6 +177,17 @@ class Spool:
                     raise SpoolDamagedError("batches are missing")
                 return taken
             await asyncio.sleep(_RETRY_SECONDS)
+
+    async def unstored(self) -> AsyncIterator[list[Entry]]:
+        """The entries that wait on disk, oldest first. They stay in the spool."""
+        after = 0
+        with contextlib.suppress(SpoolUnwritableError, SpoolDamagedError):  # The writer deals with both.
+            while True:
+                taken = await self._call(self._own.take, max(after, self._dropped), BATCH_ENTRIES, BATCH_BYTES)
+                if not taken.records:
+                    return
+                yield taken.entries
+                after = taken.last_id
 
     async def drop(self, taken: Taken, progress: Iterable[Progress] = ()) -> None:
         """On a full disk even deleting can fail. The next drop then takes these too; a restart stores them again."""

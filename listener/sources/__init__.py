@@ -14,7 +14,7 @@ from listener.model.entries import Revision
 from listener.model.errors import AlloclogError
 from listener.model.rules import Rules
 from listener.streams.decoding import UnreadableError, decode
-from listener.streams.feed import Follower, LogHints
+from listener.streams.feed import Follower
 from listener.streams.intake import Intake, digest_of
 from listener.streams.masks import Masker
 
@@ -46,8 +46,9 @@ class Scheduler:
         return cast(Rules, self._part("rules.kinds", "RULES"))
 
     @cached_property
-    def logs(self) -> LogHints:
-        return cast(LogHints, self._part("follow.logs", "LOG_HINTS"))
+    def may_show_failure(self) -> Callable[[Revision], bool]:
+        """Whether a revision may show or explain a failed run. It sees every one, so it must not decode the payload."""
+        return cast(Callable[[Revision], bool], self._part("follow.logs", "may_show_failure"))
 
     @cached_property
     def dialect(self) -> Dialect:

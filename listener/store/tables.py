@@ -8,6 +8,8 @@ OF_ALLOCATION = {
     "sightings": "allocation_id",
     "events": "about",
     "logs": "allocation_id",
+    "missing_logs": "allocation_id",
+    "owed_logs": "allocation_id",
     "holdings": "allocation_id",
     "device_grants": "allocation_id",
     "device_reservations": "allocation_id",

@@ -1,10 +1,13 @@
 """The meeting point of a source's follower and the pipeline."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from listener.model.entries import Entry, Progress, Revision
+from listener.model.logs import NoLog
+from listener.model.times import Micros
+from listener.streams.decoding import Document, decode
 
 
 class Feed(Protocol):
@@ -51,6 +54,29 @@ class LogRequest:
     task: str
     run_id: str
     max_bytes: int
+    finished_at: Micros | None = None
+
+
+class FetchedLog(NamedTuple):
+    streams: dict[str, str]
+    """The unmasked tail of each of the run's streams."""
+    specs: list[Document]
+    """The masked objects that describe the task, by which its own secrets are found in the log."""
+
+    @classmethod
+    def of(cls, streams: dict[str, str], specs: Sequence[Entry]) -> "FetchedLog":
+        """From the entries that an intake made of those objects."""
+        if not all(isinstance(spec, Revision) for spec in specs):
+            raise OSError("the task's spec can't be read, so its secrets can't be masked in its log")
+        return cls(streams, [decode(spec.payload) for spec in specs if isinstance(spec, Revision)])
+
+
+class NoLogError(Exception):
+    """The cluster has answered that it won't serve a run's log."""
+
+    def __init__(self, reason: NoLog) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 class Follower(Protocol):
@@ -65,17 +91,8 @@ class Follower(Protocol):
     async def check(self) -> list[Finding]:
         """Try each stream, and log access, once."""
 
-    async def fetch_logs(self, request: LogRequest) -> dict[str, str]:
-        """The unmasked tail of each of a run's streams; none if they are gone. Raises if another try may do better."""
+    async def fetch_logs(self, request: LogRequest) -> FetchedLog:
+        """The end of a run's log. Raises NoLogError if there is none, and OSError if another try may do better."""
 
     async def close(self) -> None:
         """Release connections and temporary files."""
-
-
-class LogHints(NamedTuple):
-    is_suspect: Callable[[Revision], bool]
-    """Whether a revision may show or explain a failed run. It sees every one, so it must not decode the payload."""
-    for_each_run: bool
-    """Each run has a log of its own, rather than appending to its task's."""
-    outlives_stop: bool
-    """The log can still be read after the scheduler has stopped the allocation."""

@@ -2,20 +2,28 @@
 
 from collections.abc import Iterator
 
-from listener.analysis.postmortem.report import Postmortem, Tally
+from listener.analysis.postmortem.report import Logs, Postmortem, Tally
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import counted, decisive_run, is_for_replacement, latest_word
+from listener.model.logs import NoLog
 from listener.sources import dialects
 from listener.wording import why_hardware
 from listener.wording.phrases import describe, duration, one_line, short_id, shortened, utc
 from listener.wording.why_hardware import Fact
 
-NO_LOGS = {
+_NO_LOGS = {
     "imported": "this was imported, and logs are captured only from a live cluster",
-    "not_captured": "capture was off, was refused or came too late",
+    "not_captured": "they have not been fetched yet, or a release before 0.3.0 recorded this and kept no reason",
     "withheld": "they are withheld from this database role",
     "never_started": "the program never started",
     "no_failed_run": "only those of failed runs are captured",
+    NoLog.DISABLED: "capture was off",
+    NoLog.REFUSED: "the cluster refused access to them; `alloclog check` names the right that is missing",
+    NoLog.UNREACHABLE: "the cluster or the node did not serve them",
+    NoLog.GONE: "the cluster no longer had them when they were asked for",
+    NoLog.SUPERSEDED: "a later attempt was writing to the same log when they were asked for",
+    NoLog.NODE_LOST: "the node was lost, and they with it",
+    NoLog.EXPIRED: "they were captured, and removed at the age of retention.logs",
 }
 _RELATIONS = {
     "succeeded_before": "against {id}, which succeeded at {at}",
@@ -194,11 +202,17 @@ def _node(report: Postmortem) -> str | None:
     return f"{state}{window}, {failed} of other jobs failed there ({causes}){succeeded}"
 
 
+def why_no_logs(logs: Logs) -> str:
+    return _NO_LOGS[logs.reason or logs.status]
+
+
 def _no_logs(report: Postmortem) -> str | None:
     logs = report.logs
+    if logs.status == "captured" and logs.reason:
+        return f"none of the run that failed: {why_no_logs(logs)}"
     if logs.status == "captured" and not any(tail.text.strip() for tail in logs.tails):
         return "captured, and empty"
-    return f"none: {NO_LOGS[logs.status]}" if logs.status in ("imported", "not_captured", "withheld") else None
+    return f"none: {why_no_logs(logs)}" if logs.status in ("imported", "not_captured", "withheld") else None
 
 
 def _caveats(report: Postmortem, everything: bool) -> Iterator[Fact]:

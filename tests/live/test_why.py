@@ -4,6 +4,7 @@ from tests.live.support import collect, expect, following
 
 SCRIPT = 'echo exporting; if [ "$MODE" = new ]; then echo "FATAL: no table $NOMAD_META_table" >&2; exit 3; fi'
 STATES = "SELECT state FROM allocations WHERE job = $1 ORDER BY queued_at"
+REASONS = "SELECT m.reason FROM missing_logs m JOIN allocations a ON a.id = m.allocation_id WHERE a.job = $1"
 STDERR = """
     SELECT l.text FROM logs l JOIN allocations a ON a.id = l.allocation_id WHERE a.job = $1 AND l.stream = 'stderr'"""
 
@@ -37,6 +38,7 @@ async def test_without_log_capture_the_cause_is_told_and_the_log_is_said_to_be_m
     await following(alloclog, "events")
     await nomad.run(name, "echo last words >&2; exit 3", restarts=1)
     await expect(alloclog, STATES, name, rows=[("failed",)])
+    await expect(alloclog, REASONS, name, rows=[("disabled",), ("disabled",)])
     await collect(nomad, name)
     assert listener.stop() == 0
 

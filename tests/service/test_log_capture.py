@@ -2,24 +2,29 @@
 
 import asyncio
 import contextlib
-import itertools
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 from listener.model import times
+from listener.model.checkpoint import StreamState
 from listener.model.dossier import Dossier, Extraction
-from listener.model.entries import Revision
-from listener.model.rows import Run
-from listener.service.log_capture import Capturer, capturer
-from listener.service.log_capture.failed_runs import Spotter, Wanted
-from listener.service.log_capture.queue import WaitingList
+from listener.model.entries import LogTail, MissingLog, Revision
+from listener.model.logs import NoLog, OwedLog
+from listener.model.rows import Fault, Run
+from listener.service.log_capture import capture
+from listener.service.log_capture.failed_runs import FailedRuns
+from listener.service.log_capture.queue import FetchQueue
 from listener.service.log_capture.tails import MARGIN, TOO_LONG, masked_tail
 from listener.service.recorder import Cluster
 from listener.settings import LogSettings
 from listener.sources import SCHEDULERS
+from listener.store.database import Database
+from listener.streams.feed import FetchedLog, NoLogError
 from listener.streams.masks import Masker, MaskSettings
 from listener.streams.tasks import end
 from tests.streams.strategies import seeded
@@ -36,10 +41,11 @@ def revisions(scheduler, *documents):
     return [entry for entry in entries if isinstance(entry, Revision)]
 
 
-def spotted(scheduler, *documents):
-    spotter = Spotter(SCHEDULERS[scheduler])
-    suspects = filter(spotter.is_suspect, revisions(scheduler, *documents))
-    return [run.run_id for revision in suspects for run in spotter.examine(revision)]
+def found_in(scheduler, *documents):
+    """The id of each run whose log is owed, and whether it was still running."""
+    failed_runs = FailedRuns(SCHEDULERS[scheduler])
+    suspects = filter(failed_runs.is_suspect, revisions(scheduler, *documents))
+    return {(run.run_id, run.running) for revision in suspects for run in failed_runs.examine(revision)}
 
 
 def failed_pod(name, version=1):
@@ -47,15 +53,18 @@ def failed_pod(name, version=1):
 
 
 class Scripted:
-    """A follower whose answers wait for `gate`, and raise what is in `faults` first."""
+    """A listener with a real database, whose follower waits for `gate` and raises what is in `faults` first."""
 
-    def __init__(self, *faults):
-        self.faults = list(faults)
+    def __init__(self, history, url):
+        self.history, self.url = history, url
+        self.faults = []
         self.gate = asyncio.Event()
         self.gate.set()
         self.asked = []
         self.times = []
-        self.tails = []
+        self.streams = {"pods": StreamState(None, False)}
+        self.answers = []
+        self.storing = asyncio.Lock()
 
     async def fetch_logs(self, request):
         self.asked.append(request.name)
@@ -63,14 +72,29 @@ class Scripted:
         await self.gate.wait()
         if self.faults:
             raise self.faults.pop(0)
-        return {"output": "line\n" * 100 + "tok-canary\0\n"}
+        return FetchedLog({"output": "line\n" * 100 + "tok-canary\0\n"}, [])
 
-    async def put(self, tails):
-        self.tails += tails
+    async def put(self, entries):
+        async with self.storing:
+            await asyncio.shield(self.history.store("kubernetes", entries))
+        self.answers += entries
+
+    @property
+    def tails(self):
+        return [answer for answer in self.answers if isinstance(answer, LogTail)]
+
+    @property
+    def reasons(self):
+        return [answer.reason for answer in self.answers if isinstance(answer, MissingLog)]
+
+    async def record(self, *documents):
+        """As the writer does."""
+        await self.put([replace(revision, live=True) for revision in revisions("kubernetes", *documents)])
 
     def show(self, *documents):
+        """As the reader does."""
         for revision in revisions("kubernetes", *documents):
-            self.capturer.watch(revision)
+            self.capture.watch(revision)
 
     def warned(self, words):
         return any(words in entry["event"] for entry in self.log)
@@ -79,13 +103,22 @@ class Scripted:
     async def capturing(self, **settings):
         with capture_logs() as self.log:
             cluster = Cluster("test", SCHEDULERS["kubernetes"], self)
-            self.capturer = Capturer(cluster, LogSettings(**{"rate": 1000} | settings), MASKER, self.put)
-            task = asyncio.create_task(self.capturer.run())
+            recorder = SimpleNamespace(cluster=cluster, feed=self, database=Database(self.url, None, writes=True))
+            self.capture = capture.LogCapture(recorder, LogSettings(**{"rate": 1000} | settings), MASKER)
+            task = asyncio.create_task(self.capture.run())
             try:
-                yield self
+                yield
             finally:
-                await end([task])
+                async with self.storing:
+                    await end([task])
             assert task.cancelled(), task.exception()
+
+
+@pytest.fixture
+def listener(history, database_url, monkeypatch):
+    monkeypatch.setattr(capture, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(capture, "_RETRY_SECONDS", (0, 0))
+    return Scripted(history, database_url)
 
 
 @pytest.mark.parametrize(
@@ -98,28 +131,28 @@ class Scripted:
         "kubernetes/failures-1.34",
     ],
 )
-def test_every_recorded_run_that_exited_and_failed_is_spotted_once(name):
+def test_every_recorded_run_that_exited_and_failed_is_found(name):
     scheduler = name.partition("/")[0]
     rules, dossiers = SCHEDULERS[scheduler].rules, {}
     for revision in revisions(scheduler, *records(name)):
         rules.extract(extraction := Extraction(revision))
         for fact in extraction.facts:
             dossiers.setdefault(fact.subject, Dossier(fact.subject)).merge(fact)
-    runs = []
+    runs, faulty = [], set()
     for dossier in dossiers.values():
         links = rules.links(dossier)
         rows = rules.diagnose(dossier, *(dossiers.get(other, Dossier("")) for other in (links.owner, links.node)))
         runs += [row for row in rows if isinstance(row, Run)]
+        faulty |= {
+            row.allocation_id for row in rows if isinstance(row, Run | Fault) and row.cause and row.cause.is_fault
+        }
     failed = {run.id for run in runs if run.is_failure and run.started_at and run.exit_code is not None}
     failed -= {run.id for run in runs if run.cause == "node_lost"}
-    found = spotted(scheduler, *records(name))
-    assert len(found) == len(set(found))
+    found = {run_id for run_id, running in found_in(scheduler, *records(name)) if not running}
     # Nomad can report several attempts of a fast loop at once, and has one log for all of them.
     crowded = {run.id for run in runs if scheduler == "nomad" and "fast" in _name_of(dossiers, rules, run)}
-    assert failed - set(found) - crowded == set()
-    assert {run.id for run in runs if run.cause in (None, "requested", "sibling") and run.finished_at} & set(
-        found
-    ) == set()
+    assert failed - found - crowded == set()
+    assert found.isdisjoint(run.id for run in runs if run.cause is None or run.allocation_id not in faulty)
 
 
 def _name_of(dossiers, rules, run):
@@ -127,129 +160,127 @@ def _name_of(dossiers, rules, run):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_pod_that_its_job_times_out_is_spotted_while_it_still_runs(order):
-    leaving = made.pod(2, 9, "Running", made.container(made.running(1)), deleted=9, owner=("Job", "j"))
-    conditions = [made.condition("FailureTarget", 9, reason="DeadlineExceeded")]
-    job = made.kubernetes("Job", 3, "j", 9, status={"conditions": conditions})
-    assert spotted("kubernetes", leaving) == []
-    assert spotted("kubernetes", *[leaving, job][::order]) == ["p-uid/main/c0"]
+@pytest.mark.parametrize(("reason", "restarts"), [("DeadlineExceeded", 0), ("BackoffLimitExceeded", 1)])
+def test_a_pod_that_its_job_gives_up_is_found_while_it_still_runs(order, reason, restarts):
+    main = made.container(made.running(7), made.terminated(1, 5, 1) if restarts else None, restarts)
+    leaving = made.pod(2, 9, "Running", main, policy="OnFailure", deleted=9, owner=("Job", "j"))
+    job = made.kubernetes("Job", 3, "j", 9, status={"conditions": [made.condition("FailureTarget", 9, reason=reason)]})
+    last_run = (f"p-uid/main/c{restarts}", True)
+    assert last_run not in found_in("kubernetes", leaving)
+    assert last_run in found_in("kubernetes", *[leaving, job][::order])
 
 
-@pytest.mark.parametrize(("seen_at", "runs"), [(5, ["a1/main/0"]), (3600, [])])
-def test_a_log_that_runs_share_is_not_taken_for_that_of_a_run_long_past(seen_at, runs):
-    events = [(1, "Started"), (2, "Terminated"), (3, "Restarting"), (4, "Started")]
-    state = made.task_state(*(made.task_event(*event, exit_code=1) for event in events), state="running")
-    assert spotted("nomad", made.allocation(12, seen_at, "running", {"main": state})) == runs
+def test_a_container_that_runs_beside_a_crash_loop_is_left_alone():
+    crashing = made.container(made.waiting("CrashLoopBackOff"), made.terminated(1, 5, 1))
+    pod = made.pod(2, 9, "Running", crashing, made.container(made.running(1), name="other"), policy="Always")
+    assert found_in("kubernetes", pod) == {("p-uid/main/c0", False)}
 
 
-async def test_a_run_is_fetched_once_masked_and_cut_to_size():
-    async with Scripted().capturing(max_bytes=256) as follower:
-        follower.show(failed_pod("a"), failed_pod("a", 2))
-        (tail,) = await until(lambda: follower.tails)
-        follower.show(failed_pod("a", 3), failed_pod("b"))
-        await until(lambda: len(follower.tails) == 2)
-    assert follower.asked == ["a", "b"]
+async def test_a_run_is_fetched_once_masked_and_cut_to_size(listener):
+    async with listener.capturing(max_bytes=256):
+        listener.show(failed_pod("a"), failed_pod("a", 2))
+        await listener.record(failed_pod("a"))
+        (tail,) = await until(lambda: listener.tails)
+        listener.show(failed_pod("a", 3), failed_pod("b"))
+        await until(lambda: len(listener.tails) == 2)
+    assert listener.asked == ["a", "b"]
     assert (tail.run_id, tail.stream, tail.allocation_id, tail.task) == ("a-uid/main/c0", "output", "a-uid", "main")
     assert 200 < len(tail.text.encode()) <= 256
     assert tail.text.startswith("line\n")
     assert tail.text.endswith(MASKER.text("tok-canary") + "\ufffd\n")
 
 
-async def test_a_mass_failure_keeps_to_the_concurrency_and_the_queue_and_says_what_it_dropped():
-    async with Scripted().capturing(concurrency=3, queue_length=10) as follower:
-        follower.gate.clear()
-        follower.show(*(failed_pod(f"early-{n}") for n in range(3)))
-        await until(lambda: len(follower.asked) == 3)
-        follower.show(*(failed_pod(f"p{n}") for n in range(50)))
-        await until(lambda: follower.warned("dropped the log tails"))
-        assert len(follower.asked) == 3
-        follower.gate.set()
-        await until(lambda: len(follower.tails) >= 13)
+@pytest.mark.parametrize("suspect_bytes", [2**20, 1000], ids=["queue full", "too many to examine"])
+async def test_a_mass_failure_keeps_to_the_bounds_and_loses_no_log(listener, monkeypatch, suspect_bytes):
+    monkeypatch.setattr(capture, "_MAX_SUSPECT_BYTES", suspect_bytes)
+    pods = [failed_pod(f"p{n}") for n in range(50)]
+    async with listener.capturing(concurrency=3, queue_length=10):
+        listener.gate.clear()
+        listener.show(*pods)
+        await until(lambda: listener.asked)
+        await listener.record(*pods)
+        assert len(listener.asked) <= 3
+        listener.gate.set()
+        await until(lambda: len(listener.tails) == 50)
+    assert sorted(listener.asked) == sorted(f"p{n}" for n in range(50))
+    assert await listener.history.rows("SELECT * FROM alloclog_data.owed_logs") == []
 
 
-async def test_fetches_keep_to_the_rate():
-    async with Scripted().capturing(rate=20) as follower:
-        follower.show(*(failed_pod(f"p{n}") for n in range(10)))
+async def test_fetches_keep_to_the_rate(listener):
+    async with listener.capturing(rate=20):
+        listener.show(*(failed_pod(f"p{n}") for n in range(10)))
         began = asyncio.get_running_loop().time()
-        await until(lambda: len(follower.tails) == 10)
-    assert all(at - began >= n / 20 - 0.002 for n, at in enumerate(follower.times))
-
-
-async def test_suspects_that_come_too_fast_are_bounded_and_the_newest_are_kept(monkeypatch):
-    monkeypatch.setattr(capturer, "_MAX_SUSPECT_BYTES", 3 * len(revisions("kubernetes", failed_pod("p0"))[0].payload))
-    async with Scripted().capturing() as follower:
-        follower.show(*(failed_pod(f"p{n}") for n in range(10)))
-        await until(lambda: len(follower.tails) == 3 and follower.warned("7 changes came too fast"))
-    assert sorted(follower.asked) == ["p7", "p8", "p9"]
+        await until(lambda: len(listener.tails) == 10)
+    assert all(at - began >= n / 20 - 0.002 for n, at in enumerate(listener.times))
 
 
 @pytest.mark.parametrize(
-    ("faults", "tries", "warning"),
+    ("faults", "tries", "reasons", "warning"),
     [
-        ([OSError("no route")] * 2, 3, None),
-        ([OSError("no route")] * 3, 3, "the last error: no route"),
-        ([ValueError("canary")], 1, "the last error: ValueError"),
+        ([OSError("no route")] * 2, 3, [], "no route"),
+        ([OSError("no route")] * 3, 3, ["unreachable"], "no route"),
+        ([ValueError("canary")] * 3, 3, ["unreachable"], "ValueError"),
+        ([NoLogError(NoLog.GONE)], 1, ["gone"], None),
     ],
 )
-async def test_a_failed_fetch_is_tried_again_a_few_times_and_stops_nothing(monkeypatch, faults, tries, warning):
-    monkeypatch.setattr(capturer, "_RETRY_SECONDS", (0, 0))
-    async with Scripted(*faults).capturing(concurrency=1) as follower:
-        follower.show(failed_pod("a"))
-        await until(lambda: follower.warned(warning) if warning else follower.tails)
-        follower.show(failed_pod("b"))
-        await until(lambda: follower.tails and follower.tails[-1].allocation_id == "b-uid")
-    assert (follower.asked, follower.warned("canary")) == (["a"] * tries + ["b"], False)
+async def test_a_fetch_that_fails_leaves_its_reason_and_stops_nothing(listener, faults, tries, reasons, warning):
+    listener.faults = list(faults)
+    async with listener.capturing(concurrency=1):
+        listener.show(failed_pod("a"))
+        await until(lambda: listener.answers)
+        listener.show(failed_pod("b"))
+        await until(lambda: len(listener.answers) == 2)
+    assert (listener.asked, listener.reasons) == (["a"] * tries + ["b"], reasons)
+    assert not listener.warned("canary")
+    assert warning is None or listener.warned(warning)
 
 
-async def test_a_fetch_that_hangs_is_given_up(monkeypatch):
-    monkeypatch.setattr(capturer, "_RETRY_SECONDS", ())
-    monkeypatch.setattr(capturer, "_FETCH_SECONDS", 0.01)
-    async with Scripted().capturing() as follower:
-        follower.gate.clear()
-        follower.show(failed_pod("a"))
-        await until(lambda: follower.warned("TimeoutError"))
+@pytest.mark.parametrize("occasion", ["later", "restart"])
+async def test_a_log_that_was_refused_is_asked_for_again_and_replaces_the_reason(listener, history, occasion):
+    listener.faults = [NoLogError(NoLog.REFUSED)]
+    await listener.record(failed_pod("a"))
+    async with listener.capturing():
+        await until(lambda: listener.reasons)
+        assert await history.tuples("SELECT run_id, reason FROM missing_logs") == [("a-uid/main/c0", "refused")]
+        if occasion == "later":
+            async with listener.storing:
+                await history.connection.execute("UPDATE alloclog_data.owed_logs SET due_at = now()")
+            await until(lambda: listener.tails)
+    async with listener.capturing():
+        await until(lambda: listener.tails)
+    assert (listener.asked, await history.rows("SELECT * FROM missing_logs")) == (["a", "a"], [])
 
 
-async def test_a_payload_of_the_wrong_shape_stops_nothing():
+async def test_a_fetch_that_hangs_is_given_up(listener, monkeypatch):
+    monkeypatch.setattr(capture, "_FETCH_SECONDS", 0.01)
+    async with listener.capturing():
+        listener.gate.clear()
+        listener.show(failed_pod("a"))
+        await until(lambda: listener.reasons == ["unreachable"])
+    assert listener.warned("timed out")
+
+
+async def test_a_payload_of_the_wrong_shape_stops_nothing(listener):
     wrong = failed_pod("wrong")
     wrong["object"]["status"]["conditions"] = 5
-    async with Scripted().capturing() as follower:
-        follower.show(failed_pod("a"), wrong)
-        await until(lambda: follower.tails)
-
-
-async def test_stopping_says_what_was_left():
-    async with Scripted().capturing(concurrency=1) as follower:
-        follower.gate.clear()
-        follower.show(failed_pod("a"))
-        await until(lambda: follower.asked)
-    assert follower.warned("stopping before the logs of 1 failed")
+    async with listener.capturing():
+        listener.show(failed_pod("a"), wrong)
+        await until(lambda: listener.tails)
 
 
 def test_new_failures_come_first_and_jobs_take_turns_and_the_largest_gives_way():
-    now, waiting = times.now(), WaitingList(5)
+    now, queue = times.now(), FetchQueue(5)
 
-    def add(job, age):
-        dropped = waiting.add(Wanted("", "", "", job, "", f"{job}-{age}", now - age * times.SECOND), now)
-        return dropped and dropped.run_id
+    def add(*names):
+        for name in names:
+            job, _, age = name.partition("-")
+            queue.add(OwedLog("", name, False, "", "", job, "", now - int(age) * times.SECOND, False))
 
-    added = [
-        ("old", 9000),
-        ("old", 8000),
-        ("storm", 4),
-        ("storm", 3),
-        ("storm", 2),
-        ("storm", 1),
-        ("lone", 9),
-        ("x", 1),
-    ]
-    assert list(itertools.starmap(add, added)) == [*[None] * 5, "old-9000", "old-8000", "storm-4"]
-    assert add("old", 7000) == "old-7000"
-    assert [waiting.take().run_id for _ in range(5)] == ["storm-1", "lone-9", "x-1", "storm-2", "storm-3"]
-    add("old", 9000)
-    add("new", 1)
-    assert [waiting.take().run_id for _ in range(2)] == ["new-1", "old-9000"]
-    assert not waiting
+    add("old-9000", "old-8000", "storm-4", "storm-3", "storm-2", "storm-1", "lone-9", "x-1", "old-7000")
+    assert [queue.take().run_id for _ in range(5)] == ["storm-1", "lone-9", "x-1", "storm-2", "storm-3"]
+    add("old-9000", "new-1", "storm-1")
+    assert [queue.take().run_id for _ in range(2)] == ["new-1", "old-9000"]
+    assert not queue
 
 
 SECRETS = ["tok-" + "Z" * 300, "postgres://app:" + "Z" * 300 + "@db/x", "-----BEGIN\n" + "Z" * 60 + "\nZZZ\nEND-----"]

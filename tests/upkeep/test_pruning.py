@@ -361,6 +361,9 @@ async def test_a_lone_listener_applies_its_ages_to_its_own_clusters_and_to_impor
             "kubernetes", [*stamped("kubernetes", [done_pod(1), running]), *tails, *rejects], cluster=cluster
         )
     await ask(history, "own", "me")
+    await do_round(history)
+    assert await column(history, "SELECT run_id FROM logs WHERE cluster = 'own' ORDER BY 1") == ["q/13", "q/15"]
+    await history.connection.execute("UPDATE alloclog_data.logs SET stored_at = captured_at")
     for days, clusters in ((399, ["imported", "own"]), (2, [])):
         await age(history, days)
         assert await do_round(history) == clusters

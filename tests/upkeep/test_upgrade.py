@@ -85,6 +85,24 @@ async def assert_as_if_recorded_today(history):
         assert_same(found, {view: rows for view, rows in wanted.items() if view not in ("logs", "rejects")})
 
 
+@pytest.mark.parametrize(("release", "way"), [("0.1.0", "upgrade"), ("0.2.0", "import")])
+async def test_an_earlier_releases_tails_start_their_age_when_they_come_in(old, way, alloclog):
+    await old.connection.execute("""
+        INSERT INTO alloclog_data.logs (cluster, allocation_id, run_id, stream, task, captured_at, text)
+        VALUES ('nomad', 'a', 'a/main/0', 'stderr', 'main', now() - interval '100 days', 'boom')""")
+    tails = await column(old, "SELECT run_id FROM logs ORDER BY 1")
+    assert tails
+    alloclog("db", "upgrade", env=WITH_KEY)
+    if way == "import":
+        exported = alloclog("export").stdout
+        await old.connection.execute("DELETE FROM alloclog_data.logs")
+        alloclog("import", "-", stdin=exported, env=WITH_KEY)
+    alloclog("db", "retire", "nomad", env=WITH_KEY)
+    alloclog("db", "retire", "kubernetes", env=WITH_KEY)
+    alloclog("db", "prune")
+    assert await column(old, "SELECT run_id FROM logs ORDER BY 1") == tails
+
+
 @BOTH
 async def test_an_upgrade_keeps_all_history_and_gives_the_rows_that_its_export_gives(
     old, release, alloclog, postgres, tmp_path

@@ -22,16 +22,19 @@ async def logs(views: Snapshot, subject: Subject, attempts: list[Attempt], impor
         return Logs("never_started", None, [])
     if not await views.value("SELECT has_table_privilege('logs', 'SELECT')"):
         return Logs("withheld" if subject.failure else "no_failed_run", None, [])
+    allocation = (subject.cluster, subject.allocation.id)
     source = "logs WHERE cluster = $1 AND allocation_id = $2 ORDER BY captured_at, run_id, stream DESC"
-    tails = await views.all(Tail, source, subject.cluster, subject.allocation.id)
+    tails = await views.all(Tail, source, *allocation)
     ended_at = {run.id: run.finished_at or NEVER for run in attempts}
     tails.sort(key=lambda tail: ended_at.get(tail.run_id, NEVER))
+    run_id = _run_with_the_log(subject, attempts)
+    sql = "SELECT reason FROM missing_logs WHERE cluster = $1 AND allocation_id = $2 AND run_id = $3"
+    reason = await views.value(sql, *allocation, run_id)
     if tails:
-        run_id = subject.failure.run_id if subject.failure else None
         # Errors go to stderr, which sorts last.
         texts = [tail.text.strip() for tail in tails if tail.run_id == run_id and tail.text.strip()]
         if not texts:
-            return Logs("captured", None, tails)
+            return Logs("captured", None, tails, reason=reason)
         crashed = subject.failure is not None and subject.failure.cause in ("exit_code", "signal")
         last_line = texts[-1].rpartition("\n")[2].strip()
         return Logs("captured", last_line, tails, telling_line(texts[-1], crashed=crashed))
@@ -42,7 +45,16 @@ async def logs(views: Snapshot, subject: Subject, attempts: list[Attempt], impor
         subject.allocation.started_at is None or task is not None
     ):
         return Logs("never_started", None, [])
-    return Logs("imported" if imported else "not_captured", None, [])
+    return Logs("imported" if imported and not reason else "not_captured", None, [], reason=reason)
+
+
+def _run_with_the_log(subject: Subject, attempts: list[Attempt]) -> str | None:
+    """The run that failed. For a fault that no run shows, such as a missed health deadline, its task's last run."""
+    failure = subject.failure
+    if failure is None or failure.run_id:
+        return failure.run_id if failure else None
+    runs = [run for run in attempts if run.task == failure.task]
+    return max(runs, key=lambda run: run.attempt).id if runs else None
 
 
 async def gaps(views: Snapshot, subject: Subject) -> list[Gap]:

@@ -243,6 +243,8 @@ class Logs(Struct):
     tails: list[Tail]
     telling_line: str | None = None
     """Of the same run, the line that most likely says what went wrong."""
+    reason: str | None = None
+    """Why that run has no tail, from the view `missing_logs`."""
 
 
 class Gap(Struct):

@@ -1,5 +1,5 @@
-"""Captures the log tails of failed runs, on the reader's side of the spool, so that it needs no database."""
+"""Captures the log tails of failed runs, and records why where there is none."""
 
-from listener.service.log_capture.capturer import Capturer
+from listener.service.log_capture.capture import attach
 
-__all__ = ["Capturer"]
+__all__ = ["attach"]

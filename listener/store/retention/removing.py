@@ -4,7 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from datetime import datetime
 
+from listener.model import times
+from listener.model.entries import MissingLog
+from listener.model.logs import NoLog
 from listener.model.rows import Row
+from listener.store.logs import add_missing
 from listener.store.retention import keys
 from listener.store.revisions import ONE, RevisionKey
 from listener.store.tables import OF_ALLOCATION
@@ -94,10 +98,21 @@ class Removal:
         await self._delete("spans", condition, cutoff)
 
     async def logs(self, cutoff: datetime) -> bool:
-        """Some of those captured by then. True if there may be more."""
-        condition = f"""(allocation_id, run_id, stream) IN (
-            SELECT allocation_id, run_id, stream FROM logs WHERE cluster = $1 AND captured_at <= $2 LIMIT {_LIMIT})"""
-        return await self._delete("logs", condition, cutoff) == _LIMIT
+        """Removes some of the tails that were stored by then, and notes why they are gone. True if more may be due."""
+        statement = f"""
+            DELETE FROM logs WHERE cluster = $1 AND (allocation_id, run_id, stream) IN (
+                SELECT allocation_id, run_id, stream FROM logs WHERE cluster = $1 AND stored_at <= $2 LIMIT {_LIMIT})
+            RETURNING run_id, allocation_id, task, running"""
+        gone = await self._connection.fetch(statement, self._cluster, cutoff)
+        self.counts["logs"] += len(gone)
+        reasons = [MissingLog(run, own, task, times.now(), NoLog.EXPIRED, running) for run, own, task, running in gone]
+        await add_missing(*self.store, reasons)
+        return len(gone) == _LIMIT
+
+    async def missing_logs(self, cutoff: datetime) -> None:
+        """Removes the reasons that came after their allocation was pruned, as when a scheduler lists it again."""
+        condition = "at <= $2 AND NOT EXISTS (SELECT FROM allocations WHERE cluster = $1 AND id = t.allocation_id)"
+        await self._delete("missing_logs", condition, cutoff)
 
     async def rejects(self, cutoff: datetime) -> bool:
         condition = f"digest IN (SELECT digest FROM rejects WHERE cluster = $1 AND at <= $2 LIMIT {_LIMIT})"

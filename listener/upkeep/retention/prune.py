@@ -170,6 +170,7 @@ class Pruning:
             async with self._step(cluster) as remove:
                 if not (more := await remove.rejects(cutoff)):
                     await remove.spans(cutoff)
+                    await remove.missing_logs(cutoff)
                     await remove.dictionaries(unused, cutoff)
                     await tombstones.expire(self._connection, cluster)
 

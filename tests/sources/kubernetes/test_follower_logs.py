@@ -4,14 +4,17 @@ import pytest
 
 from listener.streams.feed import LogRequest
 from tests.sources.kubernetes.follower_support import follower
+from tests.support.logs import log_of
 
 
 @pytest.fixture
 async def fetch(lab):
     reader = follower(lab.reader_kubeconfig)
-    yield lambda pod, run_id, max_bytes=1000: reader.fetch_logs(
-        LogRequest(pod.uid, pod.name, pod.namespace, run_id.split("/")[1], run_id, max_bytes)
-    )
+
+    async def fetch(pod, run_id, max_bytes=1000):
+        return await log_of(reader, LogRequest(pod.uid, pod.name, pod.namespace, "main", run_id, max_bytes))
+
+    yield fetch
     await reader.close()
 
 
@@ -31,16 +34,16 @@ async def test_a_run_gets_its_own_log_for_as_long_as_the_kubelet_has_it(kubelet,
     second = await failed_run(pod, "two\n")
     assert [await fetch(pod, run) for run in (first, second)] == [{"output": "one\n"}, {"output": "two\n"}]
     await pod.restart()
-    assert await fetch(pod, first) == {}
+    assert await fetch(pod, first) == "gone"
 
 
 async def test_a_deleted_pod_never_gets_the_log_of_its_namesake(kubelet, namespace, fetch):
     pod = await kubelet.create_pod("db-0", namespace)
     run_id = await failed_run(pod, "old\n")
     await pod.delete()
-    assert await fetch(pod, run_id) == {}
+    assert await fetch(pod, run_id) == "gone"
     await failed_run(await kubelet.create_pod("db-0", namespace), "new\n")
-    assert await fetch(pod, run_id) == {}
+    assert await fetch(pod, run_id) == "gone"
 
 
 async def test_a_run_that_the_kubelet_has_not_published_is_not_taken_for_the_last(kubelet, namespace, fetch):
@@ -64,8 +67,8 @@ async def test_the_tail_is_the_end_and_fits_the_limit(kubelet, namespace, fetch,
     assert await fetch(pod, await failed_run(pod, text), 10) == {"output": tail}
 
 
-async def test_the_kubelets_excuse_is_not_a_log(kubelet, namespace, fetch):
+async def test_the_kubelets_error_is_not_a_log(kubelet, namespace, fetch):
     pod = await kubelet.create_pod("evicted", namespace)
     run_id = await failed_run(pod, "lost\n")
     pod.logs.clear()
-    assert await fetch(pod, run_id) == {}
+    assert await fetch(pod, run_id) == "gone"

@@ -12,6 +12,7 @@ from tests.sources.mesos.fake import record
 from tests.sources.mesos.made_up import added, agent, event, framework, life, running, status, subscribed, task, updated
 from tests.sources.mesos.support import OUTCOMES, assert_order_is_irrelevant, deliver, follower, listening, reconnect
 from tests.support.feed import MemoryFeed, following
+from tests.support.logs import log_of
 from tests.support.waiting import until
 from tools.lab.certificates import Authority
 from tools.lab.processes import free_port
@@ -238,10 +239,10 @@ async def test_tails_come_from_the_right_sandbox_past_the_agents_page_limit(mast
     master.snapshot = subscribed(running("t"), member, running("cleaned"), agents=[agent(port=host.port)])
     async with listening(master) as feed:
         requests = [LogRequest(revision.id, "", "", "", "", 100_000) for revision in feed.revisions("Task")]
-        tails = [await feed.follower.fetch_logs(request) for request in requests]
-        assert tails == [{"stderr": long[-100_000:].decode()}, {"stdout": "member\n"}, {}]
+        tails = [await log_of(feed.follower, request) for request in requests]
+        assert tails == [{"stderr": long[-100_000:].decode()}, {"stdout": "member\n"}, "gone"]
         await deliver(master, [feed], updated("t", "FAILED", 1), *life("t", 2, 3, container="c2"))
-        assert await feed.follower.fetch_logs(requests[0]) == {}
+        assert await log_of(feed.follower, requests[0]) == "gone"
 
 
 async def test_check_tries_each_master_the_stream_and_an_agent(master, start):

@@ -7,6 +7,7 @@ from listener.model.entries import Form, Listing, Progress, Reject, Revision
 from listener.sources.nomad.intake import KINDS
 from listener.streams.feed import LogRequest
 from tests.sources.nomad.followers import Feed, attempting, follower_of, recording
+from tests.support.logs import log_of
 from tests.support.waiting import until
 from tools.lab.processes import free_port
 from tools.lab.proxy import Proxy
@@ -147,24 +148,36 @@ async def test_tls_spoken_to_a_plain_port_is_named(lab):
     assert "use http://" in finding.detail
 
 
-async def test_log_tails_are_cut_to_size_and_are_empty_once_gone(lab, name):
+async def test_log_tails_are_cut_to_size_until_they_are_gone(lab, name):
     await lab.run(name, "printf 'é%.0s' $(seq 100); echo boom >&2; exit 1")
     failed = await lab.wait_for(name, "failed")
     follower = follower_of(lab.url)
 
     def fetch(task="main"):
-        return follower.fetch_logs(LogRequest(failed["ID"], failed["Name"], "default", task, "run", 11))
+        return log_of(follower, LogRequest(failed["ID"], failed["Name"], "default", task, "run", 11))
 
     async def gone():
-        return await fetch() == {}
+        return await fetch() == "gone"
 
     async def written():
         return await fetch() == {"stdout": "é" * 5, "stderr": "boom\n"}
 
     await until(written)
-    assert await fetch("other") == {}
+    assert await fetch("other") == "gone"
     await lab.stop_job(name, purge=True)
     await until(gone)
+
+
+async def test_a_log_that_runs_share_is_not_taken_for_that_of_a_run_long_past(lab, name):
+    await lab.run(name, "echo boom >&2; exit 1")
+    failed = await lab.wait_for(name, "failed")
+
+    def fetch(ended_at):
+        return log_of(follower_of(lab.url), LogRequest(failed["ID"], "", "default", "main", "run", 99, ended_at))
+
+    started_at = times.from_text(failed["TaskStates"]["main"]["StartedAt"])
+    assert await fetch(started_at - times.MINUTE) == "superseded"
+    assert "stderr" in await fetch(started_at + 1)
 
 
 async def test_log_tails_out_of_reach_are_worth_another_try():

@@ -8,6 +8,7 @@ import pytest
 
 from listener.streams.feed import LogRequest
 from tests.sources.nomad.followers import IMPATIENT, attempting, follower_of, recording
+from tests.support.logs import log_of
 from tests.support.waiting import until
 from tools.lab.nomad import NomadLab
 
@@ -29,7 +30,7 @@ async def test_the_shipped_policy_is_enough_for_everything(acl_lab, name):
         await acl_lab.run(name, "echo boom >&2; exit 1", namespace=name)
         failed, *_ = await until(lambda: feed.allocations(name, "failed"))
     follower = follower_of(acl_lab.url, token=token)
-    assert "stderr" in await follower.fetch_logs(LogRequest(failed["ID"], "", name, "main", "run", 100))
+    assert "stderr" in await log_of(follower, LogRequest(failed["ID"], "", name, "main", "run", 100))
     assert [finding for finding in await follower.check() if not finding.ok] == []
     assert (any(feed.reports), feed.listings("Job")[0].namespaces, len(feed.spans)) == (False, None, 1)
 
@@ -60,7 +61,7 @@ async def test_without_read_logs_only_logs_are_missing(acl_lab, name):
     await acl_lab.run(name, "echo hello")
     done = await acl_lab.wait_for(name, "complete")
     follower = follower_of(acl_lab.url, token=await secret(acl_lab, name, without("read-logs")))
-    assert await follower.fetch_logs(LogRequest(done["ID"], "", "default", "main", "run", 100)) == {}
+    assert await log_of(follower, LogRequest(done["ID"], "", "default", "main", "run", 100)) == "refused"
     (finding,) = [finding for finding in await follower.check() if not finding.ok]
     assert (finding.subject, "read-logs" in finding.detail) == ("logs", True)
 

@@ -12,7 +12,7 @@ from listener.sources.kubernetes.follow.stream import Watcher
 from listener.sources.kubernetes.follow.timing import Timing
 from listener.sources.kubernetes.settings import KubernetesSettings
 from listener.streams.backoff import Backoff
-from listener.streams.feed import Feed, Finding, LogRequest
+from listener.streams.feed import Feed, FetchedLog, Finding, LogRequest
 from listener.streams.masks import Masker
 from listener.streams.tasks import together
 
@@ -42,9 +42,8 @@ class KubernetesFollower:
     async def check(self) -> list[Finding]:
         return await checks.check(self._api, self._streams)
 
-    async def fetch_logs(self, request: LogRequest) -> dict[str, str]:
-        """The run's unmasked tail, or nothing if it is gone for good. An OSError is worth another try."""
-        return await logs.fetch_logs(self._api, request)
+    async def fetch_logs(self, request: LogRequest) -> FetchedLog:
+        return await logs.fetch_logs(self._api, self._masker, request)
 
     async def close(self) -> None:
         await self._api.close()

@@ -6,11 +6,14 @@ from urllib.parse import quote
 
 from listener.model import times
 from listener.model.entries import Form, Revision
+from listener.model.logs import NoLog
 from listener.model.times import Micros
 from listener.sources.kubernetes.follow.api import Api, Query, fetch
 from listener.sources.kubernetes.follow.errors import ClusterError
+from listener.sources.kubernetes.intake import KubernetesIntake
 from listener.streams.decoding import Document, mapping, mappings, storable
-from listener.streams.feed import LogHints, LogRequest
+from listener.streams.feed import FetchedLog, LogRequest, NoLogError
+from listener.streams.masks import Masker
 
 # The server's limitBytes keeps the start of what tailLines selects, so the end is cut here instead.
 _MAX_LINES = 5000
@@ -18,8 +21,8 @@ _STAMP = re.compile(rb"^(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d)) ", re.
 _STAMP_BYTES = 36
 # finishedAt is rounded down to a second, and the runtime stamps the last lines just after the exit.
 _LATE_LINES = 2 * times.SECOND
-# These come with status 200. They have no time in front, as a container's own lines do.
-_EXCUSES = (b"unable to retrieve container logs", b"failed to try resolving symlinks")
+# The kubelet sends these errors with status 200. Unlike a container's own lines, they have no time in front.
+_KUBELET_ERRORS = (b"unable to retrieve container logs", b"failed to try resolving symlinks")
 _ATTEMPTS = 3
 
 
@@ -29,17 +32,30 @@ class _Place:
     finished_at: Micros | None = field(compare=False)
 
 
-async def fetch_logs(api: Api, request: LogRequest) -> dict[str, str]:
+async def fetch_logs(api: Api, masker: Masker, request: LogRequest) -> FetchedLog:
+    try:
+        pod, log = await _pod_and_log(api, request)
+    except ClusterError as error:
+        if error.status == 403:
+            raise NoLogError(NoLog.REFUSED) from None
+        raise
+    streams = {"output": _tail(log, request.max_bytes)}
+    return FetchedLog.of(streams, KubernetesIntake(masker, live=True).listed("Pod", "v1", pod))
+
+
+async def _pod_and_log(api: Api, request: LogRequest) -> tuple[Document, bytes]:
     pod = await _pod(api, request)
     for _ in range(_ATTEMPTS):
-        place = _place(pod, request) if pod else None
-        if place is None:
-            return {}
+        if pod is None or (place := _place(pod, request)) is None:
+            raise NoLogError(NoLog.GONE)
         log = await _read(api, request, place)
-        pod = await _pod(api, request)
+        after = await _pod(api, request)
         # A Job deletes its pod right after the last failure. No other pod has the name, so the log was this one's.
-        if pod is None or _place(pod, request) == place:
-            return {} if log is None else {"output": _tail(log, request.max_bytes)}
+        if after is None or _place(after, request) == place:
+            if log is None:
+                raise NoLogError(NoLog.GONE)
+            return pod, log
+        pod = after
     raise ClusterError("the container kept restarting while its log was read")
 
 
@@ -52,7 +68,7 @@ def _pods(namespace: str) -> str:
 
 
 async def _pod(api: Api, request: LogRequest) -> Document | None:
-    """By a list, which needs no right beyond those of the watch."""
+    """Reads the pod through a list, which needs no right beyond those of the watch."""
     page = await fetch(api, _pods(request.namespace), {"fieldSelector": f"metadata.name={request.name}"})
     return next(iter(mappings(page.items)), None)
 
@@ -93,7 +109,7 @@ async def _read(api: Api, request: LogRequest, place: _Place) -> bytes | None:
         if error.status in (400, 404):
             return None
         raise
-    if start.startswith(_EXCUSES):
+    if start.startswith(_KUBELET_ERRORS):
         return None
     first = times.from_text(stamp[1].decode()) if (stamp := _STAMP.match(start)) else None
     if first and place.finished_at and first > place.finished_at + _LATE_LINES:
@@ -113,19 +129,17 @@ def _tail(log: bytes, limit: int) -> str:
 _FAILED_EXIT = re.compile(rb'"exitCode":(?!0[,}])')
 _TROUBLE = (b'"lastState":{"terminated"', b'"phase":"Failed"', b'"DisruptionTarget"')
 _KILLS = (b"failed liveness probe", b"failed startup probe", b"FailedPostStartHook")
+_GIVING_UP = (b'"DeadlineExceeded"', b'"FailureTarget"', b'"BackoffLimitExceeded"')
 
 
-def _is_suspect(revision: Revision) -> bool:
+def may_show_failure(revision: Revision) -> bool:
     payload = revision.payload
     if revision.form >= Form.DELETED:
         return False
     if revision.kind == "Pod":
-        # A pod that its Job deletes for running out of time looks like any deleted pod.
+        # A pod that its Job deletes as it gives up looks like any deleted pod.
         leaving = b'"deletionTimestamp"' in payload and b'"kind":"Job"' in payload
         return leaving or any(sign in payload for sign in _TROUBLE) or _FAILED_EXIT.search(payload) is not None
     if revision.kind == "Event":
         return any(sign in payload for sign in _KILLS)
-    return revision.kind == "Job" and b'"DeadlineExceeded"' in payload
-
-
-LOG_HINTS = LogHints(_is_suspect, for_each_run=True, outlives_stop=False)
+    return revision.kind == "Job" and any(sign in payload for sign in _GIVING_UP)

@@ -12,6 +12,11 @@ _ANSWERS_TO_STOP = (0, 130, 137, 143)
 _CLOCK_SKEW = 5 * SECOND
 
 
+def _crash_loop(stopped: list[ContainerRuns]) -> Reason | None:
+    """A Job counts a restart as it begins, so it gives up on a crash loop just as the container runs again."""
+    return first_to_fail(task.runs[:-1] for task in stopped)
+
+
 class Judge:
     def __init__(
         self, pod: Dossier, now: facts.Latest, tasks: list[ContainerRuns], owner: Dossier, node: Dossier
@@ -55,7 +60,10 @@ class Judge:
             # No kubelet is there to confirm the deletion, so the pod may read as Running for good.
             return self._stopped(stop, cut, deletion.at, inferred=True)
         verdict = self._alive([task for task in self._tasks if task not in cut])
-        verdict.reason = stop if stop.cause.is_fault else verdict.reason
+        if stop.cause.is_fault:
+            verdict.reason = stop
+        elif given_up and verdict.reason is None:
+            verdict.reason = _crash_loop(cut)
         verdict.cut_short([task.runs[-1] for task in cut if task.runs[-1].state is not State.RUNNING], stop)
         return verdict
 
@@ -93,8 +101,7 @@ class Judge:
         if stop.cause in (Cause.REQUESTED, Cause.DEADLINE):
             stuck = self._stuck([task for task in self._tasks if task not in cut])
             if stuck is None and given_up and stop.cause is Cause.REQUESTED:
-                # The Job counts a restart as it begins, so it gives up on a crash loop just as that runs again.
-                stuck = first_to_fail(task.runs[:-1] for task in cut)
+                stuck = _crash_loop(cut)
             reason = stuck or stop
         return self._close(Verdict(reason.cause.ends_as, reason, at, inferred), stop, cut)
 

@@ -13,7 +13,7 @@ from listener.sources.mesos.follow.timing import Timing
 from listener.sources.mesos.intake import MesosIntake
 from listener.sources.mesos.settings import MesosSettings
 from listener.streams.backoff import Backoff
-from listener.streams.feed import Feed, Finding, LogRequest
+from listener.streams.feed import Feed, FetchedLog, Finding, LogRequest
 from listener.streams.masks import Masker
 
 
@@ -56,9 +56,9 @@ class MesosFollower:
             return [Finding("credentials", False, str(error))]
         return findings
 
-    async def fetch_logs(self, request: LogRequest) -> dict[str, str]:
+    async def fetch_logs(self, request: LogRequest) -> FetchedLog:
         async with self._api() as api:
-            return await logs.tails(api, self._intake, self._scheme, request.allocation_id, request.max_bytes)
+            return await logs.fetch_logs(api, self._intake, self._scheme, request)
 
     async def close(self) -> None:
         """Every call releases its own connections."""

@@ -7,17 +7,33 @@ import re
 from yarl import URL
 
 from listener.model.entries import Revision
+from listener.model.logs import NoLog
 from listener.sources.mesos.follow.api import Api, MesosError, shown
 from listener.sources.mesos.follow.credentials import API
 from listener.sources.mesos.intake import MesosIntake
 from listener.sources.mesos.rules import fields
 from listener.sources.mesos.rules.fields import TASK
 from listener.streams.decoding import Document, decode, mapping, mappings, storable
-from listener.streams.feed import LogHints
+from listener.streams.feed import FetchedLog, LogRequest, NoLogError
 from listener.streams.values import count
 
 _PID = re.compile(r".*@\[?(.+?)\]?:(\d{1,5})")
 _DEFAULT_PORT = 5051
+
+
+async def fetch_logs(api: Api, intake: MesosIntake, scheme: str, request: LogRequest) -> FetchedLog:
+    if not intake.agents:
+        raise MesosError("the master has named no agent yet")
+    known = intake.roster.get(request.allocation_id)
+    try:
+        streams = await tails(api, intake, scheme, request.allocation_id, request.max_bytes)
+    except MesosError as error:
+        if error.status in (401, 403):
+            raise NoLogError(NoLog.REFUSED) from None
+        raise
+    if known is None or not streams:
+        raise NoLogError(NoLog.GONE)
+    return FetchedLog(streams, [decode(known.payload)])
 
 
 async def tails(api: Api, intake: MesosIntake, scheme: str, allocation_id: str, size: int) -> dict[str, str]:
@@ -78,8 +94,5 @@ async def _tail(api: Api, url: URL, path: str, size: int) -> str | None:
 _TROUBLE = re.compile(rb'"state":"TASK_(?:FAILED|KILLED|LOST|GONE)')
 
 
-def _is_suspect(revision: Revision) -> bool:
+def may_show_failure(revision: Revision) -> bool:
     return revision.kind == TASK and _TROUBLE.search(revision.payload) is not None
-
-
-LOG_HINTS = LogHints(_is_suspect, for_each_run=True, outlives_stop=True)

@@ -15,7 +15,7 @@ from listener.sources.nomad.follow.tables import ALL
 from listener.sources.nomad.follow.timing import Timing
 from listener.sources.nomad.settings import NomadSettings
 from listener.streams.backoff import Backoff
-from listener.streams.feed import Feed, Finding, LogRequest
+from listener.streams.feed import Feed, FetchedLog, Finding, LogRequest
 from listener.streams.masks import Masker
 
 
@@ -62,10 +62,9 @@ class NomadFollower:
             findings.append(Finding("credentials", False, str(error)))
         return findings
 
-    async def fetch_logs(self, request: LogRequest) -> dict[str, str]:
-        """Unmasked tails by stream; none if they are gone or forbidden. An OSError is worth another try."""
+    async def fetch_logs(self, request: LogRequest) -> FetchedLog:
         async with self._api(self._current) as api:
-            return await logs.tails(api, request)
+            return await logs.fetch_logs(api, self._masker, request)
 
     async def close(self) -> None:
         """Every call releases its own connections."""

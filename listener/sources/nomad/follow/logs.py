@@ -4,15 +4,21 @@ import asyncio
 import re
 from urllib.parse import quote
 
+from listener.model import times
 from listener.model.entries import Revision
+from listener.model.logs import NoLog
 from listener.sources.nomad.follow.api import Api, DeniedError, NomadError
-from listener.sources.nomad.follow.tables import permission
-from listener.streams.feed import LogHints, LogRequest
+from listener.sources.nomad.follow.tables import ALLOCATIONS, permission
+from listener.sources.nomad.intake import NomadIntake
+from listener.streams.decoding import Document, mapping
+from listener.streams.feed import FetchedLog, LogRequest, NoLogError
+from listener.streams.masks import Masker
 
 # A running task goes on writing while its tail is read.
 _GROWTH = 16 * 2**20
 # Nomad's log collector flushes every tenth of a second, so a task's exit can be announced before its last lines.
 _FLUSH_SECONDS = 0.25
+_SHARED_LOG_LASTS = 30 * times.SECOND
 _GONE = ("not found on client", "unknown allocation", "no such file", "not started yet", "unknown task")
 
 
@@ -42,22 +48,35 @@ async def tail(api: Api, request: LogRequest, stream: str) -> str | None:
     return valid[max(0, len(valid) - request.max_bytes) :].decode(errors="ignore")
 
 
-async def tails(api: Api, request: LogRequest) -> dict[str, str]:
+async def fetch_logs(api: Api, masker: Masker, request: LogRequest) -> FetchedLog:
     await asyncio.sleep(_FLUSH_SECONDS)
     try:
         found = {stream: await tail(api, request, stream) for stream in ("stdout", "stderr")}
+        streams = {stream: text for stream, text in found.items() if text is not None}
+        # It comes with the version of the job that it ran, whose secrets the log may hold.
+        allocation = await ALLOCATIONS.fetch(api, request.namespace, request.allocation_id) if streams else None
     except DeniedError:  # Operators leave out read-logs on purpose.
-        return {}
-    return {stream: text for stream, text in found.items() if text is not None}
+        raise NoLogError(NoLog.REFUSED) from None
+    if allocation is None:
+        raise NoLogError(NoLog.GONE)
+    if _is_superseded(allocation, request):
+        raise NoLogError(NoLog.SUPERSEDED)
+    return FetchedLog.of(streams, NomadIntake(masker, live=True).listed(ALLOCATIONS.kind, allocation))
+
+
+def _is_superseded(allocation: Document, request: LogRequest) -> bool:
+    """A task's runs share one log, so once the next run has been writing for a while, the tail is that run's."""
+    last_start = times.from_text(mapping(mapping(allocation.get("TaskStates")).get(request.task)).get("StartedAt"))
+    ended_at = request.finished_at
+    return bool(ended_at and last_start and last_start > ended_at and times.now() - ended_at > _SHARED_LOG_LASTS)
 
 
 # A run that exited with 0 has failed only if it was told to stop, or had to keep running.
 _TROUBLE = re.compile(rb'"(?:exit_code":"(?!0")|Type":"(?:Killing|Restarting|Not Restarting)")')
 
 
-def _is_suspect(revision: Revision) -> bool:
+def may_show_failure(revision: Revision) -> bool:
     payload = revision.payload
-    return revision.kind == "Allocation" and b'"Terminated"' in payload and _TROUBLE.search(payload) is not None
-
-
-LOG_HINTS = LogHints(_is_suspect, for_each_run=False, outlives_stop=True)
+    if revision.kind != "Allocation":
+        return False
+    return b'"Alloc Unhealthy"' in payload or (b'"Terminated"' in payload and _TROUBLE.search(payload) is not None)

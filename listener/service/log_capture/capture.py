@@ -1,0 +1,192 @@
+"""Fetches the logs that are owed, within the configured bounds, and spools a tail or a reason for each.
+
+The table `owed_logs` is the lasting list of what is owed: a row commits with its failure, and goes when the answer is
+stored. Failures are also picked out of the stream as it is read, because a log can vanish within seconds and the
+database can be down. That shortcut may miss or drop any run, since the table brings it back.
+"""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+
+import structlog
+
+from listener.model import times
+from listener.model.entries import Entry, LogTail, MissingLog, Revision
+from listener.model.logs import NoLog, OwedLog
+from listener.pipeline.tracebacks import whereabouts
+from listener.service.log_capture.failed_runs import FailedRuns
+from listener.service.log_capture.queue import FetchQueue
+from listener.service.log_capture.tails import MARGIN, masked_tail
+from listener.service.reconnect import Link
+from listener.service.recorder import Recorder
+from listener.settings import LogSettings
+from listener.store import logs
+from listener.store.transactions import Connection, OutageError, transaction
+from listener.streams.feed import LogRequest, NoLogError
+from listener.streams.masks import Masker
+
+_MAX_SUSPECT_BYTES = 8 * 2**20
+# Examining revisions shares the event loop with the reader and the writer: it works this long, then rests that long.
+_WORK_SECONDS, _REST_SECONDS = 0.002, 0.01
+_POLL_SECONDS = 1
+_QUERY_SECONDS = 10
+_FETCH_SECONDS = 20
+_RETRY_SECONDS = (1, 10)
+_WARN_SECONDS = 60
+
+
+def attach(recorders: Sequence[Recorder], settings: LogSettings, masker: Masker) -> None:
+    """Also where capture is turned off: each failed run then gets that as its reason."""
+    for recorder in recorders:
+        capture = LogCapture(recorder, settings, masker)
+        recorder.feed.watchers.append(capture.watch)
+        recorder.helpers.append(capture.run)
+
+
+class LogCapture:
+    def __init__(self, recorder: Recorder, settings: LogSettings, masker: Masker) -> None:
+        self._recorder = recorder
+        self._cluster = recorder.cluster
+        self._settings = settings
+        self._masker = masker
+        self._log = structlog.get_logger().bind(cluster=self._cluster.name)
+        self._failed_runs = FailedRuns(self._cluster.scheduler)
+        self._suspects: deque[Revision] = deque()
+        self._suspect_bytes = 0
+        self._suspected = asyncio.Event()
+        self._queue = FetchQueue(settings.queue_length)
+        self._warned_at = -math.inf
+
+    def watch(self, revision: Revision) -> None:
+        """Sees every revision on the ingest path, so it only sets aside those that may show a failure."""
+        if not self._failed_runs.is_suspect(revision):
+            return
+        self._suspects.append(revision)
+        self._suspect_bytes += len(revision.payload)
+        while self._suspect_bytes > _MAX_SUSPECT_BYTES:
+            self._suspect_bytes -= len(self._suspects.popleft().payload)
+        self._suspected.set()
+
+    async def run(self) -> None:
+        """Until cancelled. Nothing that a cluster does can make it raise."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._keep_examining())
+            group.create_task(self._keep_polling())
+            await self._keep_fetching(group)
+
+    async def _keep_examining(self) -> None:
+        while await self._suspected.wait():
+            rest_at = time.monotonic() + _WORK_SECONDS
+            while self._suspects and time.monotonic() < rest_at:
+                # The newest first: the rules don't mind the order, and new logs are the likeliest to still exist.
+                revision = self._suspects.pop()
+                self._suspect_bytes -= len(revision.payload)
+                # If the rules fail on it, the writer meets the same error and stores the revision as a reject.
+                with contextlib.suppress(Exception):
+                    for run in self._failed_runs.examine(revision):
+                        self._queue.add(run)
+            if not self._suspects:
+                self._suspected.clear()
+            # While the queue is full, further runs would only displace others.
+            await asyncio.sleep(_REST_SECONDS * (10 if len(self._queue) >= self._settings.queue_length else 1))
+
+    async def _keep_polling(self) -> None:
+        """The first poll also takes the fetches that were postponed: a restart often comes with a better token."""
+        link, polled, searched = Link(self._recorder.database), False, False
+        try:
+            while True:
+                if not self._queue and self._is_following():
+                    try:
+                        owed = await link.attempt(partial(self._read_owed, postponed=not polled), _QUERY_SECONDS)
+                    except OutageError:
+                        if not polled and not searched:
+                            await self._search_spool()
+                            searched = True
+                    else:
+                        polled = True
+                        for run in owed:
+                            self._queue.add(run, still_owed=True)
+                await asyncio.sleep(_POLL_SECONDS)
+        finally:
+            link.close()
+
+    async def _read_owed(self, connection: Connection, *, postponed: bool) -> list[OwedLog]:
+        async with transaction(connection, read_only=True):
+            return await logs.read_owed(
+                connection, self._cluster.name, self._settings.queue_length, postponed=postponed
+            )
+
+    async def _search_spool(self) -> None:
+        """After a start without the database, only the spool shows what the last process still owed."""
+        async for entries in self._recorder.spool.unstored():
+            for entry in entries:
+                if isinstance(entry, Revision):
+                    self.watch(entry)
+                elif isinstance(entry, LogTail):
+                    self._queue.note_captured(entry)
+
+    def _is_following(self) -> bool:
+        """Until then, the address may lead to another cluster, which would call every log gone."""
+        return any(not state.problem and not state.optional for state in self._recorder.feed.streams.values())
+
+    async def _keep_fetching(self, group: asyncio.TaskGroup) -> None:
+        slots = asyncio.Semaphore(self._settings.concurrency)
+        while await slots.acquire():
+            await self._queue.wait()
+            while not self._is_following():  # noqa: ASYNC110 - the feed announces its changes to the recorder alone
+                await asyncio.sleep(_POLL_SECONDS / 10)
+            run = self._queue.take()
+            if not self._settings.enabled or run.node_lost:
+                # A request to a lost node would hold its slot until it timed out.
+                reason = NoLog.NODE_LOST if self._settings.enabled else NoLog.DISABLED
+                await self._recorder.feed.put([_missing(run, reason)])
+                slots.release()
+            else:
+                group.create_task(self._capture(run, slots))
+                await asyncio.sleep(1 / self._settings.rate)
+
+    async def _capture(self, run: OwedLog, slots: asyncio.Semaphore) -> None:
+        """Takes over one of the slots. A passing error gets a few quick tries here, and slower ones from the table."""
+        try:
+            answer = await self._fetch(run)
+        finally:
+            slots.release()
+        for seconds in () if run.tries else _RETRY_SECONDS:
+            if answer is None:
+                await asyncio.sleep(seconds)
+                async with slots:
+                    answer = await self._fetch(run)
+        await self._recorder.feed.put(answer or [_missing(run, NoLog.UNREACHABLE)])
+
+    async def _fetch(self, run: OwedLog) -> list[Entry] | None:
+        """The tails, or the reason why there are none. None if another try may do better."""
+        limit = self._settings.max_bytes
+        names = (run.allocation_id, run.name, run.namespace, run.task, run.run_id)
+        try:
+            async with asyncio.timeout(_FETCH_SECONDS):
+                log = await self._cluster.follower.fetch_logs(LogRequest(*names, limit + MARGIN, run.finished_at))
+            texts = {name: masked_tail(text, limit, self._masker, log.specs) for name, text in log.streams.items()}
+        except NoLogError as error:
+            return [_missing(run, error.reason)]
+        except Exception as error:
+            # Only a follower's own errors are known to quote no secret.
+            self._warn(str(error) or "it timed out" if isinstance(error, OSError) else whereabouts(error))
+            return None
+        return [
+            LogTail(run.run_id, stream, run.allocation_id, run.task, times.now(), text, run.running)
+            for stream, text in texts.items()
+        ]
+
+    def _warn(self, problem: str) -> None:
+        if time.monotonic() >= self._warned_at + _WARN_SECONDS:
+            self._warned_at = time.monotonic()
+            self._log.warning(f"the log of a failed run could not be fetched, and is tried again: {problem}")
+
+
+def _missing(run: OwedLog, reason: NoLog) -> MissingLog:
+    return MissingLog(run.run_id, run.allocation_id, run.task, times.now(), reason, run.running)
