@@ -40,6 +40,31 @@ groups:
           summary: "{{ $labels.instance }} can't store {{ $labels.cluster }}."
           description: Nothing is lost until the spool is full.
 
+      # These two metrics exist only with the private database.
+      - alert: AlloclogDiskFilling
+        expr: alloclog_disk_free_bytes < 2 * alloclog_disk_reserve_bytes or predict_linear(alloclog_disk_free_bytes[6h], 86400) < alloclog_disk_reserve_bytes
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The disk of {{ $labels.instance }} is nearly full, or will be within a day.
+          description: Make room, or run `alloclog db prune` and set retention.max_size.
+
+      - alert: AlloclogDiskFull
+        expr: alloclog_disk_free_bytes < alloclog_disk_reserve_bytes
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has stopped storing {{ $labels.cluster }}, because its disk is nearly full."
+          description: Make room, or run `alloclog db prune --older-than AGE`. Recording then resumes by itself.
+
+      - alert: AlloclogWebhookFailing
+        expr: max by (cluster) (alloclog_webhook_failing) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The failures of {{ $labels.cluster }} do not reach the webhook.
+          description: "`alloclog status` gives the reason. They are kept, and sent when the receiver is back."
+
       - alert: AlloclogLagging
         expr: alloclog_lag_seconds > 60 and alloclog_database_up == 1
         for: 10m

@@ -23,7 +23,9 @@ async def existing(file: str | None, *, upgraded: bool = False) -> AsyncIterator
     """
     settings = load(file)
     async with settings.database(writes=False) as database, database.session() as connection:
-        if upgraded or database.migrated:
+        if upgraded:
+            database.require_room()
+        if upgraded or (database.migrated and not database.disk_problem()):
             await catch_up(connection, settings, math.inf if upgraded else _CATCH_UP_SECONDS)
         yield connection
 
@@ -36,6 +38,7 @@ async def catch_up(connection: Connection, settings: Config, seconds: float = ma
     due, deadline = time.monotonic() + _PROGRESS_SECONDS, time.monotonic() + seconds
     async for cluster in upgrade(connection, settings.scrubber()):
         touched[cluster] = None
+        settings.database(writes=False).require_room()
         if time.monotonic() >= deadline:
             say("Old history keeps its old verdicts and masks until `alloclog run` or `alloclog db upgrade` is done.")
             return

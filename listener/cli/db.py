@@ -67,7 +67,8 @@ async def rebuild(wanted: Sequence[str], file: str | None) -> None:
 async def prune(
     older_than: str | None, max_size: str | None, wanted: Sequence[str], dry_run: bool, file: str | None
 ) -> None:
-    own = load(file).retention.limits
+    settings = load(file)
+    own = settings.retention.limits
     if wanted and max_size is not None:
         raise UsageError("--max-size is for all clusters together; leave out --cluster")
     given: dict[str, Any] = {} if older_than is None else {"history": parse_age("--older-than", older_than)}
@@ -95,6 +96,7 @@ async def prune(
             for note in pruning.notes[cluster]:
                 say(f"{cluster}: {note}")
         if not dry_run:
+            await settings.database(writes=False).shrink(connection)
             await sum_up(connection)
     if pruning.gave_way:
         say("The dry run stopped early, since a listener was waiting for it; more may go.")

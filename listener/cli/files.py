@@ -57,6 +57,7 @@ async def _import_file(settings: Config, database: Database, records: RecordFile
         await catch_up(connection, settings)
         with _progress(records, work.tally) as progressed:
             while batch:
+                database.require_room()
                 await work.store(connection, batch)
                 progressed()
                 batch = next(batches, None)

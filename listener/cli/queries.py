@@ -1,6 +1,7 @@
 """`sql`, `ls` and `status`."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from listener.analysis import allocations
 from listener.cli.database import existing, say_upgrades, upgrades
@@ -9,9 +10,10 @@ from listener.cli.output import print_rows
 from listener.cli.terminal import read_input, say
 from listener.model.errors import UsageError
 from listener.model.words import Cause, State
+from listener.settings import load
 from listener.store import queries
 from listener.store.retention import sizes
-from listener.wording.phrases import short_id
+from listener.wording.phrases import short_id, utc
 from listener.wording.typed_times import parse_moment
 
 _TABLE_ROWS = 100
@@ -73,18 +75,17 @@ async def ls(
         say(f"These are the newest {most}; --limit 0 lists all.")
 
 
-def _print_status(
-    table: queries.Table, rooms: Mapping[str, tuple[int, int]], progress: Mapping[str, str], style: str
-) -> None:
-    """Size and growth are the cluster's, so a table shows them once for each."""
+def _print_status(table: queries.Table, details: Mapping[str, Mapping[str, Any]], style: str) -> None:
+    """`details` are by column and cluster. A table shows only size and growth of them, once for each cluster."""
     if style == "table":
-        shown = {cluster: [_readable(amount) for amount in room] for cluster, room in rooms.items()}
+        amounts = details["size_bytes"], details["growth_bytes_a_day"]
+        shown = {cluster: [_readable(column[cluster]) for column in amounts] for cluster in amounts[0]}
         at = table.columns.index("problem")
         rows = [(*row[:at], *shown.pop(row[0], (None, None)), *row[at:]) for row in table.rows]
         table = queries.Table([*table.columns[:at], "size", "growth_a_day", *table.columns[at:]], rows)
     else:
-        rows = [(*row, *rooms.get(row[0], (None, None)), progress.get(row[0])) for row in table.rows]
-        table = queries.Table([*table.columns, "size_bytes", "growth_bytes_a_day", "upgrade"], rows)
+        rows = [(*row, *(column.get(row[0]) for column in details.values())) for row in table.rows]
+        table = queries.Table([*table.columns, *details], rows)
     print_rows(table, style, hide=("scheduler", "listeners", "spool_bytes", "optional"))
 
 
@@ -98,12 +99,31 @@ async def status(check: bool, style: str, file: str | None) -> int:
         table = await queries.query(connection, "SELECT * FROM streams ORDER BY cluster, stream")
         rooms = await sizes.by_cluster(connection)
         progress = await upgrades(connection)
-    _print_status(table, rooms, progress, style)
+        webhooks = (await queries.query(connection, "SELECT * FROM webhooks ORDER BY cluster")).dicts()
+    space = load(file).database(writes=False).space()
+    details: dict[str, Mapping[str, Any]] = {
+        "size_bytes": {cluster: size for cluster, (size, _) in rooms.items()},
+        "growth_bytes_a_day": {cluster: growth for cluster, (_, growth) in rooms.items()},
+        "upgrade": progress,
+        "disk_free_bytes": {row[0]: space.free for row in table.rows} if space else {},
+        "webhook_waiting": {row["cluster"]: row["waiting"] for row in webhooks},
+        "webhook_problem": {row["cluster"]: row["problem"] for row in webhooks},
+    }
+    _print_status(table, details, style)
     say_upgrades(progress)
+    for row in webhooks:
+        if row["problem"]:
+            failing = f"has failed since {utc(row['failing_since'])}, with {row['waiting']:,} waiting"
+            say(f"{row['cluster']}: the webhook {failing}: {row['problem']}")
+    if space and style == "table":
+        say(f"disk: {_readable(space.free)} free; storing stops below {_readable(space.reserve)}")
+    troubles = [problem] if space and (problem := space.problem()) else []
     if not check:
+        for each in troubles:
+            say(f"nothing is being stored: {each}")
         return 0
     followed = [row for row in table.dicts() if row["stream"] and not row["optional"]]
-    troubles = [] if followed else ["no cluster is being followed"]
+    troubles += [] if followed else ["no cluster is being followed"]
     for row in followed:
         lagging = f"{row['lag_seconds']} s behind" if (row["lag_seconds"] or 0) > _MAX_LAG_SECONDS else None
         if trouble := row["problem"] or lagging:

@@ -49,10 +49,10 @@ async def run(
         database = await stack.enter_async_context(settings.database(writes=True))
         recorders = [Recorder(cluster, database, settings.directory, limit, scrubber, limits) for cluster in clusters]
         log_capture.attach(recorders, structs.replace(settings.logs, enabled=logs and settings.logs.enabled), masker)
-        webhook.attach(recorders, database, settings.webhook)
+        webhooks = webhook.attach(recorders, database, settings.webhook)
         upkeep.attach(recorders, database, scrubber, limits)
         if address:
-            await stack.enter_async_context(_listening(monitoring(recorders), settings, *address))
+            await stack.enter_async_context(_listening(monitoring(recorders, webhooks), settings, *address))
         await serve(recorders, f"alloclog {__version__} records into {database.name}")
     structlog.get_logger().info("stopped")
 

@@ -1,6 +1,6 @@
 """What a listener reports at /readyz and /metrics."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from aiohttp import web
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -9,6 +9,8 @@ from prometheus_client.registry import Collector
 from listener.model import times
 from listener.model.words import Cause
 from listener.service.recorder import Recorder
+from listener.service.webhook import Webhook
+from listener.store.outbox import Health
 from listener.web.probes import probes
 
 
@@ -19,15 +21,17 @@ def troubles(recorder: Recorder) -> Iterator[str]:
         return
     if not recorder.feed.streams:
         yield "not connected yet"
-    yield from filter(None, (recorder.spool.problem, recorder.database_problem, recorder.writer_fault))
+    problems = (recorder.database.disk_problem(), recorder.spool.problem, recorder.database_problem)
+    yield from dict.fromkeys(filter(None, (*problems, recorder.writer_fault)))
     for stream, state in recorder.feed.streams.items():
         if state.problem and not state.optional:
             yield f"{stream}: {state.problem}"
 
 
 class _Metrics(Collector):
-    def __init__(self, recorders: Sequence[Recorder]) -> None:
+    def __init__(self, recorders: Sequence[Recorder], webhooks: Mapping[str, Webhook]) -> None:
         self._recorders = recorders
+        self._webhooks = webhooks
 
     def collect(self) -> list[Metric]:
         metrics: list[Metric] = []
@@ -45,6 +49,10 @@ class _Metrics(Collector):
         size = gauge("spool_bytes", "Bytes of records in the spool.")
         full = gauge("spool_full", "1 while reading is paused because nothing more can be spooled.")
         database = gauge("database_up", "1 if the database did what it was last asked to.")
+        free = gauge("disk_free_bytes", "Free space on the disk of the private database.")
+        reserve = gauge("disk_reserve_bytes", "Nothing is stored in the private database while less than this is free.")
+        failing = gauge("webhook_failing", "1 if the last delivery to the webhook failed.")
+        waiting = gauge("webhook_waiting", "Failures that have yet to be sent to the webhook.")
         connected = gauge("stream_connected", "1 while the stream is followed.", "stream", "optional")
         complete = gauge("stream_complete_timestamp_seconds", "Up to when the stream is proven complete.", "stream")
         revisions = counter("revisions", "New revisions that this listener stored.")
@@ -60,6 +68,12 @@ class _Metrics(Collector):
             size.add_metric([name], backlog.size)
             full.add_metric([name], recorder.spool.problem is not None)
             database.add_metric([name], recorder.database_problem is None)
+            if space := recorder.database.space():
+                free.add_metric([name], space.free)
+                reserve.add_metric([name], space.reserve)
+            health = self._webhooks[name].health if name in self._webhooks else Health()
+            failing.add_metric([name], health.problem is not None)
+            waiting.add_metric([name], health.waiting)
             revisions.add_metric([name], recorder.revisions)
             rejects.add_metric([name], feed.rejects)
             for stream, state in feed.streams.items():
@@ -75,8 +89,8 @@ class _Metrics(Collector):
         return metrics
 
 
-def monitoring(recorders: Sequence[Recorder]) -> web.Application:
+def monitoring(recorders: Sequence[Recorder], webhooks: Mapping[str, Webhook]) -> web.Application:
     async def lines() -> list[str]:
         return [f"{recorder.cluster.name}: {trouble}" for recorder in recorders for trouble in troubles(recorder)]
 
-    return probes(lines, _Metrics(recorders))
+    return probes(lines, _Metrics(recorders, webhooks))

@@ -19,7 +19,7 @@ class Link:
     """One connection, made again whenever it fails."""
 
     def __init__(self, database: Database, changed: Callable[[], None] = lambda: None) -> None:
-        self._database = database
+        self.database = database
         self._changed = changed
         self._connection: Connection | None = None
         self._busy = asyncio.Lock()
@@ -51,7 +51,7 @@ class Link:
     async def _do(self, work: Work[T]) -> T:
         try:
             if self._connection is None or self._connection.is_closed():
-                self._connection = await self._database.connect()
+                self._connection = await self.database.connect()
             return await work(self._connection)
         except BaseException:
             # After a failover, only a new connection finds the new primary.

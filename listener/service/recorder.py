@@ -56,6 +56,7 @@ class Recorder:
         self._log = structlog.get_logger().bind(cluster=cluster.name)
         self.database = database
         self.spool = Spool(data_dir, cluster.name, spool_limit, scrubber)
+        self.spool.disk_problem = database.spool_problem
         self._news = asyncio.Event()
         self.feed = SpoolFeed(cluster.name, self.spool, self._claim, self._news.set)
         self.writes = Link(database, self._database_changed)

@@ -87,8 +87,13 @@ class Upkeep:
             await self._tally(connection)
 
     async def _upgrade(self, connection: Connection) -> None:
-        cluster = None
+        """An upgrade makes the database grow, so it waits while the disk is nearly full. Pruning goes on."""
+        cluster, database = None, self._connection.database
+        if database.disk_problem():
+            return
         async for cluster in upgrade(connection, self._scrubber):
+            if database.disk_problem():
+                return
             self._say_once("upgrading what an earlier release stored; `alloclog status` shows how far", cluster)
             await self._pause()
         if cluster:

@@ -68,11 +68,14 @@ def address(settings: WebhookSettings) -> URL | None:
     raise UsageError("the webhook's URL must be one http:// or https:// address")
 
 
-def attach(recorders: Sequence[Recorder], database: Database, settings: WebhookSettings) -> None:
-    if address(settings) is not None:
-        for recorder in recorders:
-            cluster = recorder.cluster
-            recorder.helpers.append(Webhook(cluster.name, cluster.scheduler.name, database, settings).run)
+def attach(recorders: Sequence[Recorder], database: Database, settings: WebhookSettings) -> "dict[str, Webhook]":
+    """Returns each cluster's webhook, or none if there is no URL."""
+    webhooks = {}
+    for recorder in recorders if address(settings) is not None else ():
+        cluster = recorder.cluster
+        webhooks[cluster.name] = Webhook(cluster.name, cluster.scheduler.name, database, settings)
+        recorder.helpers.append(webhooks[cluster.name].run)
+    return webhooks
 
 
 @dataclass
@@ -89,6 +92,7 @@ class _Message:
 class _Refusal:
     problem: str
     retry_after: float = 0
+    too_large: bool = False
 
 
 class Webhook:
@@ -104,11 +108,13 @@ class Webhook:
         self._started = time.monotonic()
         self._max_bytes = MAX_BYTES
         self._problem: str | None = None
+        self.health = outbox.Health()
 
     async def run(self) -> None:
         try:
             while True:
                 await self._link.persist(self._subscribe)
+                await self._link.persist(self._read_health)
                 renewed = time.monotonic()
                 while time.monotonic() < renewed + _RENEW_SECONDS:
                     await self._deliver_once()
@@ -124,18 +130,32 @@ class Webhook:
             await clusters.lock(connection, self._cluster, self._scheduler)
             await outbox.subscribe(connection, self._cluster, time.monotonic() - self._started)
 
+    async def _read_health(self, connection: Connection) -> None:
+        async with transaction(connection, read_only=True):
+            self.health = await outbox.health(connection, self._cluster)
+
     async def _deliver_once(self) -> None:
         """No transaction is open while the receiver is being waited for."""
         if message := await self._link.persist(self._take):
             refusal = await self._post(message.body)
             await self._link.persist(partial(self._settle, message=message, refusal=refusal))
-            problem = refusal.problem if refusal else None
+            await self._link.persist(self._read_health)
+            self._adjust_size(message, refusal)
+            problem = self.health.problem
             if problem != self._problem:
                 self._problem = problem
                 if problem:
                     self._log.warning(f"the webhook failed: {problem}; its messages are kept and tried again")
                 else:
                     self._log.info("the webhook works again")
+
+    def _adjust_size(self, message: _Message, refusal: _Refusal | None) -> None:
+        """A 413 halves the messages. They grow again with each success, since the receiver's limit may not last."""
+        if refusal is None:
+            grown = max(self._max_bytes, len(message.body)) * 11 // 10
+            self._max_bytes = min(grown, MAX_BYTES) if message.more else MAX_BYTES
+        elif refusal.too_large:
+            self._max_bytes = len(message.body) // 2
 
     async def _take(self, connection: Connection) -> _Message | None:
         store, settle = (connection, self._cluster), self._settings.settle_seconds
@@ -192,10 +212,9 @@ class Webhook:
             return _Refusal(f"the receiver could not be reached ({type(error).__name__})")
         if 200 <= status < 300:
             return None
-        if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
-            self._max_bytes = len(body) // 2
+        too_large = status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
         advice = ", and redirects are not followed" if 300 <= status < 400 else ""
-        return _Refusal(f"the receiver answered {status}{advice}", _seconds_of(retry_after))
+        return _Refusal(f"the receiver answered {status}{advice}", _seconds_of(retry_after), too_large)
 
     async def _settle(self, connection: Connection, message: _Message, refusal: _Refusal | None) -> None:
         store, timing = (connection, self._cluster), self._timing
@@ -205,10 +224,13 @@ class Webhook:
                 backoff = min(timing.poll * 2 ** min(message.refusals, 20), timing.longest_pause)
                 pause = max(backoff, min(refusal.retry_after, timing.longest_retry_after))
                 await outbox.end_turn(*store, pause=pause, refusals=message.refusals + 1)
+                if not refusal.too_large or len(message.failures) == 1:  # A message that can be split is no failure.
+                    await outbox.set_problem(*store, refusal.problem)
             else:
+                await outbox.set_problem(*store, None)
                 await outbox.remove(*store, message.failures, dropped=message.dropped)
                 await outbox.fold(*store, message.failures, self._settings.fold_seconds)
-                # A full message is free, or a backlog would never be caught up with.
+                # A full message does not count against the rate, or a backlog would never be caught up with.
                 await outbox.end_turn(*store, pause=timing.poll, spent=0 if message.more else self._cost)
 
 

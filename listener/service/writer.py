@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from listener.model import times
 from listener.model.checkpoint import Checkpoint
 from listener.model.entries import Entry, Progress, Reject, Revision
-from listener.pipeline.batches import Stored, in_batches, store_batch
+from listener.pipeline.batches import Stored, in_batches, size_of, store_batch
 from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool import Spool
 from listener.pipeline.spool_file import Taken, entries_in
@@ -46,7 +46,8 @@ class Writer:
             await self._spool.drop(taken, await self._store_taken(taken))
 
     async def _store_taken(self, taken: Taken) -> list[Progress]:
-        if self.process and taken.unpacked_size >= WORTH_BYTES and not self._link.problem:
+        size = taken.unpacked_size
+        if self.process and size >= WORTH_BYTES and not self._link.problem and self._fits(size):
             request = Request(self._cluster, self._scheduler.name, self._spool.committed, taken.batches)
             if answer := await self.process.store(request):
                 for stored in answer.stored:
@@ -62,6 +63,9 @@ class Writer:
         """A value that the database refuses is singled out, since it would otherwise block the spool for good."""
 
         async def attempt(connection: Connection) -> Stored | str:
+            self._link.database.require_room()
+            if len(entries) > 1 and not self._fits(sum(map(size_of, entries))):
+                return "too large for the disk"
             await self._notice_loss(connection, entries)
             try:
                 return await store_batch(connection, self._cluster, self._scheduler, entries, self._scrubber)
@@ -77,6 +81,10 @@ class Writer:
         else:
             reject = _refused(entries[0], outcome)
             self._stored(await self._link.persist(lambda link: self._store_reject(link, reject)))
+
+    def _fits(self, size: int) -> bool:
+        space = self._link.database.space()
+        return space is None or (not space.problem() and space.fits(size))
 
     async def _store_reject(self, connection: Connection, reject: Reject) -> Stored:
         stored = await store_batch(connection, self._cluster, self._scheduler, [reject], self._scrubber)

@@ -8,9 +8,10 @@ from typing import Self
 import asyncpg
 
 from listener.model.errors import AlloclogError
-from listener.store.connection import connect, describe
+from listener.store.connection import DatabaseUnavailableError, connect, describe
 from listener.store.private import PrivateServer
 from listener.store.private.builds import find_programs
+from listener.store.private.disk import Space
 from listener.store.releases import HEAD, require_usable
 from listener.store.schema.migration_process import migrate_apart
 from listener.store.transactions import Connection, explain, transaction
@@ -44,6 +45,29 @@ class Database:
 
     async def url(self) -> str:
         return await self._private.url(create=self._writes) if self._private else self._url or ""
+
+    def space(self) -> Space | None:
+        """Of the private database's disk. Another server's disk can't be seen from here."""
+        return self._private.space() if self._private else None
+
+    def disk_problem(self) -> str | None:
+        space = self.space()
+        return space.problem() if space else None
+
+    def require_room(self) -> None:
+        """Call it before each write that can make the database grow."""
+        if problem := self.disk_problem():
+            raise DatabaseUnavailableError(problem)
+
+    def spool_problem(self, directory: Path, paused: bool) -> str | None:
+        """A spool on the same disk may use a quarter of the reserve, which gives the operator time before a gap."""
+        space = self.space() if self._private and self._private.shares_disk_with(directory) else None
+        return space.problem(1 if paused else 0.75) if space else None
+
+    async def shrink(self, connection: Connection) -> None:
+        """After pruning: if the private database's disk is nearly full, gives the freed room back to it."""
+        if self._private and (space := self.space()) and space.is_tight:
+            await self._private.shrink(connection)
 
     async def connect(self) -> Connection:
         """A new connection. It may reach another database than the last one, so the schema is checked each time."""

@@ -37,8 +37,8 @@ class Verdict(NamedTuple):
     message: str | None
 
 
-# Gives each row `o` its verdict `f`. By id alone, a run could be found only by reading them all. For Citus to send a
-# query to the one worker, all in it hangs on the cluster's own row, `home`.
+# Joins each outbox row `o` to its row `f` of `failures`. The allocation's id is needed because runs are indexed by it.
+# Every subquery refers to the cluster's own row, `home`, so that Citus can send the whole query to one worker.
 _VERDICT = f"""
     LEFT JOIN LATERAL (
         SELECT * FROM alloclog.failures WHERE cluster = home.cluster AND id = o.failure_id
@@ -58,6 +58,12 @@ class Due(NamedTuple):
     """It has waited out a fold already."""
     folding: bool
     """A message on its topic was sent a short while ago."""
+
+
+class Health(NamedTuple):
+    waiting: int = 0
+    problem: str | None = None
+    """Why the last delivery failed, whichever listener tried it."""
 
 
 async def is_subscribed(connection: Connection, cluster: str) -> bool:
@@ -82,7 +88,7 @@ async def subscribe(connection: Connection, cluster: str, seconds_ago: float) ->
 
 
 async def add(connection: Connection, cluster: str, failures: Sequence[Failure]) -> None:
-    """For the transaction that stores them. It waits for no lock that a sender holds for more than a moment."""
+    """Queues failures, in the transaction that stores them. A sender can hold this up only for a moment."""
     since = await connection.fetchval("SELECT since FROM webhooks WHERE cluster = $1 AND alive_until > now()", cluster)
     if since is None:
         return
@@ -152,7 +158,7 @@ async def dropped(connection: Connection, cluster: str) -> int:
 
 
 async def hold(connection: Connection, cluster: str, failures: Sequence[Due]) -> None:
-    """Until their topics' folds end."""
+    """Holds the failures back until their topics' folds end."""
     statement = f"""
         UPDATE outbox o SET held_until = f.until
         FROM unnest($2::text[], $3::text[]) AS held (id, topic), webhook_folds f
@@ -184,6 +190,18 @@ async def end_turn(connection: Connection, cluster: str, *, pause: float, spent:
             spent_until = timezone('UTC', timezone('UTC', greatest(spent_until, now())) + $3 {_SECONDS}), refusals = $4
         WHERE cluster = $1"""
     await connection.execute(statement, cluster, pause, spent, refusals)
+
+
+async def set_problem(connection: Connection, cluster: str, problem: str | None) -> None:
+    """Notes why the last delivery failed, or with None that it succeeded."""
+    since = "least(failing_since, now())" if problem else "NULL"
+    statement = f"UPDATE webhooks SET problem = $2, failing_since = {since} WHERE cluster = $1"
+    await connection.execute(statement, cluster, problem)
+
+
+async def health(connection: Connection, cluster: str) -> Health:
+    row = await connection.fetchrow("SELECT waiting, problem FROM alloclog.webhooks WHERE cluster = $1", cluster)
+    return Health(*row or ())
 
 
 async def limit_locks(connection: Connection) -> None:

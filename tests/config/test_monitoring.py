@@ -13,9 +13,11 @@ from listener.store.database import Database
 from listener.store.queries import query
 from listener.store.schema import grants
 from tests.service.replay import ReplayNomad
-from tests.service.support import Run, begun
+from tests.service.support import Run
+from tests.support.command import Alloclog
 from tests.support.history import recording
 from tools.lab.citus import CitusDatabases
+from tools.programs import programs
 
 CONFIG = Path(__file__).parents[2] / "config"
 SINCE, UNTIL = "'2026-12-25T00:00:00Z'", "'2026-12-26T00:00:00Z'"
@@ -59,10 +61,12 @@ async def test_a_granted_role_gets_rows_for_each_panel_and_only_of_the_chosen_cl
                 assert table.columns == ["time", "metric", "value"]
 
 
-async def test_alerts_name_only_metrics_and_labels_that_a_listener_serves(alloclog):
-    async with ReplayNomad() as nomad, Run(alloclog, "--nomad", nomad.url) as run:
-        await begun(alloclog, run)
+async def test_alerts_name_only_metrics_and_labels_that_a_listener_serves(tmp_path):
+    private = {"ALLOCLOG_POSTGRES_BIN": str(programs("postgresql-18"))}
+    async with ReplayNomad() as nomad, Run(Alloclog(tmp_path / "data"), "--nomad", nomad.url, env=private) as run:
+        await run.reaches("stream_complete_timestamp_seconds", 1)
         families = text_string_to_metric_families((await run.get("/metrics"))[1])
+        await run.stop()
     served = {sample.name: set(sample.labels) for family in families for sample in family.samples} | {"up": set()}
     [group] = yaml.safe_load((CONFIG / "prometheus-alerts.yaml").read_text())["groups"]
     for rule in group["rules"]:

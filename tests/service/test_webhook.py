@@ -18,6 +18,7 @@ from listener.store import outbox
 from listener.store.database import Database
 from listener.streams.tasks import end, first
 from listener.upkeep.rebuild import rebuild
+from tests.service.support import Run, begun, command, config
 from tests.support import payloads as p
 from tests.support.history import open_history, stamped
 from tests.support.waiting import until
@@ -311,6 +312,44 @@ async def test_a_message_that_is_too_large_for_the_receiver_is_split(bench, rece
         await bench.store(*(crash(f"p{number}") for number in range(12)))
         await bench.drained()
     assert sorted(receiver.ids) == await bench.failure_ids()
+
+
+async def test_messages_regain_their_size_after_one_413(bench, receiver):
+    async def once(_):
+        receiver.answer = receiver.accept
+        return web.Response(status=413)
+
+    receiver.answer = once
+    async with bench.sending():
+        for round_ in "ab":
+            await bench.store(*(crash(f"{round_}{number}") for number in range(12)))
+            await bench.drained()
+    assert receiver.messages[0]["count"] < 12
+    assert receiver.messages[-1]["count"] == 12
+
+
+async def test_a_dead_webhook_shows_in_status_and_the_metrics_until_it_is_back(alloclog, receiver, nomad, tmp_path):
+    async def status():
+        (row,) = json.loads((await command(alloclog, "status", "--check", "--format", "json")).stdout)
+        return row["webhook_waiting"], row["webhook_problem"]
+
+    async def recovered():
+        return await run.metric("webhook_failing") == await run.metric("webhook_waiting") == 0
+
+    receiver.refuse(500)
+    settings = config(tmp_path, f'[webhook]\nurl = "{receiver.url}"\nsettle_seconds = 0')
+    async with Run(alloclog, "--nomad", nomad.url, "--config", settings) as run:
+        await begun(alloclog, run)
+        events = p.task_event(now(), "Started"), p.task_event(now() + 1, "Terminated", exit_code=3)
+        nomad.publish([p.allocation(nomad.head + 1, now(), "failed", {"main": p.task_state(*events, failed=True)})])
+        await run.reaches("webhook_failing", 1)
+        assert (await run.metric("webhook_waiting"), await status()) == (1, (1, "the receiver answered 500"))
+        shown = await command(alloclog, "status")
+        assert "the receiver answered 500" in shown.stdout + shown.stderr
+        assert "s3cr3t" not in shown.stdout + shown.stderr
+        receiver.answer = receiver.accept
+        await until(recovered)
+        assert await status() == (0, None)
 
 
 async def test_only_the_chosen_causes_and_namespaces_are_sent(bench, receiver):

@@ -27,7 +27,7 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="as an ordinary user, eve
 USER = """
 import asyncio, concurrent.futures.thread, os, sys
 from pathlib import Path
-from listener.store.connecting import connect
+from listener.store.connection import connect
 from listener.store.private import PrivateServer
 
 if uid := int(os.environ.get("BECOME", 0)):
@@ -235,7 +235,7 @@ async def test_the_server_stops_cleanly_after_its_last_user_is_killed(filled, us
     assert not (filled / "postgres" / "postmaster.pid").exists()
 
 
-async def test_a_server_that_lost_user_and_keeper_is_adopted(filled, user):
+async def test_a_server_that_lost_user_and_watchdog_is_adopted(filled, user):
     process = user(filled)
     url_from(process)
     orphan = postmaster(filled)
@@ -296,10 +296,10 @@ async def test_a_lingering_server_stays_while_a_client_is_connected(filled):
     sessions = "SELECT sessions FROM pg_stat_database WHERE datname = current_database()"
     before = await client.fetchval(sessions)
 
-    async def keeper_has_looked():
+    async def watchdog_has_looked():
         return await client.fetchval(sessions) > before + 1
 
-    await until(keeper_has_looked)
+    await until(watchdog_has_looked)
     await client.close()
     await until(lambda: is_down(filled))
 

@@ -1,14 +1,15 @@
 """The private server's files, and the locks by which processes share it.
 
-All liveness is told by flock, which the kernel drops however a process ends; no process id is trusted without it.
+A process counts as alive only while it holds a flock, which the kernel drops however the process ends.
 
 gate     Held by whoever creates, starts, stops or probes. The other locks are taken only under it.
 users    Shared by the commands that use the server.
 server   Inherited by every process of the server. Holds the name of their pid namespace.
-keeper   Held by the keeper. Holds its pid namespace and id.
+keeper   Held by the watchdog, and holds its pid namespace and id. Earlier releases look for it under this name.
+ballast  Room on the disk that is set aside for an emergency.
 linger   The time until which the server stays up without users.
 aliases  Short paths to the socket that were made for this run.
-log      The output of the server and the keeper.
+log      The output of the server and the watchdog.
 """
 
 import asyncio

@@ -6,9 +6,10 @@ from typing import BinaryIO
 
 from listener.model.errors import AlloclogError
 from listener.store.connection import DatabaseUnavailableError
-from listener.store.private import keeper, postmaster, sockets
+from listener.store.private import disk, postmaster, sockets, watchdog
 from listener.store.private.creating import create_data
 from listener.store.private.layout import Layout
+from listener.store.transactions import Connection
 
 
 class PrivateServer:
@@ -40,8 +41,9 @@ class PrivateServer:
             async with layout.gate() as gate:
                 if not self.exists():
                     await create_data(layout, gate)
+                disk.adjust_ballast(layout)
                 self._use = self._use or layout.lock("users", shared=True)
-                keeper.ensure_keeper(layout)  # First, so that no moment's kill leaves a server without one.
+                watchdog.ensure_watchdog(layout)  # First, so that a kill can't leave a server without one.
                 await postmaster.start(layout)
                 return sockets.url_of(layout)
         except OSError as error:
@@ -52,16 +54,32 @@ class PrivateServer:
         if not self._use:
             return
         use, self._use = self._use, None
-        # Should this fail, the keeper is still there.
+        # Should this fail, the watchdog is still there.
         with use, contextlib.suppress(OSError):
             async with self._layout.gate():
                 if linger:
-                    keeper.linger_for(self._layout, linger)
+                    watchdog.linger_for(self._layout, linger)
                 use.close()
-                if await keeper.stop_if_unused(self._layout):
-                    await keeper.dismiss_keeper(self._layout)
+                if await watchdog.stop_if_unused(self._layout):
+                    await watchdog.dismiss_watchdog(self._layout)
                 else:
-                    keeper.ensure_keeper(self._layout)
+                    watchdog.ensure_watchdog(self._layout)
+
+    def space(self) -> disk.Space | None:
+        """Of the server's disk. None until the database exists."""
+        try:
+            return disk.Space.at(self._layout.data)
+        except OSError:
+            return None
+
+    def shares_disk_with(self, path: Path) -> bool:
+        try:
+            return path.stat().st_dev == self._layout.data.stat().st_dev
+        except OSError:
+            return False
+
+    async def shrink(self, connection: Connection) -> None:
+        await disk.shrink(connection, self._layout.data)
 
     def _unusable(self, error: OSError) -> DatabaseUnavailableError:
         where = f" ({error.filename})" if error.filename else ""

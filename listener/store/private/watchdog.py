@@ -1,4 +1,8 @@
-"""Decides when the server stops. A small process of its own does so for users that could not, having been killed."""
+"""Decides when the server stops.
+
+The last command that uses it normally does. The watchdog, a small process beside the server, stops it when that command
+was killed. It also watches the free space on the disk.
+"""
 
 import asyncio
 import contextlib
@@ -10,14 +14,14 @@ from pathlib import Path
 
 from listener.children import command_for
 from listener.store.connection import CONNECTION_ERRORS, connect
-from listener.store.private import postmaster, sockets
+from listener.store.private import disk, postmaster, sockets
 from listener.store.private.layout import POLL_SECONDS, Layout, pid_namespace
 
 _WATCH_SECONDS = 0.5
 
 
-def ensure_keeper(layout: Layout) -> None:
-    """Call it under the gate."""
+def ensure_watchdog(layout: Layout) -> None:
+    """Starts the watchdog unless one runs. Call it under the gate."""
     if not (lock := layout.lock("keeper")):
         return
     with lock, layout.open("log") as log:
@@ -35,8 +39,8 @@ def ensure_keeper(layout: Layout) -> None:
         layout.write("keeper", f"{pid_namespace()} {process.pid}")
 
 
-async def dismiss_keeper(layout: Layout) -> None:
-    """Call it under the gate, where the keeper is in the middle of nothing."""
+async def dismiss_watchdog(layout: Layout) -> None:
+    """Ends the watchdog. Call it under the gate, so that the watchdog is not halfway through stopping the server."""
     namespace, _, pid = layout.read("keeper").partition(" ")
     if namespace == pid_namespace() and layout.is_held("keeper"):
         with contextlib.suppress(ProcessLookupError, PermissionError, TimeoutError):
@@ -51,7 +55,7 @@ def linger_for(layout: Layout, seconds: float) -> None:
 
 
 async def stop_if_unused(layout: Layout) -> bool:
-    """Call it under the gate. Tells whether the server is down."""
+    """Returns whether the server is down. Call it under the gate."""
     if layout.is_held("users"):
         return False
     until = layout.read("linger")
@@ -81,7 +85,8 @@ def main(data_dir: str, lock: str) -> None:
 async def _watch(layout: Layout, lock: int) -> None:
     while True:
         await asyncio.sleep(_WATCH_SECONDS)
+        await disk.adjust_wal(layout)
         async with layout.gate():
             if await stop_if_unused(layout):
-                os.close(lock)  # Before the gate opens, or the next user would count on this keeper.
+                os.close(lock)  # Before the gate opens, or the next user would count on this watchdog.
                 return
