@@ -5,9 +5,17 @@ import pytest
 from listener.model import times
 from tests.service.support import Run, begun, gap, stored
 from tests.support.labs import shared
+from tests.support.waiting import until
 from tools.lab.nomad import NomadLab
 
-AHEAD = "import time; real = time.time_ns; time.time_ns = lambda: real() + 500 * 86400 * 10**9\n"
+# A probe is what dates a span by the listener's clock, so the patch makes them frequent.
+AHEAD = """
+import functools, time
+from listener.sources.nomad.follow import follower
+real = time.time_ns
+time.time_ns = lambda: real() + 500 * 86400 * 10**9
+follower.Timing = functools.partial(follower.Timing, probe=0.2)
+"""
 # Without the header, the listener stores times in the future, as release 0.2.0 did in any case.
 NO_DATE = "from listener.streams.clock import ClusterClock; ClusterClock.observe = lambda *_: None\n"
 
@@ -25,7 +33,11 @@ async def test_a_clock_that_was_once_ahead_hides_no_later_gap(alloclog, lab, tmp
             await begun(alloclog, run)
             await lab.run(job := f"{name}-{len(patch)}", count=0)
             await stored(alloclog, [job])
+            if env:
+                moment = times.to_datetime(times.now())
+                await until(lambda at=moment: alloclog.rows("SELECT FROM coverage WHERE to_at > $1", at))
             await run.stop()
+    assert len(await alloclog.rows("SELECT FROM coverage WHERE to_at > now()")) == (NO_DATE in patch)
     missed = times.to_datetime(times.now())
     for number in range(10):
         await lab.run(f"missed-{number}", count=0)
