@@ -36,7 +36,7 @@ _TYPES = ("SUBSCRIBED", "HEARTBEAT", "GET_", "TASK_", "AGENT_", "FRAMEWORK_")
 class MesosIntake(Intake):
     def __init__(self, masker: Masker, *, live: bool, frameworks: Collection[str] = ()) -> None:
         super().__init__(masker, live=live)
-        self.roster = KnownTasks()
+        self.known_tasks = KnownTasks()
         self.agents: dict[str, Document] = {}
         self.frameworks: dict[str, str | None] = {}
         """The name of each that has not been removed."""
@@ -70,7 +70,7 @@ class MesosIntake(Intake):
         return self._guarded(name, event, lambda: self._event(name, mapping(event.get(name.lower()))))
 
     def resume(self, cursor: str) -> None:
-        self.roster.resume(cursor)
+        self.known_tasks.resume(cursor)
         self._resumed = True
 
     def begin_epoch(self) -> None:
@@ -104,7 +104,7 @@ class MesosIntake(Intake):
     def listings(self, position: int) -> list[Listing]:
         """The tasks and frameworks that the snapshot at that position held, or that were added since."""
         covered = sorted(self._covered) if self._wanted else None
-        held = {TASK: [known.id for known in self.roster.unended()], FRAMEWORK: list(self.frameworks)}
+        held = {TASK: [known.id for known in self.known_tasks.unended()], FRAMEWORK: list(self.frameworks)}
         return [Listing(kind, position, position, ids, covered) for kind, ids in held.items()]
 
     def _guarded(self, what: str, record: object, work: Callable[[], list[Entry]]) -> list[Entry]:
@@ -157,9 +157,9 @@ class MesosIntake(Intake):
                 keyed.append((_key(task), task))
             except UnreadableError as error:
                 entries.append(self.reject(f"Mesos task: {error}", task))
-        in_contact = {known.id for known in self.roster.unended() if known.state in fields.LIVE}
+        in_contact = {known.id for known in self.known_tasks.unended() if known.state in fields.LIVE}
         if "get_tasks" in state:
-            self.roster.restart(keyed)
+            self.known_tasks.restart(keyed)
         before, self.frameworks = self.frameworks, {}
         for form, listed in ((Form.DELETED, completed), (Form.FULL, active)):
             for framework in listed:
@@ -167,7 +167,7 @@ class MesosIntake(Intake):
         for gone in before.keys() - self.frameworks.keys():
             self._digests[FRAMEWORK].forget(gone)
         for key, task in keyed:
-            returning = self._resumed and self.roster.name(key, task) not in in_contact
+            returning = self._resumed and self.known_tasks.name(key, task) not in in_contact
             entries += self._guarded("task", task, partial(self._task, key, task, returning=returning))
         self._resumed = True
         return entries
@@ -178,7 +178,7 @@ class MesosIntake(Intake):
         key = _key({**status, "framework_id": update.get("framework_id")})
         if not (state := text(status.get("state"))):
             raise UnreadableError("its status has no state")
-        known = self.roster.newest(key)
+        known = self.known_tasks.newest(key)
         ids = {"framework_id": update["framework_id"], "task_id": status["task_id"], "agent_id": status.get("agent_id")}
         task = decode(known.payload) if known else ids
         statuses = mappings(task.get("statuses"))
@@ -204,10 +204,10 @@ class MesosIntake(Intake):
         self._saw(newest)
         # The clocks of master and agent differ, so a later status can bear an earlier time.
         position = (newest or 0) + 2 * len(statuses) + (state not in fields.LIVE)
-        allocation_id = self.roster.name(key, task)
+        allocation_id = self.known_tasks.name(key, task)
         revision = self._masked(TASK, allocation_id, position, Form.FULL, task)
-        before = self.roster.get(allocation_id)
-        self.roster.hold(KnownTask(key, allocation_id, state, position, revision.payload), task)
+        before = self.known_tasks.get(allocation_id)
+        self.known_tasks.hold(KnownTask(key, allocation_id, state, position, revision.payload), task)
         if not (returning and statuses and state in fields.LIVE) or (before and before.state in fields.LIVE):
             return [revision]
         # A task that returns with its agent shows its old statuses, so only the time of this sighting is news.
@@ -237,7 +237,7 @@ class MesosIntake(Intake):
         revision = self._masked(FRAMEWORK, framework_id, self.tick(), form, framework)
         if form is Form.DELETED:
             self.frameworks.pop(revision.id, None)
-            self.roster.remove_framework(framework_id)
+            self.known_tasks.remove_framework(framework_id)
         else:
             self.frameworks[revision.id] = name
         if name in self._wanted:

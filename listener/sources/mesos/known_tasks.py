@@ -16,7 +16,7 @@ from listener.streams.decoding import Document, encode, mappings, storable
 
 _COMPLETED_TASKS = 1000
 _COMPLETED_FRAMEWORKS = 50
-# They travel in the cursor.
+# Reused ids are stored in the cursor, so their number is bounded.
 _MAX_REUSES = 2000
 
 
@@ -87,7 +87,7 @@ class KnownTasks:
         return [known for known in self._known.values() if known.state not in fields.ENDED]
 
     def restart(self, tasks: list[tuple[Key, Document]]) -> None:
-        """Before a snapshot's tasks are named, which needs the ends of all of them."""
+        """Start over from a snapshot. Call it before naming any of its tasks, which needs the ends of all of them."""
         for memory in (self._known, self._newest, self._ends, self._completed, self._removed):
             memory.clear()
         for key, task in tasks:
@@ -95,7 +95,7 @@ class KnownTasks:
                 self._ends[key.id].add(end)
 
     def name(self, key: Key, task: Document) -> str:
-        """After an earlier task of the same id on the same agent, the time of that one's end is added."""
+        """The allocation's id. If an earlier task had the same id on the same agent, the time of its end is added."""
         plain = key.id
         if plain not in self._ends and plain not in self._reuses:
             return plain
@@ -151,7 +151,7 @@ class KnownTasks:
         self._reuses[plain].add(at)
         self._cursor = None
         if sum(map(len, self._reuses.values())) > _MAX_REUSES:
-            # Never that of a task which is still held, if another can go.
+            # Drop the oldest reuse, preferring one whose task the master has forgotten.
             reuses = (
                 (f"{name}.{end}" in self._known, end, name) for name, ends in self._reuses.items() for end in ends
             )

@@ -187,7 +187,7 @@ def test_a_snapshot_that_leaves_out_its_empty_parts_lists_nothing():
     intake = MesosIntake(MASKER, live=True)
     intake.event(subscribed(running("t")))
     intake.event(event("SUBSCRIBED", get_state={}))
-    assert (intake.roster.unended(), intake.agents, intake.frameworks) == ([], {}, {})
+    assert (intake.known_tasks.unended(), intake.agents, intake.frameworks) == ([], {}, {})
 
 
 def test_a_list_of_agents_undoes_no_event_that_overtook_it():

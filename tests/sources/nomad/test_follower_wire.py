@@ -152,7 +152,7 @@ def test_a_heartbeat_in_the_middle_of_a_backlog_counts_for_nothing():
     proof, moving = SubscriptionProof(Place(5), 1000 * SECOND, Timing()), [Probe(2000 * SECOND, 2001 * SECOND, 9)]
     proof.heartbeat(now=2000 * SECOND)
     proof.probed(moving)
-    proof.busy()
+    proof.discard_heartbeats()
     proof.probed(moving)
     assert proof.proven == 0
 

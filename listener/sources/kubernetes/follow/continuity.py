@@ -46,10 +46,10 @@ class Continuity:
         self._highest[stream] = max(self._highest.get(stream, 0), position_of(version))
 
     async def verify(self, stream: Stream, path: str) -> Watermark:
-        # Only what was seen before the question can contradict the answer.
+        # Copy the versions first: one that another stream sees during the request may rightly be above its answer.
         highest, asked = dict(self._highest), self._api.clock.now()
         version = await current_version(self._api, path)
-        # In this order, a 403 is not the false one of a server that has yet to load its roles.
+        # Ask for the uid second. The list has just worked, so a 403 can't come from a server still loading its roles.
         if await self._is_another_cluster():
             self._broken = self._broken or DiscontinuityError()
         elif reason := await self._regression(stream, position_of(version), highest):
@@ -68,7 +68,7 @@ class Continuity:
             return False
 
     async def _regression(self, stream: Stream, current: int, highest: dict[Stream, int]) -> str | None:
-        """A quiet stream's own cursor may predate the backup, so those that are ahead of it are asked too."""
+        """The evidence of a counter that went back. A quiet stream's cursor may predate the backup, so others count."""
         if 0 < current < highest.get(stream, 0):
             return _went_back(highest[stream], current)
         ahead = sorted((other for other in highest if highest[other] > current), key=highest.__getitem__, reverse=True)
@@ -100,7 +100,7 @@ _STEP = 50
 
 
 async def unchanged_versions(api: Api, path: str, since: int, until: int, newest: int) -> AsyncIterator[int]:
-    """Ever later versions up to which nothing changed, so that an interruption undoes little of the proof.
+    """Proves that nothing changed after `since`, and yields each version reached, so that a retry starts from there.
 
     `newest` is the last version at which an object is known to have been written.
     It stops short of `until` if something changed, or if that can't be told. Raises only what is worth another try.

@@ -48,7 +48,7 @@ class Watcher:
         self._interrupted = True
         """Whether the connection has broken since the server's history was last compared with the cursor."""
         self._backoff = Backoff()
-        self._patience = Backoff(ceiling=self._timing.unavailable)
+        self._unavailable_backoff = Backoff(ceiling=self._timing.unavailable)
         self._failed_inside = False
         """A watch that fails after its 200 is not called connected again until it delivers."""
         continuity.saw(stream, self._cursor.version)
@@ -65,9 +65,9 @@ class Watcher:
                 self._interrupted = True
                 self._report(str(error))
                 if isinstance(error, UnavailableError):
-                    location, pause = None, self._patience.pause()
+                    location, pause = None, self._unavailable_backoff.pause()
                 else:
-                    self._patience.reset()
+                    self._unavailable_backoff.reset()
                     pause = max(self._backoff.pause(), min(error.retry_after, self._timing.retry_after))
             await asyncio.sleep(pause)
 
@@ -99,7 +99,9 @@ class Watcher:
                     each for item in page.items for each in self._intake.listed(kind, location.api_version, item)
                 ]
             else:
-                entries = [each for item in page.items for each in await self._alone(location, item, page.version)]
+                entries = [
+                    each for item in page.items for each in await self._fetch_alone(location, item, page.version)
+                ]
             await self._continuity.verify(self._stream, location.path)
             if entries:
                 await self._feed.put(entries)
@@ -117,7 +119,7 @@ class Watcher:
         self._cursor, self._interrupted = Cursor(version, newest, position_of(version)), False
         await self._feed.put([*ending, self._coverage.begin(self._cursor.text(), at)])
 
-    async def _alone(self, location: Location, outline: object, version: str) -> list[Entry]:
+    async def _fetch_alone(self, location: Location, outline: object, version: str) -> list[Entry]:
         """Fetch one item of a page that is too large or too deep, so that it can't take its neighbours with it."""
         metadata = mapping(mapping(outline).get("metadata"))
         path = self._stream.within(location.path, str(metadata.get("namespace") or ""))
@@ -130,7 +132,7 @@ class Watcher:
         return [entry for item in page.items for entry in self._intake.listed(kind, location.api_version, item)]
 
     async def _resume(self, path: str) -> bool:
-        """Whether the stream got further, so that the next watch may follow at once."""
+        """Watch once. Returns whether the cursor moved, in which case the next watch may follow without a pause."""
         if self._interrupted:
             await self._continuity.verify(self._stream, path)
             if not await check_history(self._api, self._stream, path, self._cursor):
@@ -171,12 +173,12 @@ class Watcher:
         # can deliver that end at any later time. Only an end on time, after silence, shows that nothing is queued.
         if not self._interrupted and ended - busy >= length / 2 and not splitter.unfinished:
             await self._advance([], watermark.version, watermark.at)
-            self._working()
+            self._note_success()
             return True
         return self._cursor.version != start
 
     async def _take(self, lines: list[bytes | Oversized], reply: Reply, watermark: Watermark) -> bool:
-        """Put the lines of one chunk. True unless they were all bookmarks."""
+        """Spool the lines of one chunk. Returns False if they were all bookmarks."""
         entries: list[Entry] = []
         cursor, proven, changes, failure = self._cursor.version, None, not lines, None
         last = self._cursor.last
@@ -206,7 +208,7 @@ class Watcher:
             self._failed_inside = not isinstance(failure, ExpiredError)
             raise failure
         if lines:
-            self._working()
+            self._note_success()
         return changes
 
     async def _advance(self, entries: list[Entry], version: str, proven: Micros | None) -> None:
@@ -214,9 +216,9 @@ class Watcher:
         self._continuity.saw(self._stream, self._cursor.version)
         await self._feed.put([*entries, self._coverage.advance(self._cursor.text(), proven)])
 
-    def _working(self) -> None:
+    def _note_success(self) -> None:
         self._backoff.reset()
-        self._patience.reset()
+        self._unavailable_backoff.reset()
         if self._failed_inside:
             self._failed_inside = False
             self._report(None)

@@ -28,7 +28,7 @@ async def check_access(api: Api, master: URL, intake: MesosIntake, frameworks: C
             intake.event(subscription.subscribed)
     except MesosError as error:
         return [Finding("stream", False, str(error))]
-    leader, tasks = subscription.leader, intake.roster.unended()
+    leader, tasks = subscription.leader, intake.known_tasks.unended()
     seen = f"agents: {len(intake.agents)}, frameworks: {len(intake.frameworks)}, tasks: {len(tasks)}"
     findings = [Finding("stream", True, f"{shown(leader)} shows {seen}; its ACLs may hide more")]
     if missing := sorted(set(frameworks).difference(intake.frameworks.values())):

@@ -24,7 +24,7 @@ _DEFAULT_PORT = 5051
 async def fetch_logs(api: Api, intake: MesosIntake, scheme: str, request: LogRequest) -> FetchedLog:
     if not intake.agents:
         raise MesosError("the master has named no agent yet")
-    known = intake.roster.get(request.allocation_id)
+    known = intake.known_tasks.get(request.allocation_id)
     try:
         streams = await tails(api, intake, scheme, request.allocation_id, request.max_bytes)
     except MesosError as error:
@@ -38,7 +38,7 @@ async def fetch_logs(api: Api, intake: MesosIntake, scheme: str, request: LogReq
 
 async def tails(api: Api, intake: MesosIntake, scheme: str, allocation_id: str, size: int) -> dict[str, str]:
     """Empty if they are gone. Once its id is reused, the path of a task's sandbox leads to the next task's."""
-    known = intake.roster.get(allocation_id)
+    known = intake.known_tasks.get(allocation_id)
     if known is None or (agent := intake.agents.get(storable(known.key.agent))) is None:
         return {}
     key, task = known.key, decode(known.payload)
@@ -55,7 +55,7 @@ async def tails(api: Api, intake: MesosIntake, scheme: str, allocation_id: str, 
             if error.status:
                 break
         else:
-            newest = intake.roster.newest(key) or known
+            newest = intake.known_tasks.newest(key) or known
             reused = newest.id != known.id and newest.state != "TASK_STAGING"
             return {} if reused else {name: tail for name, tail in found.items() if tail is not None}
     raise failure

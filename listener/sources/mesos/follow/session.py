@@ -70,7 +70,7 @@ class Session:
             self._unlisted = position
         else:
             entries += intake.listings(position)
-        entries.append(coverage.begin(intake.roster.cursor, began))
+        entries.append(coverage.begin(intake.known_tasks.cursor, began))
         while entries:
             await feed.put(entries[:_STEP])
             del entries[:_STEP]
@@ -104,9 +104,9 @@ class Session:
                 if self._unlisted and not waiting and event.get("type") == "HEARTBEAT":
                     entries += intake.listings(self._unlisted)
                     self._unlisted = None
-            if time.monotonic() >= due or coverage.cursor != intake.roster.cursor:
+            if time.monotonic() >= due or coverage.cursor != intake.known_tasks.cursor:
                 due = time.monotonic() + _PROGRESS_SECONDS
-                entries.append(coverage.advance(intake.roster.cursor, proven))
+                entries.append(coverage.advance(intake.known_tasks.cursor, proven))
             await self._feed.put(entries)
 
     async def _keep_listing_agents(self) -> None:

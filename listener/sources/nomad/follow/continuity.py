@@ -19,7 +19,7 @@ class Place(Struct, frozen=True, omit_defaults=True):
     """How far one subscription has come."""
 
     index: int = 0
-    """Of the last frame, which is where to resume."""
+    """The index of the last frame, which is where to resume."""
     frames: tuple[str, ...] = ()
     """The fingerprints of the frames seen at that index. There can be several."""
     settled: int = 0
@@ -79,7 +79,7 @@ class Cursor(Struct, frozen=True):
 
 
 def fingerprint(frame: Document) -> str:
-    """Of what the frame is about. Its payloads may differ between servers of different versions."""
+    """A digest of the frame's topics and keys. Its payloads may differ between servers of different versions."""
     subjects = sorted(f"{event.get('Topic')} {event.get('Key')}" for event in mappings(frame.get("Events")))
     return hashlib.blake2s(encode(subjects), digest_size=6).hexdigest()
 
@@ -125,9 +125,9 @@ class SubscriptionProof:
         self.frames = 0
         self._resumed = place
         self._timing = timing
-        self._sent = requested_at
-        self._beat: Micros | None = None
-        self._rested: Micros | None = None
+        self._earliest_send = requested_at
+        self._last_heartbeat: Micros | None = None
+        self._quiet_heartbeat: Micros | None = None
 
     @property
     def waiting(self) -> bool:
@@ -140,29 +140,29 @@ class SubscriptionProof:
         self.frames += 1
 
     def heartbeat(self, now: Micros) -> None:
-        """It may have been held up for any time, but the nth is sent no sooner than n intervals after the request."""
-        self._sent += int(self._timing.heartbeat * SECOND)
-        self._beat = min(self._sent, now)
+        """A heartbeat may arrive late, but the nth is sent no sooner than n intervals after the request."""
+        self._earliest_send += int(self._timing.heartbeat * SECOND)
+        self._last_heartbeat = min(self._earliest_send, now)
 
     @property
     def needs_heartbeat(self) -> bool:
         """Whether the next probe would take a heartbeat as proof."""
-        return self._rested is not None
+        return self._quiet_heartbeat is not None
 
-    def busy(self) -> None:
+    def discard_heartbeats(self) -> None:
         """Heartbeats overtake the frames that wait for a slow reader, so one counts only if silence follows."""
-        self._beat = self._rested = None
+        self._last_heartbeat = self._quiet_heartbeat = None
 
     def settle(self, index: int) -> None:
         self.place = Place(self.place.index, self.place.frames, max(self.place.settled, index))
 
     def probed(self, probes: Sequence[Probe]) -> None:
-        """The server has just shown that it has a leader, without which it would send heartbeats all the same."""
-        if self._rested:
-            self.proven = max(self.proven, self._rested)
-            published = self._rested - self._timing.settle * SECOND
+        """Count the last heartbeat, now that a probe has shown a leader. A server without one sends heartbeats too."""
+        if self._quiet_heartbeat:
+            self.proven = max(self.proven, self._quiet_heartbeat)
+            published = self._quiet_heartbeat - self._timing.settle * SECOND
             self.settle(max((probe.head for probe in probes if probe.finished <= published), default=0))
-        self._rested = self._beat
+        self._quiet_heartbeat = self._last_heartbeat
         self.proven = max([self.proven, *(probe.started for probe in probes if probe.head <= self.place.reach)])
 
     def _judge(self, index: int, fingerprint: str) -> Replay:

@@ -16,7 +16,7 @@ _RANDOM_IDS = ("Allocation", "Evaluation", "Deployment")
 
 @dataclass(frozen=True)
 class ClusterState:
-    """The leader's view, which a lagging or restarting server can't distort."""
+    """The cluster's indexes and identity as its leader gives them, which a lagging server can't distort."""
 
     indexes: dict[str, int]
     nodes: list[str]

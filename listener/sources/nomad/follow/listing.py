@@ -45,7 +45,7 @@ class Lister:
         self._stubs: list[ObjectVersion] = []
 
     async def outline(self, namespaces: Sequence[str], *, everything: bool) -> None:
-        """All but the full allocations, which take longest and aren't needed to know their state."""
+        """List everything but the full allocations. They take longest, and their stubs already give their state."""
         for table in TABLES.values():
             stubs = await self._list(table, [ALL] if table is NODES else namespaces, everything or table is NODES)
             if table is ALLOCATIONS:

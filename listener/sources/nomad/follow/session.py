@@ -70,7 +70,7 @@ class Session:
         self._proofs: dict[str, SubscriptionProof] = {}
         self._heard = asyncio.Event()
         self._putting = asyncio.Lock()
-        # Progress is put only while a span is open: a cursor stored sooner would later pass for proof.
+        # Progress is put only while a span is open. A cursor stored before its listing would hide that it is missing.
         self._span_open = False
         self._gap_reason = "Nomad's event buffer no longer reached back to the cursor"
         self._namespaces_confirmed = max(start.head, start.namespaces.index)
@@ -120,7 +120,7 @@ class Session:
         intake = self._new_intake()
         while True:
             lines = await subscription.lines()
-            proof.busy()
+            proof.discard_heartbeats()
             # A failure ends the session and keeps the lock, since the cursor may have passed frames that were not put.
             await self._putting.acquire()
             entries: list[Entry] = []
@@ -130,7 +130,7 @@ class Session:
                 elif isinstance(frame := intake.parse(line), Reject):
                     entries.append(frame)
                 else:
-                    proof.busy()
+                    proof.discard_heartbeats()
                     self._note(frame, proof)
                     intake.newest = 0
                     entries += intake.frame(frame)
@@ -154,7 +154,7 @@ class Session:
                 note_newest(self._newest, kind, mapping(mapping(event.get("Payload")).get(kind)))
 
     async def _commit(self, entries: Sequence[Entry] = ()) -> None:
-        """Call with the lock held, so that no cursor gets ahead of another proof's entries."""
+        """Call with the lock held, so that the cursor never gets ahead of another subscription's entries."""
         if self._span_open:
             proofs = [proof.proven for proof in self._proofs.values()]
             if self._clock.is_future(max(proofs)):
@@ -165,7 +165,7 @@ class Session:
                 self._awaits_namespaces.set()
             entries = [*entries, self._coverage.advance(self._cursor(), proven)]
         if entries:
-            # If the put fails or is cancelled, the proofs have come further than the feed.
+            # If the put fails or is cancelled, the subscriptions have come further than the feed.
             span_open, self._span_open = self._span_open, False
             await self._feed.put(entries)
             self._span_open = span_open
@@ -207,7 +207,7 @@ class Session:
             if self._coverage.cursor is not None:
                 self._coverage.lose("the recorded namespaces changed" if self._stored else "the cursor was unreadable")
             return False
-        # Ask before waiting: a write in the meantime would spoil the second proof.
+        # If no table has changed since the cursor, no replay is needed. Ask at once, before another write comes.
         head = max((await tables.indexes(self._api, self._scopes[0])).values())
         doubtful = [self._proofs[scope] for scope, place in self._places.items() if place.reach < head]
         changes = self._namespace_changes
@@ -267,7 +267,7 @@ class Session:
         self._span_open = True
 
     async def _identify(self) -> None:
-        """Keep the marks fresh. Judging a cluster that has changed is for the next session, once this has stopped."""
+        """Update the cluster's marks. If it has become another cluster, stop, and let the next session judge."""
         now = await read_state(self._api, self._scopes[0])
         if self._start.marks and now.marks and set(self._start.marks).isdisjoint(now.marks):
             raise ResubscribeError("the cluster's marks changed")
@@ -310,7 +310,7 @@ class Session:
         for scope, proof in self._proofs.items():
             behind = proof.needs_heartbeat and proof.place.reach < head
             if behind and await tables.newest_evaluation(self._api, scope) > proof.place.reach:
-                proof.busy()
+                proof.discard_heartbeats()
 
     def _frames(self) -> int:
         return sum(proof.frames for proof in self._proofs.values())
