@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.live.support import asked_to_go, create, emptied, expect, following, next_pod, template
+from tests.support.waiting import until
 from tools.lab.kubelet import Kubelet
 
 OUTCOMES = "SELECT name, state, cause, exit_code, restarts FROM allocations WHERE namespace = $1 ORDER BY name"
@@ -186,6 +187,20 @@ async def test_a_changed_secret_is_a_new_version_of_a_deployment(recorded, kuber
     await expect(recorded, query, namespace, rows=[(2, 2)])
     assert "canary" not in recorded("export").stdout
     await kubernetes.delete(path)
+
+
+async def test_secrets_in_events_and_annotations_are_stored_nowhere(recorded, kubernetes, namespace):
+    message = 'Liveness probe failed: command timed out: "redis-cli -x canary-probe ping" timed out after 1s'
+    event = {
+        "metadata": {"name": "probe", "annotations": {"kubernetes.io/change-cause": "app --password canary-cause"}},
+        "involvedObject": {"kind": "Pod", "namespace": namespace, "name": "cache", "uid": namespace},
+        "reason": "Unhealthy",
+        "type": "Warning",
+        "message": message,
+    }
+    await kubernetes.post(f"/api/v1/namespaces/{namespace}/events", event)
+    await until(lambda: "redis-cli [masked" in recorded("export").stdout)
+    assert "canary" not in recorded("export").stdout
 
 
 async def test_claims_slices_and_taint_rules_are_stored_as_revisions(recorded, kubernetes, kubelet, namespace):

@@ -187,6 +187,18 @@ async def test_a_changed_secret_is_a_new_job_version_and_is_stored_nowhere(recor
     assert "canary" not in recorded("export").stdout + json.dumps([old, new])
 
 
+async def test_the_arguments_of_a_program_that_can_t_start_are_stored_nowhere(recorded, nomad, name, tmp_path):
+    program = tmp_path / "program"
+    program.write_text("not a program")
+    config = {"command": str(program), "args": ["-x", "canary-argument"]}
+    await nomad.run(name, task={"Config": config, "Meta": {"MYSQLPWD": "canary-meta", "note": "api_key: canary-note"}})
+    await expect(recorded, "SELECT cause FROM allocations WHERE job = $1", name, rows=[("start_failed",)])
+    assert "canary-argument" in json.dumps((await nomad.wait_for(name, "failed"))["TaskStates"])
+    export = recorded("export").stdout
+    assert "exec format error" in export
+    assert "canary" not in export
+
+
 async def test_nothing_was_rejected_or_missed(recorded):
     assert await recorded.rows("SELECT error FROM rejects UNION ALL SELECT reason FROM gaps") == []
     recorded("status", "--check")
