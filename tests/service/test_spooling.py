@@ -145,7 +145,7 @@ async def test_a_spool_of_a_newer_format_is_refused_and_left_alone(alloclog, nom
         await run.stop()
     (path,) = spools(alloclog)
     with contextlib.closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 1000")
     before = path.read_bytes()
     (line,) = (await command(alloclog, "run", "--nomad", nomad.url, status=1)).stderr.splitlines()
     assert "needs a newer alloclog" in line
