@@ -1,6 +1,5 @@
 """Sizes in bytes, as people write them in the config."""
 
-import json
 import os
 import re
 import secrets
@@ -14,14 +13,15 @@ import msgspec
 import platformdirs
 from msgspec import Meta, Struct, field
 
+from listener.model.causes import Cause
 from listener.model.errors import AlloclogError, UsageError
 from listener.model.retention import Limits
-from listener.model.words import Cause
 from listener.pipeline.scrubber import Scrubber
 from listener.sources.kubernetes.settings import KubernetesSettings
 from listener.sources.mesos.settings import MesosSettings
 from listener.sources.nomad.settings import NomadSettings
 from listener.store.database import Database
+from listener.streams.decoding import text_of
 from listener.streams.masks import MaskSettings
 
 _SIZE = re.compile(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])(i)?)?b?\s*", re.IGNORECASE)
@@ -180,11 +180,9 @@ def _read(file: str) -> Config:
             data = opened.read(_MAX_FILE_BYTES + 1)
         if len(data) > _MAX_FILE_BYTES:
             raise UsageError(f"the config {file} is larger than the limit of 1 MiB")
-        return msgspec.convert(tomllib.loads(data.decode(json.detect_encoding(data))), Config, strict=False)
+        return msgspec.convert(tomllib.loads(text_of(data, f"the config {file}")), Config, strict=False)
     except OSError as error:
         raise UsageError(f"cannot read the config {file}: {error.strerror}") from None
-    except UnicodeError:
-        raise UsageError(f"the config {file} is not text in UTF-8 or UTF-16; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"the config {file} is not valid TOML: {error}") from None
     except msgspec.ValidationError as error:

@@ -8,9 +8,60 @@ from typing import Literal
 from cyclopts import App, CycloptsError, Parameter
 
 from listener import __version__
-from listener.cli import commands, db_commands, report_commands
 from listener.cli.terminal import say
 from listener.model.errors import AlloclogError
+
+# A command's module, with its options, is imported only when the command is asked for, so that `--help` is quick.
+_COMMANDS = (
+    ("run", "run:run", "Follow clusters and record them, until stopped."),
+    ("check", "run:check", "Try the database, each stream and log access, and say what to fix."),
+    ("import", "files:import_files", "Store recorded streams, saved objects or an export."),
+    ("export", "files:export", "Write the stored history to standard output, as JSON lines that `import` reads."),
+    ("why", "why:why", "Tell why a job failed, and what to do next."),
+    ("history", "why:history", "Show each stored revision of an allocation, a job or a node, and what it changed."),
+    ("logs", "why:logs", "Print the captured log tails of failed runs, oldest first."),
+    ("ls", "queries:ls", "List allocations, newest first."),
+    ("tail", "tail:tail", "Print changes of allocations as they are stored, until stopped."),
+    (
+        "report",
+        "report:report",
+        "Show a ready report: failures, flaky jobs, suspect nodes, waiting times, missed runs, usage, capacity.",
+    ),
+    ("sql", "queries:sql", "Run one read-only query, with the views on the search path."),
+    ("status", "queries:status", "Show for each cluster and stream: connection, lag, spool, gaps and rejects."),
+    ("serve", "serve:serve", "Show the history in a browser, and as a JSON API, until stopped."),
+)
+_DB_COMMANDS = (
+    (
+        "url",
+        "db:url",
+        "Print the database's URL. The private one stays up for a minute, and for as long as a client uses it.",
+    ),
+    (
+        "upgrade",
+        "db:upgrade",
+        "Create the schema, or bring it and old history up to date, as `run` and `import` do by themselves.",
+    ),
+    ("rebuild", "db:rebuild", "Derive all rows again from the stored revisions, by this release's rules."),
+    ("prune", "db:prune", "Remove old history now, as `run` does by itself. Live work is never touched."),
+    ("grant", "db:grant", "Let an existing role read the views, those of later releases too, and nothing else."),
+    (
+        "redact",
+        "db:redact",
+        "Replace a leaked string, read from standard input, with a mask wherever it is stored, and keep it out.",
+    ),
+    (
+        "retire",
+        "db:retire",
+        "Close the history of a cluster that is gone for good: its live work, its nodes and its open gaps.",
+    ),
+    ("forget", "db:forget", "Delete all that is stored of a cluster, and its spool in the data directory."),
+    (
+        "distribute",
+        "db:distribute",
+        "Spread the tables over the workers of a Citus cluster, each cluster's history on one. Safe to repeat.",
+    ),
+)
 
 app = App(
     name="alloclog",
@@ -19,9 +70,11 @@ app = App(
     default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_value",
 )
-commands.register(app)
-report_commands.register(app)
-db_commands.register(app)
+_db = App(name="db", help="Look after the database.")
+app.command(_db)
+for group, commands in ((app, _COMMANDS), (_db, _DB_COMMANDS)):
+    for order, (name, function, summary) in enumerate(commands):
+        group.command(f"listener.cli.{function}", name=name, help=summary, sort_key=order)
 
 
 @app.command(sort_key=99)

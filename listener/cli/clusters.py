@@ -40,7 +40,7 @@ def choose(flags: Source, config: Config) -> list[tuple[str, Any]]:
     return chosen
 
 
-def clusters(chosen: list[tuple[str, Any]], masker: Masker) -> list[Cluster]:
+def followers_of(chosen: list[tuple[str, Any]], masker: Masker) -> list[Cluster]:
     return [Cluster(s.name, SCHEDULERS[name], SCHEDULERS[name].follower(s, masker)) for name, s in chosen]
 
 

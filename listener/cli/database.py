@@ -60,3 +60,13 @@ async def upgrades(connection: Connection) -> dict[str, str]:
 def say_upgrades(progress: dict[str, str]) -> None:
     for cluster, text in progress.items():
         say(f"{cluster}: upgrading: {text}")
+
+
+async def sum_up(connection: Connection) -> None:
+    from listener.store.upkeep import tallies
+
+    due = time.monotonic() + _PROGRESS_SECONDS
+    async for _ in tallies.tally(connection):
+        if time.monotonic() >= due:
+            due = math.inf
+            say("summing up for the reports")

@@ -3,15 +3,16 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import Annotated
 
-from listener.cli import db
 from listener.cli.clusters import checked_name
-from listener.cli.database import catch_up, existing
+from listener.cli.database import catch_up, existing, sum_up
+from listener.cli.options import Clusters, ConfigFile, Dashed
 from listener.cli.terminal import say
-from listener.files import RecordFile
 from listener.files.export import export_lines
 from listener.files.importer import Import, Tally
+from listener.files.reader import RecordFile
 from listener.model.errors import AlloclogError, UsageError
 from listener.pipeline.interpreter import tune_for_ingest
 from listener.settings import Config, load
@@ -21,16 +22,26 @@ from listener.wording.escaping import escaped
 _PROGRESS_SECONDS = 5
 
 
-async def import_files(paths: Sequence[str], cluster: str | None, file: str | None) -> int:
-    """A file that can't be read costs the others nothing."""
-    if options := [path for path in paths if path.startswith("--")]:
+async def import_files(
+    file: Annotated[list[str], Dashed], /, *, cluster: str | None = None, config: ConfigFile = None
+) -> int:
+    """
+    Parameters
+    ----------
+    file
+        JSON or YAML, plain or compressed with gzip or zstd; - is standard input.
+    cluster
+        The name to store under. Default: the scheduler's, as in nomad-import, or an export's own names.
+    """
+    # A file that can't be read costs the others nothing.
+    if options := [path for path in file if path.startswith("--")]:
         raise UsageError(f"Unknown option: {options[0]}.")
-    settings = load(file)
+    settings = load(config)
     cluster = checked_name(cluster) if cluster is not None else None
     status, stored = 0, False
     tune_for_ingest()
     async with settings.database(writes=True) as database:
-        for path in paths:
+        for path in file:
             try:
                 with RecordFile(path) as records:
                     tally = await _import_file(settings, database, records, cluster)
@@ -45,7 +56,7 @@ async def import_files(paths: Sequence[str], cluster: str | None, file: str | No
                 stored = True
         if stored:
             async with database.session() as connection:
-                await db.sum_up(connection)
+                await sum_up(connection)
     return status
 
 
@@ -103,10 +114,10 @@ def _report(name: str, tally: Tally) -> None:
     say(f"{name}: {'; '.join(parts)}")
 
 
-async def export(clusters: Sequence[str], file: str | None) -> None:
+async def export(*, cluster: Clusters = (), config: ConfigFile = None) -> None:
     async with (
-        existing(file) as connection,
-        contextlib.aclosing(export_lines(connection, clusters)) as chunks,
+        existing(config) as connection,
+        contextlib.aclosing(export_lines(connection, cluster)) as chunks,
     ):
         async for lines in chunks:
             sys.stdout.buffer.write(lines)

@@ -1,4 +1,4 @@
-"""Options that several commands share. Nothing here may be slow to import: `--help` loads it."""
+"""Options that several commands share."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal

@@ -1,18 +1,21 @@
 """`sql`, `ls` and `status`."""
 
+import sys
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from listener.analysis import allocations
 from listener.cli.database import existing, say_upgrades, upgrades
-from listener.cli.options import Selection
+from listener.cli.options import ConfigFile, Dashed, Format, Selection
 from listener.cli.output import print_rows
-from listener.cli.terminal import read_input, say
+from listener.cli.terminal import say
+from listener.model.causes import Cause
 from listener.model.errors import UsageError
-from listener.model.words import Cause, State
+from listener.model.words import State
 from listener.settings import load
 from listener.store import queries
 from listener.store.retention import sizes
+from listener.streams.decoding import text_of
 from listener.wording.phrases import short_id, utc
 from listener.wording.typed_times import parse_moment
 
@@ -20,13 +23,19 @@ _TABLE_ROWS = 100
 _MAX_LAG_SECONDS = 60
 
 
-async def sql(query: str, style: str, file: str | None) -> None:
+async def sql(query: Annotated[str, Dashed], /, *, style: Format = "table", config: ConfigFile = None) -> None:
+    """
+    Parameters
+    ----------
+    query
+        The SQL; - reads it from standard input.
+    """
     if query.startswith("--") and "\n" not in query:
         raise UsageError(f"Unknown option: {query}.")
-    query = read_input() if query == "-" else query
+    query = text_of(sys.stdin.buffer.read(), "standard input") if query == "-" else query
     if not query.strip():
         raise UsageError("the query is empty")
-    async with existing(file) as connection:
+    async with existing(config) as connection:
         table = await queries.query(connection, query)
     print_rows(table, style)
 
@@ -49,20 +58,33 @@ def _words(option: str, given: Sequence[str], known: Collection[str]) -> list[st
 
 
 async def ls(
-    selection: Selection,
-    since: str | None,
-    until: str | None,
-    at: str | None,
-    limit: int | None,
-    style: str,
-    file: str | None,
+    *,
+    selection: Selection | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    at: str | None = None,
+    limit: int | None = None,
+    style: Format = "table",
+    config: ConfigFile = None,
 ) -> None:
-    wanted = filter_of(selection)
+    """
+    Parameters
+    ----------
+    since
+        Only those that had not ended by then: 2h, yesterday, 03:12, a date or RFC 3339.
+    until
+        Only those created by then.
+    at
+        Those that existed then, in the state that they had.
+    limit
+        At most so many; 0 for all. Default: 100 in a table, all in JSON and CSV.
+    """
+    wanted = filter_of(selection or Selection())
     wanted.since, wanted.until, moment = (parse_moment(text) if text else None for text in (since, until, at))
     if limit is not None and not 0 <= limit < 2**62:
         raise UsageError("--limit must be a number of rows, or 0 for all")
     most = limit if limit is not None else _TABLE_ROWS if style == "table" else 0
-    async with existing(file) as connection:
+    async with existing(config) as connection:
         table = await allocations.allocations(connection, wanted, at=moment, limit=most + 1 if most else None)
     rows = table.rows[: most or None]
     if style == "table":
@@ -94,13 +116,19 @@ def _readable(size: int) -> str:
     return f"{size / 1000**power:.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
-async def status(check: bool, style: str, file: str | None) -> int:
-    async with existing(file) as connection:
+async def status(*, check: bool = False, style: Format = "table", config: ConfigFile = None) -> int:
+    """
+    Parameters
+    ----------
+    check
+        Exit with status 1 unless all that was ever followed is connected and keeping up.
+    """
+    async with existing(config) as connection:
         table = await queries.query(connection, "SELECT * FROM streams ORDER BY cluster, stream")
         rooms = await sizes.by_cluster(connection)
         progress = await upgrades(connection)
         webhooks = (await queries.query(connection, "SELECT * FROM webhooks ORDER BY cluster")).dicts()
-    space = load(file).database(writes=False).space()
+    space = load(config).database(writes=False).space()
     details: dict[str, Mapping[str, Any]] = {
         "size_bytes": {cluster: size for cluster, (size, _) in rooms.items()},
         "growth_bytes_a_day": {cluster: growth for cluster, (_, growth) in rooms.items()},

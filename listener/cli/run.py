@@ -3,15 +3,14 @@
 import contextlib
 from typing import Literal
 
-import msgspec
 import structlog
 from aiohttp import web
 from msgspec import structs
 
 from listener import __version__
-from listener.cli import clusters as sources
 from listener.cli import logging
-from listener.cli.options import Source
+from listener.cli.clusters import choose, followers_of
+from listener.cli.options import ConfigFile, Format, Source
 from listener.cli.output import print_rows
 from listener.model.errors import AlloclogError, UsageError
 from listener.service import log_capture, upkeep, webhook
@@ -29,26 +28,38 @@ from listener.web.server import listening
 
 
 async def run(
-    flags: Source,
-    file: str | None,
-    listen: str | None,
-    log_format: Literal["text", "json"] | None,
     *,
-    logs: bool = True,
+    source: Source | None = None,
+    config: ConfigFile = None,
+    listen: str | None = None,
+    log_format: Literal["text", "json"] | None = None,
+    no_logs: bool = False,
 ) -> None:
-    settings = load(file)
-    chosen, limit = sources.choose(flags, settings), settings.spool.limit
+    """
+    Parameters
+    ----------
+    listen
+        HOST:PORT on which to serve the web pages, /healthz, /readyz and /metrics.
+    log_format
+        How to write the log.
+    no_logs
+        Don't capture the log tails of failed runs.
+    """
+    settings = load(config)
+    chosen, limit = choose(source or Source(), settings), settings.spool.limit
     settings.log_format = log_format or settings.log_format
     listen = listen or settings.listen
     address = parse_address(listen) if listen else None
     scrubber, limits = settings.scrubber(), settings.retention.limits
     masker = scrubber.masker
-    clusters = sources.clusters(chosen, masker)
+    clusters = followers_of(chosen, masker)
     logging.configure(settings.log_format, masker)
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(settings.database(writes=True))
         recorders = [Recorder(cluster, database, settings.directory, limit, scrubber, limits) for cluster in clusters]
-        log_capture.attach(recorders, structs.replace(settings.logs, enabled=logs and settings.logs.enabled), masker)
+        log_capture.attach(
+            recorders, structs.replace(settings.logs, enabled=settings.logs.enabled and not no_logs), masker
+        )
         webhooks = webhook.attach(recorders, database, settings.webhook)
         upkeep.attach(recorders, database, scrubber, limits)
         if address:
@@ -69,16 +80,24 @@ def _listening(
         log_format=settings.log_format,
         web=settings.web,
     )
-    Relay(guard, "listener.cli.serve", msgspec.json.encode((shared, guard))).attach(application)
+    Relay(guard, "listener.cli.serve", shared).attach(application)
     return listening(application, host, port, guard.invite)
 
 
-async def check(flags: Source, file: str | None, style: str, *, logs: bool = True) -> int:
-    settings = load(file)
+async def check(
+    *, source: Source | None = None, config: ConfigFile = None, style: Format = "table", no_logs: bool = False
+) -> int:
+    """
+    Parameters
+    ----------
+    no_logs
+        Don't require access to logs.
+    """
+    settings = load(config)
     webhook.address(settings.webhook)
     masker = Masker(b"nothing is stored", settings.mask)
-    clusters = sources.clusters(sources.choose(flags, settings), masker)
-    logs = logs and settings.logs.enabled
+    clusters = followers_of(choose(source or Source(), settings), masker)
+    logs = settings.logs.enabled and not no_logs
     checks = [_check_database(settings), *(_check_cluster(each, logs=logs) for each in clusters)]
     found = await together(*checks, usual=AlloclogError)
     names = [None, *(cluster.name for cluster in clusters)]

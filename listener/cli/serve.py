@@ -7,11 +7,11 @@ import sys
 from collections.abc import AsyncIterator
 from typing import Literal
 
-import msgspec
 import structlog
 
-from listener import __version__
+from listener import __version__, children
 from listener.cli import logging
+from listener.cli.options import ConfigFile
 from listener.model.errors import AlloclogError, UsageError
 from listener.service.signals import stop_event
 from listener.settings import Config, load, parse_address
@@ -25,8 +25,19 @@ from listener.web.site import Site
 _NICENESS = 10
 
 
-async def serve(file: str | None, listen: str | None, log_format: Literal["text", "json"] | None) -> None:
-    settings = load(file)
+async def serve(
+    *, listen: str | None = None, log_format: Literal["text", "json"] | None = None, config: ConfigFile = None
+) -> None:
+    """
+    Parameters
+    ----------
+    listen
+        HOST:PORT. Default: 127.0.0.1:8464. On loopback it prints a link that signs you in; any other host needs
+        $ALLOCLOG_WEB_TOKEN.
+    log_format
+        How to write the log.
+    """
+    settings = load(config)
     host, port = parse_address(listen or settings.web.listen)
     guard = guard_for(host, settings.web, settings.directory)
     if guard.withheld:
@@ -49,11 +60,11 @@ async def serve(file: str | None, listen: str | None, log_format: Literal["text"
 def main() -> None:
     """The other end of `web.relay`."""
     os.nice(_NICENESS)
-    settings, guard = msgspec.json.decode(sys.stdin.buffer.readline(), type=tuple[Config, Guard])
+    settings, guard = children.receive(tuple[Config, Guard])
 
     async def render() -> None:
         async with _site(settings, guard, "127.0.0.1", 0) as (_, port):
-            print(port, flush=True)
+            children.send(port)
             await asyncio.to_thread(sys.stdin.buffer.read)
 
     asyncio.run(render())
@@ -62,7 +73,9 @@ def main() -> None:
 @contextlib.asynccontextmanager
 async def _site(settings: Config, guard: Guard, host: str, port: int) -> AsyncIterator[tuple[Readers, int]]:
     logging.configure(settings.log_format, Masker(b"nothing is stored", settings.mask))
-    async with settings.database(writes=False) as database:
-        with contextlib.closing(Readers(database, settings.web.query_seconds)) as readers:
-            async with listening(Site(readers, guard).application(), host, port) as bound:
-                yield readers, bound
+    async with (
+        settings.database(writes=False) as database,
+        Readers(database, settings.web.query_seconds) as readers,
+        listening(Site(readers, guard).application(), host, port) as bound,
+    ):
+        yield readers, bound

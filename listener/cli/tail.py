@@ -6,14 +6,17 @@ import csv
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
 
 from listener import settings
 from listener.analysis.changes import Change, Tail
-from listener.cli.options import Selection
+from listener.cli.options import ConfigFile, Selection
 from listener.cli.output import print_rows
 from listener.cli.queries import filter_of
 from listener.cli.terminal import say
-from listener.service.reconnect import Link
+from listener.service.reconnect import ReconnectingConnection
 from listener.store import changes
 from listener.store.queries import Table
 from listener.store.transactions import Connection
@@ -28,27 +31,39 @@ _WIDTHS = {"at": 20, "cluster": 10, "id": 8, "namespace": 10, "job": 20, "node":
 _WIDTHS |= {"exit_code": 9, "restarts": 8, "message": 0}
 
 
-async def tail(selection: Selection, style: str, file: str | None) -> None:
-    wanted = filter_of(selection)
+async def tail(
+    *,
+    selection: Selection | None = None,
+    style: Annotated[Literal["table", "json", "csv"], Parameter(name="--format")] = "table",
+    config: ConfigFile = None,
+) -> None:
+    """
+    Parameters
+    ----------
+    style
+        How to print the rows. JSON is one array, an object on each line, that is closed when the command is stopped.
+    """
+    wanted = filter_of(selection or Selection())
     stop = asyncio.Event()
-    async with settings.load(file).database(writes=False) as database:
+    async with settings.load(config).database(writes=False) as database:
         async with database.session() as connection:
             changed = Tail(wanted, *await changes.latest(connection))
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        link: Link = Link(
-            database, lambda: say(f"{link.problem}; trying again" if link.problem else "the database is back")
+        reconnecting: ReconnectingConnection = ReconnectingConnection(
+            database,
+            lambda: say(f"{reconnecting.problem}; trying again" if reconnecting.problem else "the database is back"),
         )
         printer = _Printer(style)
         say("Waiting for changes; Ctrl-C stops.")
         try:
-            await first(stop.wait(), _follow(link, changed, printer))
+            await first(stop.wait(), _follow(reconnecting, changed, printer))
         finally:
-            link.close()
+            reconnecting.close()
             printer.close()
 
 
-async def _follow(link: Link, changed: Tail, printer: "_Printer") -> None:
+async def _follow(reconnecting: ReconnectingConnection, changed: Tail, printer: "_Printer") -> None:
     woken = asyncio.Event()
     listening: Connection | None = None
 
@@ -61,7 +76,7 @@ async def _follow(link: Link, changed: Tail, printer: "_Printer") -> None:
 
     while True:
         woken.clear()
-        printer.print(await link.persist(look))
+        printer.print(await reconnecting.persist(look))
         if not changed.behind:
             await asyncio.sleep(_REST_SECONDS)
             with contextlib.suppress(TimeoutError):

@@ -4,8 +4,10 @@ import os
 import shlex
 import shutil
 import sys
+from typing import Annotated, Literal
 
 import msgspec
+from cyclopts import Parameter
 
 from listener.analysis import history as revisions
 from listener.analysis import postmortem, tails, targets
@@ -13,6 +15,7 @@ from listener.analysis.snapshot import Snapshot, snapshot
 from listener.analysis.targets import Target, Wanted
 from listener.cli import history_output
 from listener.cli.database import existing
+from listener.cli.options import ConfigFile, Format
 from listener.cli.output import print_rows
 from listener.cli.terminal import say
 from listener.model.errors import AlloclogError, UsageError
@@ -23,16 +26,38 @@ from listener.wording.escaping import escaped
 from listener.wording.phrases import log_lines, short_id, utc
 from listener.wording.values import to_json
 
-__all__ = ["Wanted", "history", "logs", "why"]
-
 _TAILS_SHOWN = 20
 
 
-async def why(wanted: Wanted, everything: bool, style: str, file: str | None) -> int:
-    async with existing(file) as connection, snapshot(connection) as views:
-        if (target := await _find(views, wanted, "why")) is None:
+async def why(
+    target: str,
+    /,
+    *,
+    cluster: str | None = None,
+    namespace: str | None = None,
+    everything: Annotated[bool, Parameter(name="--all")] = False,
+    style: Annotated[Literal["text", "markdown", "json"], Parameter(name="--format")] = "text",
+    config: ConfigFile = None,
+) -> int:
+    """
+    Parameters
+    ----------
+    target
+        A job (its newest failure), a job instance, or an allocation by name, id or id prefix. NAMESPACE/ or
+        CLUSTER/NAMESPACE/ may come first.
+    cluster
+        Look only in this cluster.
+    namespace
+        Look only in this namespace.
+    everything
+        Fold and shorten nothing.
+    style
+        Text for a terminal, Markdown for a ticket, or one JSON object.
+    """
+    async with existing(config) as connection, snapshot(connection) as views:
+        if (found := await _find(views, Wanted(target, cluster, namespace), "why")) is None:
             return 1
-        report = await postmortem.examine(views, target, dialects())
+        report = await postmortem.examine(views, found, dialects())
     if style == "json":
         print(msgspec.json.format(to_json(msgspec.to_builtins(report))))
     elif style == "markdown":
@@ -45,30 +70,73 @@ async def why(wanted: Wanted, everything: bool, style: str, file: str | None) ->
     return 0
 
 
-async def history(wanted: Wanted, style: str, file: str | None) -> int:
-    async with existing(file) as connection:
+async def history(
+    target: str,
+    /,
+    *,
+    cluster: str | None = None,
+    namespace: str | None = None,
+    style: Format = "table",
+    config: ConfigFile = None,
+) -> int:
+    """
+    Parameters
+    ----------
+    target
+        As for `why`, or a node's name or id, or any id in the view `revisions`.
+    cluster
+        Look only in this cluster.
+    namespace
+        Look only in this namespace.
+    style
+        How to print the revisions. JSON includes their payloads.
+    """
+    async with existing(config) as connection:
         async with snapshot(connection) as views:
-            if (target := await _find(views, wanted, "history")) is None:
+            if (found := await _find(views, Wanted(target, cluster, namespace), "history")) is None:
                 return 1
-            ids = await revisions.object_ids(views, target)
-        entries = await revisions.read(connection, target, ids[-revisions.MOST_OBJECTS :], dialects())
+            ids = await revisions.object_ids(views, found)
+        entries = await revisions.read(connection, found, ids[-revisions.MOST_OBJECTS :], dialects())
     history_output.print_history(entries, style)
     if len(ids) > revisions.MOST_OBJECTS:
         say(f"These are the newest {revisions.MOST_OBJECTS} that had this name; an id names an older one.")
     elif not entries:
-        say(f"The {target.kind} {target.name} is known only from what refers to it; try one of its allocations.")
+        say(f"The {found.kind} {found.name} is known only from what refers to it; try one of its allocations.")
     return 0
 
 
-async def logs(wanted: Wanted, limit: int | None, style: str, file: str | None) -> int:
+async def logs(
+    target: str,
+    /,
+    *,
+    cluster: str | None = None,
+    namespace: str | None = None,
+    limit: int | None = None,
+    style: Annotated[Literal["text", "table", "json", "csv"], Parameter(name="--format")] = "text",
+    config: ConfigFile = None,
+) -> int:
+    """
+    Parameters
+    ----------
+    target
+        A job, a job instance or an allocation, as for `why`.
+    cluster
+        Look only in this cluster.
+    namespace
+        Look only in this namespace.
+    limit
+        Only the newest so many tails; 0 for all. Default: 20 as text, all in JSON and CSV.
+    style
+        How to print them; table is the same as text.
+    """
     if limit is not None and not 0 <= limit < 2**62:
         raise UsageError("--limit must be a number of tails, or 0 for all")
     most = limit if limit is not None else _TAILS_SHOWN if style in ("text", "table") else 0
-    async with existing(file) as connection, snapshot(connection) as views:
-        if (target := await _find(views, wanted, "logs")) is None:
+    async with existing(config) as connection, snapshot(connection) as views:
+        if (found := await _find(views, Wanted(target, cluster, namespace), "logs")) is None:
             return 1
-        table = await tails.tails(views, target, most + 1 if most else None)
-        missing = None if table.rows else (await postmortem.examine(views, target, dialects())).logs
+        table = await tails.tails(views, found, most + 1 if most else None)
+        missing = None if table.rows else (await postmortem.examine(views, found, dialects())).logs
     shown = table._replace(rows=table.rows[-most:])
     if style in ("text", "table"):
         _print_tails(shown)

@@ -1,6 +1,1 @@
-"""Reads the records of a saved file, whatever its form. Knows no scheduler."""
-
-from listener.files.reader import RecordFile
-from listener.files.records import Damaged, Record
-
-__all__ = ["Damaged", "Record", "RecordFile"]
+"""Import and export: reading saved files of any form, and the export format."""

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from listener.files import Damaged, Record, RecordFile, export
+from listener.files import export
+from listener.files.reader import RecordFile
+from listener.files.records import Damaged, Record
 from listener.model import times
 from listener.model.entries import Entry, Reject, Revision
 from listener.model.errors import AlloclogError, UsageError

@@ -1,8 +1,8 @@
 """Opens a file and yields its records."""
 
 import io
-import json
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator
@@ -10,17 +10,34 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
-from listener.files import forms
-from listener.files.content import Content
-from listener.files.json_text import JsonText
+from listener.files.json_records import json_records
 from listener.files.records import Damaged, Record
-from listener.files.window import Window
-from listener.files.yaml_text import yaml_records
+from listener.files.text import SPAN, Content, Outline, Text
+from listener.files.yaml_records import yaml_records
 from listener.model.errors import AlloclogError
 from listener.streams.decoding import UnreadableError
 
 # So much damage before the first record means a file of another sort.
 _PATIENCE = 1000
+_ARCHIVES = {
+    rb"PK\x03\x04": "a zip archive",
+    rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive",
+    rb"\xfd7zXZ\x00": "compressed with xz",
+    rb"BZh[1-9]1AY&SY": "compressed with bzip2",
+    rb"\x1f\x8b|\x28\xb5\x2f\xfd": "compressed twice",
+}
+_FOR_PEOPLE = {
+    r"Name: {2,}\S": "the output of `kubectl describe`; save `kubectl get -o json` instead",
+    r"(NAME|NAMESPACE|LAST SEEN|EVENT) {2,}[A-Z]": "a table from `kubectl get`; add `-o json`",
+    r"ID {2,}[=A-Z]": "a table from `nomad`; add `-json`",
+    r'(job|variable|locals|resource)( "[^"\n]*")* \{': "HCL; save `nomad job inspect` instead",
+    r"<[!?A-Za-z]": "HTML or XML, perhaps a login or error page",
+}
+_BINARY = re.compile(r"[\x00-\x08\x0e-\x1a]")
+_PREAMBLE = re.compile(r"(?:\s+|#.*)*+")
+_YAML_START = re.compile(r"---\s|\{\s*[A-Za-z]\w*: ")
+# No line of block YAML starts with a bracket, so this is JSON after a cut, a warning or HTTP headers.
+_JSON_LINE = re.compile(r'^\x1e?(?:\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
 
 
 class RecordFile:
@@ -55,13 +72,14 @@ class RecordFile:
 
     def __iter__(self) -> Iterator[Record | Damaged]:
         with self._explained():
-            head = self._content.head()
-            forms.refuse_archive(head)
-            window = Window(io.TextIOWrapper(io.BufferedReader(self._content), json.detect_encoding(head), "replace"))
+            head, text = self._content.head(), Text(self._content)
+            for magic, what in _ARCHIVES.items():
+                if re.match(magic, head):
+                    raise UnreadableError(f"is {what}; unpack it first")
             if head or not self._content.fault:
-                yield from self._vetted(JsonText(window) if forms.is_json(window) else yaml_records(window))
+                yield from self._vetted(json_records(text) if _is_json(text) else yaml_records(text))
             if self._content.fault:
-                yield Damaged.of(window.line, self._content.fault, "")
+                yield Damaged(text.line, self._content.fault, str(Outline()))
 
     def _vetted(self, found: Iterable[Record | Damaged]) -> Iterator[Record | Damaged]:
         """Holds damage back until a record shows that this is a file of records."""
@@ -88,5 +106,25 @@ class RecordFile:
             yield
         except OSError as error:
             raise AlloclogError(f"{self.name}: {(error.strerror or 'cannot be read').lower()}") from None
+        except UnicodeDecodeError as error:
+            raise AlloclogError(f"{self.name} is not valid {error.encoding.upper()}; save it as UTF-8") from None
         except UnreadableError as error:
             raise AlloclogError(f"{self.name} {error}") from None
+
+
+def _is_json(source: Text) -> bool:
+    """Otherwise it may be YAML. Raises for what is plainly neither."""
+    source.fill(4 * SPAN)  # Enough to see past the remains of a large first line.
+    text = source.buffer
+    preamble = _PREAMBLE.match(text)
+    start = preamble.end() if preamble else 0
+    if start == len(text) and source.ended:
+        raise UnreadableError("is empty")
+    if _BINARY.search(text[:1024].partition("\n")[0]):
+        raise UnreadableError("is binary, not JSON or YAML")
+    if _YAML_START.match(text, start):
+        return False
+    for pattern, what in _FOR_PEOPLE.items():
+        if re.compile(pattern).match(text, start):
+            raise UnreadableError(f"is {what}")
+    return text.startswith(("{", "["), start) or _JSON_LINE.search(text) is not None

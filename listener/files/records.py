@@ -1,12 +1,11 @@
 """What a file yields, and how arrays and Lists come apart into it."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from listener.files.text import Outline
 from listener.streams.decoding import Document, mapping
-from listener.streams.intake import outline
 
 
 @dataclass(slots=True)
@@ -24,11 +23,6 @@ class Damaged:
     line: int
     error: str
     outline: str
-
-    @classmethod
-    def of(cls, line: int, error: str, text: str) -> "Damaged":
-        content = text.encode(errors="replace")
-        return cls(line, error, outline(len(content), hashlib.sha256(content).hexdigest()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +56,7 @@ def unpack(value: Any, line: int, holder: Holder = LOOSE) -> Iterator[Record | D
         if isinstance(value, list):
             pending += [(item, holder) for item in reversed(value)]
         elif not isinstance(value, dict):
-            yield Damaged.of(line, "not an object", str(value))
+            yield Damaged(line, "not an object", str(Outline().add(str(value))))
         elif is_list(value):
             pending.append((value["items"] or [], Holder(value.get("kind"), holder.change)))
         elif "type" in value and is_list(mapping(value.get("object"))):

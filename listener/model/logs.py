@@ -4,13 +4,10 @@ from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from listener.model.causes import Cause
 from listener.model.rows import Allocation, Row, Run
 from listener.model.times import Micros
-from listener.model.words import Cause, State
-
-_NEVER_STARTED = (Cause.IMAGE_PULL, Cause.START_FAILED)
-_STOPS = (Cause.DEADLINE, Cause.EVICTED, Cause.PREEMPTED, Cause.DRAINED, Cause.NODE_TAINT, Cause.DEVICE_TAINT)
-_CRASHES = (Cause.EXIT_CODE, Cause.SIGNAL, Cause.OOM_KILLED, Cause.UNHEALTHY)
+from listener.model.words import State
 
 
 class NoLog(StrEnum):
@@ -73,8 +70,12 @@ def _is_fault(cause: Cause | None) -> bool:
     return cause is not None and cause.is_fault
 
 
+def _acts(cause: Cause | None) -> str | None:
+    return cause.row.acts if cause else None
+
+
 def _has_run(run: Run) -> bool:
-    return (run.started_at is not None or run.exit_code is not None) and run.cause not in _NEVER_STARTED
+    return (run.started_at is not None or run.exit_code is not None) and _acts(run.cause) != "before the start"
 
 
 def _is_stopped(last: Run, allocation: Allocation, tasks: dict[str, list[Run]]) -> bool:
@@ -82,5 +83,5 @@ def _is_stopped(last: Run, allocation: Allocation, tasks: dict[str, list[Run]]) 
     if last.state is not State.RUNNING:
         return last.cause is not None and _is_fault(allocation.cause)
     # A log can vanish as its run ends, so it is read beforehand. But another task's crash loop stops nothing.
-    given_up = allocation.cause in _CRASHES and not any(runs[-1].is_failure for runs in tasks.values())
-    return given_up or allocation.cause in _STOPS
+    given_up = _acts(allocation.cause) == "from inside" and not any(runs[-1].is_failure for runs in tasks.values())
+    return given_up or _acts(allocation.cause) == "from outside"

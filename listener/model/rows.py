@@ -7,8 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct
 
+from listener.model.causes import Cause
 from listener.model.times import Micros
-from listener.model.words import Cause, Role, State
+from listener.model.words import Role, State
 
 Json = dict[str, Any]
 
@@ -16,8 +17,6 @@ Json = dict[str, Any]
 class Table(NamedTuple):
     name: str
     key: tuple[str, ...]
-    stamped: bool = False
-    """It has a column `stored_at`."""
     ties_replace: bool = False
     """A row of equal rank replaces the stored one too."""
 
@@ -27,7 +26,7 @@ class Row(Struct, gc=False):
 
 
 class Allocation(Row, kw_only=True):
-    table = Table("allocations", ("id",), stamped=True)
+    table = Table("allocations", ("id",))
 
     id: str
     name: str | None

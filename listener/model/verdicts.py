@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+from listener.model.causes import Cause
 from listener.model.rows import Fault, Run
 from listener.model.times import MINUTE, Micros
-from listener.model.words import Cause, Role, State
+from listener.model.words import Role, State
 
 # A run that lasted this long was doing well, whatever came before it. The kubelet resets its back-off likewise.
 _HEALTHY_RUN = 10 * MINUTE

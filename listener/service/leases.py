@@ -7,7 +7,7 @@ from listener.model.checkpoint import Checkpoint, furthest
 from listener.model.entries import Identity
 from listener.model.errors import UsageError
 from listener.model.times import Micros
-from listener.service.reconnect import Link
+from listener.service.reconnect import ReconnectingConnection
 from listener.store import clusters
 from listener.store.transactions import Connection, transaction
 
@@ -16,7 +16,9 @@ LEASE_SECONDS = 3 * RENEW_SECONDS
 WIPED = "the cluster was wiped or replaced"
 
 
-async def claim(link: Link, cluster: str, listener: str, own: Identity, marks: Sequence[str]) -> Checkpoint:
+async def claim(
+    reconnecting: ReconnectingConnection, cluster: str, listener: str, own: Identity, marks: Sequence[str]
+) -> Checkpoint:
     """Make the name this cluster's, in a new epoch if it was another's. Raises UsageError while that one is live.
 
     Opening an epoch on a guess could mix two clusters' histories for good, so this waits for the database.
@@ -46,6 +48,6 @@ async def claim(link: Link, cluster: str, listener: str, own: Identity, marks: S
             await clusters.note_claim(connection, cluster, listener, LEASE_SECONDS)
             return stored
 
-    while (checkpoint := await link.persist(attempt)) is None:  # noqa: ASYNC110 - nothing announces a lapsed lease
+    while (checkpoint := await reconnecting.persist(attempt)) is None:  # noqa: ASYNC110 - nothing announces a lapsed lease
         await asyncio.sleep(0.2)
     return checkpoint

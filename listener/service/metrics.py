@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from listener.model import times
-from listener.model.words import Cause
+from listener.model.causes import Cause
 from listener.service.recorder import Recorder
 from listener.service.webhook import Webhook
 from listener.store.outbox import Health

@@ -15,7 +15,7 @@ Work = Callable[[Connection], Awaitable[T]]
 _FIRST_TIMEOUT = 20.0
 
 
-class Link:
+class ReconnectingConnection:
     """One connection, made again whenever it fails."""
 
     def __init__(self, database: Database, changed: Callable[[], None] = lambda: None) -> None:

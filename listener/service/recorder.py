@@ -20,7 +20,7 @@ from listener.pipeline.spool_file import SpoolDamagedError, SpoolUnwritableError
 from listener.pipeline.tracebacks import whereabouts
 from listener.service.feed import SpoolFeed
 from listener.service.leases import LEASE_SECONDS, RENEW_SECONDS, claim
-from listener.service.reconnect import Link
+from listener.service.reconnect import ReconnectingConnection
 from listener.service.writer import LOST, Writer
 from listener.sources import Scheduler
 from listener.store import clusters, secrets
@@ -59,9 +59,9 @@ class Recorder:
         self.spool.disk_problem = database.spool_problem
         self._news = asyncio.Event()
         self.feed = SpoolFeed(cluster.name, self.spool, self._claim, self._news.set)
-        self.writes = Link(database, self._database_changed)
+        self.writes = ReconnectingConnection(database, self._database_changed)
         # Its own connection, so that the lease is renewed while the writer waits for a lock.
-        self._chores = Link(database, self._database_changed)
+        self._chores = ReconnectingConnection(database, self._database_changed)
         self.writer = Writer(
             cluster.name, cluster.scheduler, self.spool, self.writes, scrubber, self._stored, self._lost
         )

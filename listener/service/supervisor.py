@@ -43,7 +43,6 @@ async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
 
     tune_for_ingest()
     database = recorders[0].database
-    database.long_lived = True
     async with contextlib.aclosing(WriterProcess(database, recorders[0].scrubber)) as process:
         for recorder in recorders:
             recorder.writer.process = process

@@ -12,7 +12,7 @@ from listener.model.retention import Limits
 from listener.pipeline.batches import BATCH_ENTRIES
 from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.tracebacks import whereabouts
-from listener.service.reconnect import Link
+from listener.service.reconnect import ReconnectingConnection
 from listener.service.recorder import Recorder
 from listener.store.database import Database
 from listener.store.transactions import DATABASE_ERRORS, Connection, OutageError, explain
@@ -45,7 +45,7 @@ class Upkeep:
         self._scrubber = scrubber
         self._limits = limits
         self._is_behind = is_behind
-        self._connection = Link(database)
+        self._connection = ReconnectingConnection(database)
         self._log = structlog.get_logger()
         self._turn = asyncio.Lock()
         self._due: dict[str, float] = {}

@@ -18,12 +18,13 @@ from yarl import URL
 
 from listener import __version__
 from listener.model.errors import UsageError
-from listener.service.reconnect import Link
+from listener.service.reconnect import ReconnectingConnection
 from listener.service.recorder import Recorder
 from listener.settings import WebhookSettings
 from listener.store import clusters, outbox
 from listener.store.database import Database
 from listener.store.transactions import Connection, transaction
+from listener.streams.decoding import text_of
 from listener.wording.webhook import compose
 
 MAX_BYTES = 100_000
@@ -55,7 +56,7 @@ def address(settings: WebhookSettings) -> URL | None:
     if not text and settings.url_file:
         try:
             with Path(settings.url_file).expanduser().open("rb") as file:
-                text = file.read(_MAX_URL_BYTES).decode("utf-8-sig", errors="replace")
+                text = text_of(file.read(_MAX_URL_BYTES), "webhook.url_file")
         except (OSError, ValueError, RuntimeError) as error:
             raise UsageError(f"cannot read webhook.url_file: {getattr(error, 'strerror', 'no such file')}") from None
     elif not text:
@@ -103,7 +104,7 @@ class Webhook:
         self._scheduler = scheduler
         self._settings = settings
         self._timing = timing or Timing()
-        self._link = Link(database)
+        self._connection = ReconnectingConnection(database)
         self._log = structlog.get_logger().bind(cluster=cluster)
         self._started = time.monotonic()
         self._max_bytes = MAX_BYTES
@@ -113,14 +114,14 @@ class Webhook:
     async def run(self) -> None:
         try:
             while True:
-                await self._link.persist(self._subscribe)
-                await self._link.persist(self._read_health)
+                await self._connection.persist(self._subscribe)
+                await self._connection.persist(self._read_health)
                 renewed = time.monotonic()
                 while time.monotonic() < renewed + _RENEW_SECONDS:
                     await self._deliver_once()
                     await asyncio.sleep(self._timing.poll)
         finally:
-            self._link.close()
+            self._connection.close()
 
     async def _subscribe(self, connection: Connection) -> None:
         async with transaction(connection):
@@ -136,10 +137,10 @@ class Webhook:
 
     async def _deliver_once(self) -> None:
         """No transaction is open while the receiver is being waited for."""
-        if message := await self._link.persist(self._take):
+        if message := await self._connection.persist(self._take):
             refusal = await self._post(message.body)
-            await self._link.persist(partial(self._settle, message=message, refusal=refusal))
-            await self._link.persist(self._read_health)
+            await self._connection.persist(partial(self._settle, message=message, refusal=refusal))
+            await self._connection.persist(self._read_health)
             self._adjust_size(message, refusal)
             problem = self.health.problem
             if problem != self._problem:

@@ -1,6 +1,7 @@
 """Moves one cluster's entries from its spool into the database."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from listener.model import times
 from listener.model.checkpoint import Checkpoint
@@ -9,7 +10,7 @@ from listener.pipeline.batches import Stored, in_batches, size_of, store_batch
 from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool import Spool
 from listener.pipeline.spool_file import Taken, entries_in
-from listener.service.reconnect import Link
+from listener.service.reconnect import ReconnectingConnection
 from listener.service.writer_process import WORTH_BYTES, Request, WriterProcess
 from listener.sources import Scheduler
 from listener.store import clusters
@@ -25,7 +26,7 @@ class Writer:
         cluster: str,
         scheduler: Scheduler,
         spool: Spool,
-        link: Link,
+        reconnecting: ReconnectingConnection,
         scrubber: Scrubber,
         stored: Callable[[Stored], None],
         lost: Callable[[Checkpoint], None],
@@ -33,7 +34,7 @@ class Writer:
         self._cluster = cluster
         self._scheduler = scheduler
         self._spool = spool
-        self._link = link
+        self._connection = reconnecting
         self._scrubber = scrubber
         self._stored = stored
         self._lost = lost
@@ -47,7 +48,7 @@ class Writer:
 
     async def _store_taken(self, taken: Taken) -> list[Progress]:
         size = taken.unpacked_size
-        if self.process and size >= WORTH_BYTES and not self._link.problem and self._fits(size):
+        if self.process and size >= WORTH_BYTES and not self._connection.problem and self._fits(size):
             request = Request(self._cluster, self._scheduler.name, self._spool.committed, taken.batches)
             if answer := await self.process.store(request):
                 for stored in answer.stored:
@@ -63,7 +64,7 @@ class Writer:
         """A value that the database refuses is singled out, since it would otherwise block the spool for good."""
 
         async def attempt(connection: Connection) -> Stored | str:
-            self._link.database.require_room()
+            self._connection.database.require_room()
             if len(entries) > 1 and not self._fits(sum(map(size_of, entries))):
                 return "too large for the disk"
             await self._notice_loss(connection, entries)
@@ -72,7 +73,7 @@ class Writer:
             except BAD_DATA_ERRORS as error:
                 return type(error).__name__
 
-        outcome = await self._link.persist(attempt)
+        outcome = await self._connection.persist(attempt)
         if isinstance(outcome, Stored):
             self._stored(outcome)
         elif len(entries) > 1:
@@ -80,10 +81,10 @@ class Writer:
             await self._store(entries[len(entries) // 2 :])
         else:
             reject = _refused(entries[0], outcome)
-            self._stored(await self._link.persist(lambda link: self._store_reject(link, reject)))
+            self._stored(await self._connection.persist(partial(self._store_reject, reject=reject)))
 
     def _fits(self, size: int) -> bool:
-        space = self._link.database.space()
+        space = self._connection.database.space()
         return space is None or (not space.problem() and space.fits(size))
 
     async def _store_reject(self, connection: Connection, reject: Reject) -> Stored:

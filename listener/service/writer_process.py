@@ -7,15 +7,12 @@ import asyncio
 import contextlib
 import math
 import os
-import sys
-from asyncio.subprocess import DEVNULL, PIPE, Process
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-import msgspec
 import structlog
 
-from listener.children import command_for
+from listener.children import Child, receive, send
 from listener.model.entries import Progress
 from listener.pipeline.batches import Stored, in_batches, store_batch
 from listener.pipeline.interpreter import tune_for_ingest
@@ -27,8 +24,6 @@ from listener.store import clusters
 from listener.store.database import Database
 from listener.store.transactions import Connection, explain, is_outage, transaction
 from listener.streams.masks import MaskSettings
-
-T = TypeVar("T")
 
 WORTH_BYTES = 2 * 2**20
 """Batches get this large only while the writer falls behind."""
@@ -61,19 +56,14 @@ def usable_cores() -> float:
     return cores
 
 
-def _framed(message: object) -> bytes:
-    body = msgspec.msgpack.encode(message)
-    return len(body).to_bytes(4) + body
-
-
 class WriterProcess:
     """One for all clusters. The process starts with the first large batch, and ends when none has come for a while."""
 
     def __init__(self, database: Database, scrubber: Scrubber) -> None:
         self._database = database
         self._scrubber = scrubber
-        self._process: Process | None = None
-        self._ended: Process | None = None
+        self._child: Child | None = None
+        self._ended: Child | None = None
         self._idle: asyncio.TimerHandle | None = None
         self._free_at = 0.0 if usable_cores() >= 2 else math.inf
 
@@ -106,45 +96,37 @@ class WriterProcess:
     async def aclose(self) -> None:
         self._end()
         if self._ended:
-            await self._ended.wait()
+            await self._ended.stop()
 
     async def _ask(self, request: Request) -> Answer:
-        opening = b""
-        if self._process is None:
-            opening = _framed((await self._database.url(), self._scrubber.key, self._scrubber.settings))
-            # In a session of its own, Ctrl-C passes it by. A traceback of its could quote a cluster.
-            self._process = await asyncio.create_subprocess_exec(
-                *command_for(__name__), stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True
-            )
-        questions, answers = self._process.stdin, self._process.stdout
-        assert questions
-        assert answers
-        questions.write(opening + _framed(request))
-        length = int.from_bytes(await answers.readexactly(4))
-        return msgspec.msgpack.decode(await answers.readexactly(length), type=Answer)
+        if self._child is None:
+            url = await self._database.url()
+            self._child = await Child.start(__name__, logs=False)
+            self._child.send((url, self._scrubber.key, self._scrubber.settings))
+        self._child.send(request)
+        return await self._child.receive(Answer)
 
     def _end(self) -> None:
-        if self._process:
-            self._ended, self._process = self._process, None
-            with contextlib.suppress(ProcessLookupError):
-                self._ended.kill()
+        if self._child:
+            self._ended, self._child = self._child, None
+            self._ended.kill()
 
 
 def main() -> None:
     """The second process itself. It ends at its first fault, and when the listener closes its input or dies."""
-    url, key, settings = _receive(tuple[str, bytes, MaskSettings | None])
+    url, key, settings = receive(tuple[str, bytes, MaskSettings | None])
     scrubber = Scrubber(key, settings)
 
     async def serve() -> None:
         connection = await Database(url, Path(), writes=False).connect()
         tune_for_ingest()
         while True:
-            _send(await _store(connection, _receive(Request), scrubber))
+            send(await _store(connection, receive(Request), scrubber))
 
     try:
         asyncio.run(serve())
     except Exception as error:
-        _send(Answer([], [], explain(error) if is_outage(error) else whereabouts(error)))
+        send(Answer([], [], explain(error) if is_outage(error) else whereabouts(error)))
 
 
 async def _store(connection: Connection, request: Request, scrubber: Scrubber) -> Answer:
@@ -157,12 +139,3 @@ async def _store(connection: Connection, request: Request, scrubber: Scrubber) -
         answer.progress.extend(entry for entry in entries if isinstance(entry, Progress))
         entries.clear()
     return answer
-
-
-def _receive(shape: type[T]) -> T:
-    return msgspec.msgpack.decode(sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4))), type=shape)
-
-
-def _send(answer: Answer) -> None:
-    sys.stdout.buffer.write(_framed(answer))
-    sys.stdout.buffer.flush()

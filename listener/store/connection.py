@@ -123,7 +123,10 @@ def describe(url: str) -> str:
 
 
 def _parse(url: str) -> _Address:
-    """No message quotes the URL: in a malformed one, any part may be a piece of the password."""
+    """No message quotes the URL: in a malformed one, any part may be a piece of the password.
+
+    SQLAlchemy's parser refuses several hosts, reads `+` as a space, and takes a part of such a password for the host.
+    """
     match = _URL.fullmatch(url.strip())
     if not match or re.search(r"%(?![0-9A-Fa-f]{2})|%00", url):
         raise UsageError(_MALFORMED)

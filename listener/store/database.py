@@ -13,7 +13,6 @@ from listener.store.private import PrivateServer
 from listener.store.private.builds import find_programs
 from listener.store.private.disk import Space
 from listener.store.releases import HEAD, require_usable
-from listener.store.schema.migration_process import migrate_apart
 from listener.store.transactions import Connection, explain, transaction
 
 _VIEW_OF_HEAD = "alloclog.upgrades"
@@ -33,8 +32,6 @@ class Database:
         self.linger = 0.0
         """For how many seconds the private server should outlast this process."""
         self.migrated = False
-        self.long_lived = False
-        """Whether this process is to stay, so that its memory counts for more than its start."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -134,12 +131,9 @@ class Database:
             raise IncompatibleDatabaseError(
                 f"an older release is recording into {self.name}; stop its listeners, and run `alloclog db upgrade`"
             )
-        if self.long_lived:
-            await migrate_apart(await self.url(), HEAD)
-        else:
-            from listener.store.schema.migrations import migrate
+        from listener.store.schema.migrations import migrate
 
-            await migrate(self._connect, lambda newest: newest >= HEAD)
+        await migrate(self._connect)
         self.migrated = True
 
     async def _is_current(self, connection: Connection) -> bool | None:

@@ -1,47 +1,45 @@
 """Writes derived rows, a table at a time."""
 
-import typing
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from decimal import Decimal
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import msgspec
+from sqlalchemy import Column, DateTime, LargeBinary
 
 from listener.model import hardware, resources, rows
 from listener.model.entries import RULES_VERSION
 from listener.model.rows import Failure, Row
+from listener.store.statements import type_of
+from listener.store.tables import TABLES
 from listener.store.transactions import Connection, stamp
 from listener.store.write_queue import Write, WriteQueue
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
-_TYPES = {bool: "boolean", int: "bigint", Decimal: "numeric", dict: "jsonb", list: "jsonb"}
 _ENOUGH = 150
 # Inside JSON, a document would have to be escaped here and parsed there.
 _DOCUMENTS = "unnest($3::text[], $4::boolean[], $5::bytea[], $6::text[]) AS batch (id, stub, rank, body)"
 
 
-def _column(name: str, annotation: Any) -> tuple[str, str]:
-    """How a field travels: its type in the batch, and the expression that makes the column's value of it."""
-    shapes = typing.get_args(annotation) if type(None) in typing.get_args(annotation) else (annotation,)
-    shape, quoted = typing.get_origin(shapes[0]) or shapes[0], f'"{name}"'
-    if name in ("at", "scheduled_for", "valid_from", "valid_to") or name.endswith("_at"):
+def _in_json(column: Column[Any]) -> tuple[str, str]:
+    """How a column travels: its type in the batch, and the expression that makes its value of that."""
+    quoted = f'"{column.name}"'
+    if isinstance(column.type, DateTime):
         return "bigint", stamp(quoted)
-    if name == "addresses":
-        return "inet[]", quoted
-    if shape is bytes:
+    if isinstance(column.type, LargeBinary):
         return "text", f"decode({quoted}, 'base64')"
-    return _TYPES.get(shape, "text"), quoted
+    return type_of(column), quoted
 
 
 class _Table:
     """Rows travel as one JSON array, which takes Python a tenth of the time of an array for each column."""
 
     def __init__(self, shape: type[Row]) -> None:
-        name, key, stamped, ties_replace = shape.table
-        fields = {field.name: _column(field.name, field.type) for field in msgspec.structs.fields(shape)}
+        name, key, ties_replace = shape.table
+        columns = TABLES[name].c
+        fields = {field: _in_json(columns[field]) for field in shape.__struct_fields__}
         self.name = name
         self._key = attrgetter(*key)
         self._ranked = "rank" in fields
@@ -50,14 +48,15 @@ class _Table:
         values = ", ".join(expression for _, expression in fields.values())
         records = f"jsonb_to_recordset($3::text::jsonb) AS batch ({types})"
         batch = f"* FROM {_DOCUMENTS}" if self._as_arrays else f"{values} FROM {records}"
-        changes = [f'"{field}" = excluded."{field}"' for field in (*fields, "rules") if field not in key]
+        changed = (*fields, "rules", "stored_at")
+        changes = [f'"{field}" = excluded."{field}"' for field in changed if field in columns and field not in key]
         outranks = f"(excluded.rules, excluded.rank) {'>=' if ties_replace else '>'} (t.rules, t.rank)"
         condition = f" WHERE {outranks}" if self._ranked else ""
         self._statement = f"""
             INSERT INTO {name} AS t (cluster, rules, {", ".join(f'"{field}"' for field in fields)})
             SELECT $1, $2::smallint, {batch}
             ON CONFLICT (cluster, {", ".join(f'"{field}"' for field in key)})
-            DO UPDATE SET {", ".join(changes + ["stored_at = excluded.stored_at"] * stamped)}{condition}"""
+            DO UPDATE SET {", ".join(changes)}{condition}"""
 
     def writing(self, connection: Connection, cluster: str, version: int, batch: Iterable[Any]) -> Write:
         distinct: dict[object, Any] = {}

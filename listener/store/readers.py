@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from typing import Self, cast
 
 import asyncpg
 
@@ -30,25 +31,28 @@ class WithheldError(AlloclogError):
 
 
 class Readers:
+    """Use it as an asynchronous context manager."""
+
     def __init__(self, database: Database, seconds: float) -> None:
         self.database, self._seconds = database, seconds
-        self._turns = asyncio.Semaphore(_CONNECTIONS)
-        self._idle: list[Connection] = []
+
+    async def __aenter__(self) -> Self:
+        # No setting outlives a transaction, so a connection needs no reset between its users.
+        self._pool = await asyncpg.create_pool(
+            min_size=0, max_size=_CONNECTIONS, connect=self._connect, reset=lambda _: asyncio.sleep(0)
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._pool.terminate()
 
     @contextlib.asynccontextmanager
     async def lend(self) -> AsyncIterator[Connection]:
         """The time limit holds for each statement, and for the whole loan with its wait."""
         limit = TIME_LIMIT.set(self._seconds)
         try:
-            async with asyncio.timeout(self._seconds + _GRACE_SECONDS), self._turns:
-                connection = await self._take()
-                try:
-                    yield connection
-                except asyncio.CancelledError:
-                    connection.terminate()
-                    raise
-                finally:
-                    self._idle.append(connection)
+            async with asyncio.timeout(self._seconds + _GRACE_SECONDS), self._pool.acquire() as connection:
+                yield cast(Connection, connection)
         except (TimeoutError, asyncpg.QueryCanceledError):
             advice = "choose a shorter period, or raise web.query_seconds"
             raise TooSlowError(f"the database did not answer within {self._seconds:g} s; {advice}") from None
@@ -59,14 +63,7 @@ class Readers:
         finally:
             TIME_LIMIT.reset(limit)
 
-    def close(self) -> None:
-        while self._idle:
-            self._idle.pop().terminate()
-
-    async def _take(self) -> Connection:
-        while self._idle:
-            if not (connection := self._idle.pop()).is_closed():
-                return connection
+    async def _connect(self, *_: object, **__: object) -> Connection:
         try:
             return await self.database.connect()
         except (DatabaseUnavailableError, UsageError):

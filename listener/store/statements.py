@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ClauseElement, ColumnClause, ColumnElement, Select, any_, literal, true
+from sqlalchemy import ClauseElement, Column, ColumnClause, ColumnElement, Select, any_, literal, true
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
 Condition = ColumnElement[bool]
@@ -30,3 +30,8 @@ def among(name: str, values: Sequence[object]) -> Condition:
     if len(values) == 1:  # Only an equality lets an index give the rows in order.
         return column(name) == values[0]
     return column(name) == any_(literal(list(values))) if values else true()
+
+
+def type_of(declared: Column[Any]) -> str:
+    """A table column's type in SQL, without its collation."""
+    return declared.type.compile(DIALECT).partition(" COLLATE")[0]

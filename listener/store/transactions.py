@@ -51,7 +51,8 @@ async def transaction(
         if keep and isinstance(error, asyncpg.PostgresError) and not connection.is_closed():
             await connection.execute("ROLLBACK")
         else:
-            connection.terminate()
+            with contextlib.suppress(asyncpg.InterfaceError):  # A pool takes back a connection that has died.
+                connection.terminate()
         raise
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from listener.model.errors import UsageError
 from listener.streams.limits import MAX_NESTING
 
 Document = dict[str, Any]
@@ -96,3 +97,11 @@ def mapping(value: object) -> Document:
 
 def mappings(value: object) -> list[Document]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def text_of(content: bytes, name: str) -> str:
+    """A small file's text: UTF-8, or the UTF-16 that PowerShell writes. `name` says which file, for the error."""
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{name} is not valid {error.encoding.upper()}; save it as UTF-8") from None

@@ -12,7 +12,7 @@ from listener.analysis.pages.job import Job
 from listener.analysis.pages.overview import Bucket
 from listener.analysis.pages.periods import DAY, Period
 from listener.analysis.postmortem.report import Allocation, Attempt
-from listener.model.words import Cause
+from listener.model.causes import Cause
 
 THINNEST = 0.5
 _TICKS = 7
@@ -104,7 +104,7 @@ def shares(values: Iterable[tuple[str, float]], whole: float) -> Iterator[tuple[
 
 def paint(state: str, cause: str | None) -> str:
     """The name of the colour and pattern: the fault's, or else the state's."""
-    return cause if cause and cause not in (Cause.REQUESTED, Cause.SIBLING) else state
+    return cause if cause and Cause(cause).is_fault else state
 
 
 class Bar(NamedTuple):
@@ -146,3 +146,9 @@ def version_changes(job: Job, axis: Axis) -> list[tuple[float, str]]:
         if at and version.version != before.version:
             marks.append((axis.x(at), version.version))
     return sorted(marks)
+
+
+def causes_css() -> str:
+    """A class for each fault. The pages allow no inline style."""
+    looks = ((cause, cause.row.look) for cause in Cause)
+    return "".join(f".{name} {{ --colour: {look.colour}; --paint: url(#{name}); }}\n" for name, look in looks if look)

@@ -15,7 +15,8 @@ from markupsafe import Markup
 from listener import __version__
 from listener.analysis.pages.job import COUNTED
 from listener.analysis.postmortem.verdict import counted
-from listener.model.words import Cause, State
+from listener.model.causes import Cause
+from listener.model.words import State
 from listener.web import charts, parameters
 from listener.web.links import failure_link, link
 from listener.web.openapi import PREFIX

@@ -7,8 +7,9 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
+from listener.model.causes import Cause
 from listener.model.errors import UsageError
-from listener.model.words import Cause, State
+from listener.model.words import State
 
 _LONGEST = 2000
 _MOST = 1000

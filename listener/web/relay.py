@@ -1,11 +1,9 @@
 """The pages of `run --listen` come from a second process, so that they take nothing from the one that records.
 
-It starts with the first request. It reads its orders as a line on standard input, answers with its port on loopback,
-and ends when that input closes, however the listener died.
+It starts with the first request. It is sent its settings, and answers with its port on loopback.
 """
 
 import asyncio
-import contextlib
 from collections.abc import AsyncIterator
 
 import aiohttp
@@ -13,7 +11,7 @@ import structlog
 from aiohttp import web
 from yarl import URL
 
-from listener.children import command_for
+from listener.children import Child
 from listener.web.guard import Guard, refuse
 
 _START_SECONDS = 60
@@ -22,10 +20,10 @@ _PASSED_ON = ("Host", "Authorization", "Cookie")
 
 
 class Relay:
-    def __init__(self, guard: Guard, module: str, orders: bytes) -> None:
+    def __init__(self, guard: Guard, module: str, settings: object) -> None:
         """`module` has the `main` of the second process."""
-        self._guard, self._module, self._orders = guard, module, orders
-        self._process: asyncio.subprocess.Process | None = None
+        self._guard, self._module, self._settings = guard, module, settings
+        self._child: Child | None = None
         self._port = 0
         self._starting = asyncio.Lock()
 
@@ -36,7 +34,8 @@ class Relay:
     async def _lifetime(self, _: web.Application) -> AsyncIterator[None]:
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=None)) as self._client:
             yield
-        await self._stop()
+        if self._child:
+            await self._child.stop(_STOP_SECONDS)
 
     async def _pass_on(self, request: web.Request) -> web.Response:
         if (refusal := self._guard.refusal(request)) is not None:
@@ -53,39 +52,18 @@ class Relay:
             )
             async with self._client.get(url, headers=headers, allow_redirects=False) as answer:
                 return web.Response(status=answer.status, body=await answer.read(), headers=answer.headers)
-        except (aiohttp.ClientError, OSError):
+        except (aiohttp.ClientError, OSError, EOFError):
             return refuse(request, 503, "the process that renders the pages has stopped; try again")
 
     async def _start(self) -> int:
         async with self._starting:
-            if self._process and self._process.returncode is None and self._port:
+            if self._child and self._child.process.returncode is None and self._port:
                 return self._port
-            if self._process:
+            if self._child:
                 structlog.get_logger().warning("the process that renders the pages has stopped; starting another")
-                await self._stop()
+                await self._child.stop(_STOP_SECONDS)
             self._port = 0
-            self._process = process = await asyncio.create_subprocess_exec(
-                *command_for(self._module),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                start_new_session=True,  # A terminal's Ctrl-C is for the listener, which then stops it.
-            )
-            assert process.stdin
-            assert process.stdout
-            process.stdin.write(self._orders + b"\n")
-            async with asyncio.timeout(_START_SECONDS):
-                if not (line := await process.stdout.readline()):
-                    raise ChildProcessError
-            self._port = int(line)
+            self._child = await Child.start(self._module, logs=True)
+            self._child.send((self._settings, self._guard))
+            self._port = await asyncio.wait_for(self._child.receive(int), _START_SECONDS)
             return self._port
-
-    async def _stop(self) -> None:
-        if (process := self._process) and process.stdin:
-            process.stdin.close()
-            try:
-                async with asyncio.timeout(_STOP_SECONDS):
-                    await process.wait()
-            except TimeoutError:
-                with contextlib.suppress(ProcessLookupError):
-                    process.kill()
-                await process.wait()

@@ -19,6 +19,7 @@ from listener.model.errors import AlloclogError, UsageError
 from listener.pipeline.tracebacks import whereabouts
 from listener.store.readers import NoHistoryError, Readers, TooSlowError, WithheldError
 from listener.web import openapi, parameters
+from listener.web.charts import causes_css
 from listener.web.guard import HEADERS, Guard, refuse
 from listener.web.links import link
 from listener.web.pages import Pages
@@ -47,6 +48,7 @@ class Site:
                 add("/" if question.name == "overview" else f"/{question.name}", _bound(self._page, question))
         add("/usage.csv", self._csv)
         add(f"{openapi.PREFIX}/openapi.json", _fixed(_encode(openapi.description()), "application/json"))
+        add("/static/causes.css", _fixed(causes_css().encode(), "text/css"))
         for file in files(__package__).joinpath("static").iterdir():
             add(f"/static/{file.name}", _fixed(file.read_bytes(), mimetypes.types_map["." + file.name.split(".")[-1]]))
         return application

@@ -13,7 +13,9 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from listener.files import Damaged, Record, RecordFile, content, forms, json_text, window, yaml_text
+from listener.files import json_records, reader, text, yaml_records
+from listener.files.reader import RecordFile
+from listener.files.records import Damaged, Record
 from listener.model.errors import AlloclogError
 from tests.streams.strategies import seeded
 from tests.support.recordings import path_of, records
@@ -79,8 +81,8 @@ def documents(found):
 
 
 def narrow(monkeypatch, span):
-    monkeypatch.setattr(window, "SPAN", span)
-    monkeypatch.setattr(forms, "_LOOK", span)
+    for module in (text, reader, json_records):
+        monkeypatch.setattr(module, "SPAN", span)
 
 
 @pytest.mark.parametrize("saving", SAVINGS)
@@ -90,10 +92,37 @@ def test_every_form_however_saved_gives_the_same_records(read, form, saving):
 
 
 @pytest.mark.parametrize("form", [form for form in FORMS if "yaml" not in form])
-def test_json_may_be_cut_anywhere_by_the_window(read, monkeypatch, form):
+def test_json_may_be_cut_anywhere_by_the_buffer(read, monkeypatch, form):
     for span in range(24, 150):
         narrow(monkeypatch, span)
         assert documents(read(FORMS[form])) == PODS
+
+
+@pytest.mark.parametrize("form", ["lines", "list", "yaml", "yaml list"])
+@pytest.mark.parametrize(
+    "above",
+    [
+        "$ kubectl get pods -o yaml",
+        "ada@build-7:~/work$ kubectl get pods -o yaml",
+        "(prod) [ada@build-7 work]$ k get po -o json",
+        "PS C:\\Users\\ada> kubectl get pods -o json",
+        "~/work on main \u276f kubectl get pods -o json",
+        "bash-5.1$ nomad alloc status -json 4f1c",
+        "Warning: v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice",
+        "W0102 03:04:05.678901   4711 gcp.go:119] WARNING: the gcp auth plugin is deprecated",
+    ],
+)
+def test_a_prompt_or_a_warning_around_the_data_is_skipped(read, form, above):
+    found = read(f"{above}\n{FORMS[form]}\n$ \n")
+    assert documents(found) == PODS
+    assert found[0].line == read(FORMS[form])[0].line + 1
+
+
+@pytest.mark.parametrize("form", ["lines", "indented", "yaml"])
+def test_a_record_in_another_encoding_is_damaged_and_says_why(read, form):
+    found = read(FORMS[form].encode().replace("é😀1".encode(), "é1".encode("cp1252")))
+    assert documents(found) == [PODS[0], Damaged, PODS[2]]
+    assert "not valid UTF-8" in found[1].error
 
 
 def test_a_recording_is_read_whole_with_progress():
@@ -195,6 +224,8 @@ REFUSED = {
     "add `-o json`": "NAME   READY   STATUS\nweb    1/1     Running\n",
     "kubectl describe": "Name:         web\nNamespace:    default\n",
     "HCL": '# web\njob "web" {\n  type = "batch"\n}\n',
+    "not valid UTF-8": '{"name": "é"}'.encode("cp1252"),
+    "not valid UTF-16": "{}".encode("utf-16") + b"\0\xd8{\0",
     "HTML": "<!DOCTYPE html>\n<html></html>",
     "no JSON or YAML objects": "Dear reader,\nhunter2 is my password.\n",
     "tabs": "metadata:\n\tname: a\n",
@@ -223,7 +254,7 @@ def test_a_path_that_is_no_file_is_refused(tmp_path, name, cause):
 @pytest.mark.parametrize("dump", [lines, yaml.safe_dump_all])
 def test_an_oversized_record_costs_only_itself(read, monkeypatch, dump):
     narrow(monkeypatch, 2**15)
-    for module in (json_text, yaml_text):
+    for module in (json_records, yaml_records):
         monkeypatch.setattr(module, "MAX_RECORD_BYTES", 50_000)
     found = read(dump([PODS[0], {"a": "x" * 200_000}, PODS[1]]))
     assert documents(found) == [PODS[0], Damaged, PODS[1]]
@@ -231,7 +262,7 @@ def test_an_oversized_record_costs_only_itself(read, monkeypatch, dump):
 
 
 def test_a_compression_bomb_is_refused(read, monkeypatch):
-    monkeypatch.setattr(content, "EXPANSION_ALLOWANCE_BYTES", 2**20)
+    monkeypatch.setattr(text, "EXPANSION_ALLOWANCE_BYTES", 2**20)
     with pytest.raises(AlloclogError, match="expands past the limit"):
         read(zstandard.compress(b" " * 2**24))
 

@@ -8,7 +8,7 @@ from listener.model.checkpoint import Backlog, Lease, StreamState
 from listener.model.entries import Identity, Progress
 from listener.model.errors import UsageError
 from listener.service.leases import claim
-from listener.service.reconnect import Link
+from listener.service.reconnect import ReconnectingConnection
 from listener.store import clusters
 from listener.store.database import Database
 from listener.store.transactions import transaction
@@ -20,7 +20,7 @@ from tests.support.waiting import until
 async def claim_as(history, database_url):
     """Claims a name that a wiped cluster once had, and that the listener `holder` has just claimed and recorded."""
     await history.store("nomad", [Identity(["wiped"], 0, 0), Progress("events", "1", 1, 2)])
-    link = Link(Database(database_url, None, writes=True))
+    link = ReconnectingConnection(Database(database_url, None, writes=True))
     await claim(link, "test", "holder", Identity(), ["held"])
     await history.store("nomad", [Progress("events", "1", 3, 4, epoch=1)])
     yield lambda listener, mark: claim(link, "test", listener, Identity(), [mark])

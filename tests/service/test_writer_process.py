@@ -65,7 +65,7 @@ async def test_a_damaged_batch_is_left_to_the_listener(process):
 
 async def test_its_death_is_reported(process):
     await process.store(request([SPAN]))
-    process._process.kill()
+    process._child.kill()
     assert "it ended without an answer" in await failure_of(process, request([SPAN]))
 
 

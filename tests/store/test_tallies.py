@@ -40,7 +40,8 @@ async def one_server(history):
 @pytest.fixture(autouse=True)
 def still_clock(monkeypatch):
     """Or a half hour could pass in the middle of a test."""
-    monkeypatch.setattr(tallies, "_MISSING", tallies._MISSING.replace("now()", f"timestamptz '{datetime.now(UTC)}'"))
+    now = datetime.now(UTC)
+    monkeypatch.setattr(tallies, "_now", lambda _: asyncio.sleep(0, now))
 
 
 async def tally(history):
@@ -206,7 +207,7 @@ async def write(history, batch):
 @pytest.mark.parametrize("seed", range(3))
 async def test_no_write_leaves_a_stale_sum(history, seed, monkeypatch):
     # Steps of single half hours, or a write would take away its neighbours' sums with its own.
-    monkeypatch.setattr(tallies, "_ENOUGH", tallies._ENOUGH.replace("5000", "4" if seed == 2 else "0"))
+    monkeypatch.setattr(tallies, "_STEP_ROWS", 4 if seed == 2 else 0)
     writer = Writer(seed)
     await writer.begin(history)
     for _ in range(50):
@@ -235,7 +236,7 @@ async def test_a_late_allocation_can_join_two_tries_that_an_instance_s_end_had_p
     def at(hour):
         return from_datetime(DAY + timedelta(hours=hour))
 
-    monkeypatch.setattr(tallies, "_ENOUGH", tallies._ENOUGH.replace("5000", "0"))
+    monkeypatch.setattr(tallies, "_STEP_ROWS", 0)
     writer, same = Writer(0), {"job_instance_id": "i", "task_group": "g", "resolved_at": None}
     tries = [replace(writer.placement(hour), at=at(hour), retried_at=at(hour), **same) for hour in (1, 5)]
     await write(history, [*tries, replace(writer.instance(""), id="i", active=False, finished_at=at(2))])
@@ -248,9 +249,8 @@ async def test_a_late_allocation_can_join_two_tries_that_an_instance_s_end_had_p
 async def test_time_in_which_nothing_happened_takes_no_room(history, monkeypatch):
     run = replace(Writer(0).run("a"), is_failure=True, finished_at=1)
     await write(history, [run, replace(run, id="a/1", finished_at=from_datetime(DAY))])
-    missing = tallies._MISSING
     for hours in range(12, 0, -1):
-        monkeypatch.setattr(tallies, "_MISSING", missing.replace("5 minutes", f"{hours} hours"))
+        monkeypatch.setattr(tallies, "_SETTLING", timedelta(hours=hours))
         assert await tally(history) == 1
     assert await history.one("SELECT count(*), min(start) FROM alloclog_data.tallied") == (2, to_datetime(0))
     late = datetime.now(UTC) - timedelta(hours=6)

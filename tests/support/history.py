@@ -3,8 +3,8 @@
 import contextlib
 import copy
 
-from listener.files import RecordFile
 from listener.files.importer import Import
+from listener.files.reader import RecordFile
 from listener.pipeline.batches import store_batch
 from listener.pipeline.scrubber import Scrubber
 from listener.sources import SCHEDULERS

@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from listener.cli import app, db
+from listener.cli import app
 from listener.model.checkpoint import Lease, StreamState
 from listener.model.entries import Identity, Progress
 from listener.model.errors import AlloclogError, UsageError
@@ -16,7 +16,7 @@ from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool_file import SpoolFile, directory_for
 from listener.settings import RetentionSettings
 from listener.store import clusters
-from listener.store.retention import sizes
+from listener.store.tables import OF_CLUSTERS
 from listener.store.transactions import transaction
 from listener.upkeep import retire
 from listener.upkeep.retention import prune as pruning
@@ -96,7 +96,7 @@ async def test_a_dry_run_gives_way_to_a_writer(history, database_url, command, m
     waiting = "SELECT 1 FROM pg_locks, pg_database d WHERE d.oid = database AND datname = user AND waitstart < now()"
     monkeypatch.setattr(Step, "run", hold_up_a_writer)
     monkeypatch.setattr(pruning, "_HOLD_UP_SECONDS", 0)
-    monkeypatch.setattr(db, "Pruning", functools.partial(pruning.Pruning, page=1))
+    monkeypatch.setattr("listener.cli.db.Pruning", functools.partial(pruning.Pruning, page=1))
     async with open_history(database_url) as watcher:
         said = await command("db", "prune", "--older-than", "30d", "--dry-run")
     await writing[0]
@@ -193,7 +193,7 @@ async def test_forget_leaves_nothing_of_a_cluster_and_all_of_the_others(history,
     assert (await command("db", "forget", "test")).out == dry.replace("would delete", "deleted")
     # As a listener does that had begun its round before.
     await prune(history, "kubernetes")
-    for table in await sizes.tables(history.connection):
+    for table in OF_CLUSTERS:
         assert await history.rows(f"SELECT cluster FROM alloclog_data.{table} WHERE cluster = 'test'") == []
     assert not directory_for(alloclog.data_dir, "test").exists()
     assert_same(await everything(history, "other"), other)

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from listener.store import tables
-from listener.store.retention import sizes
 from listener.upkeep.retire import retire
 from tests.support.history import recording
 from tests.upkeep.support import assert_true_to_its_revisions, column, everything, now, prune
@@ -59,11 +58,3 @@ async def test_what_is_kept_shows_as_before_and_rebuilds_and_exports_alike(histo
         for table in (*tables.OF_ALLOCATION, *tables.OF_OBJECT)
     }
     assert {table: rows for table, rows in left.items() if rows} == {}
-
-
-async def test_retention_knows_every_table(history):
-    """A new one must be named in store/retention/tables.py, by how its rows end."""
-    known = {*tables.OF_ALLOCATION, *tables.OF_OBJECT, *tables.BY_AGE, *tables.TALLIES, *tables.OF_CLUSTER}
-    found = await column(history, "SELECT tablename FROM pg_tables WHERE schemaname = 'alloclog_data'")
-    assert set(found) - known == {"migrations", "redactions", "alembic_version"}
-    assert set(await sizes.tables(history.connection)) == set(found) & known

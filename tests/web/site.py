@@ -84,6 +84,8 @@ async def serving(url, *, as_if_on="127.0.0.1", data_dir=None, **options):
     async with Database(url, data_dir, writes=False) as database, aiohttp.ClientSession() as session:
         with tempfile.TemporaryDirectory() as directory:
             guard = guard_for(as_if_on, settings, Path(directory))
-        with contextlib.closing(Readers(database, settings.query_seconds)) as readers:
-            async with listening(Site(readers, guard).application(), "127.0.0.1", 0) as port:
-                yield Client(session, port, guard.local_file and guard.token.decode())
+        async with (
+            Readers(database, settings.query_seconds) as readers,
+            listening(Site(readers, guard).application(), "127.0.0.1", 0) as port,
+        ):
+            yield Client(session, port, guard.local_file and guard.token.decode())

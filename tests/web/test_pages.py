@@ -9,7 +9,7 @@ import pytest
 
 from listener.analysis.pages.overview import Bucket
 from listener.analysis.pages.periods import Period
-from listener.model.words import Cause
+from listener.model.causes import Cause
 from listener.web import charts
 from tests.support import payloads
 from tests.web.site import serving
@@ -92,7 +92,7 @@ async def test_each_fault_has_a_texture_of_its_own(site):
     patterns = dict(re.findall(r'<pattern id="(\w+)"[^>]*>(.*?)</pattern>', await site.page("/"), re.DOTALL))
     faults = [cause for cause in Cause if cause.is_fault]
     assert len({patterns[cause] for cause in faults}) == len(faults)
-    styles = await site.page("/static/charts.css")
+    styles = await site.page("/static/causes.css")
     assert all(f"url(#{cause})" in styles for cause in faults)
 
 

@@ -3,27 +3,9 @@
 from listener.analysis.postmortem.report import Eviction, Postmortem
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import decisive_run, latest_word, runs_again
+from listener.model.causes import Cause
 from listener.model.dialects import Dialect, Json
 
-_BY_CAUSE = {
-    "oom_killed": "raise the memory limit of {task}, or find what made it grow",
-    "disk_limit": "raise its storage limit, or have it write less",
-    "unhealthy": "find why the health check of {task} fails",
-    "deadline": "find what made it slow, or allow it more time",
-    "image_pull": "check the image's name, the registry, and the node's credentials for it",
-    "setup_failed": "mend what the message names",
-    "start_failed": "check the command of {task}, and its mounts",
-    "unschedulable": "relax what the message names, or add a node that fits",
-    "rejected": "compare its requests with what {node} had free, or let it run on another node",
-    "evicted": "find what used up {node}, and make the requests of this work cover its real use",
-    "preempted": "raise its priority, or add capacity",
-    "drained": "check whether the drain of {node} was planned",
-    "node_taint": "find why {node} was tainted; tolerate the taint only if the work can run under it",
-    "device_taint": "check the devices of {node}, and what tainted them",
-    "node_lost": "check {node}: its machine, its agent and its network",
-    "requested": "nothing, if that was meant; the scheduler does not record who asked",
-    "unknown": "look in the logs of {node} and of the scheduler from that time",
-}
 # The first entry with a word that the message holds. Each only says where to look.
 _BY_MESSAGE: dict[str, list[tuple[tuple[str, ...], str]]] = {
     "image_pull": [
@@ -117,7 +99,7 @@ def _step(report: Postmortem, dialect: Dialect, spec: Json, cause: str) -> str:
         elif step is None and run and any(tail.run_id == run.id for tail in report.logs.tails):
             step = f"look up what makes {{task}} exit {code} in its code; its captured log is empty"
         step = step or f"look up what makes {{task}} exit {code}, in its own logs or code"
-    step = step or dialect.advice.get(cause) or _BY_CAUSE.get(cause, _BY_CAUSE["unknown"])
+    step = step or dialect.advice.get(cause) or Cause(cause).row.advice
     node = report.allocation.node if report.allocation else None
     return step.format(task=(failure.task if failure else None) or "the task", node=node or "the node")
 

@@ -3,26 +3,9 @@
 from listener.analysis.postmortem.exit_codes import signal_name
 from listener.analysis.postmortem.report import Attempt, Failure, Link, Moment, Postmortem
 from listener.analysis.postmortem.subject import is_fault
+from listener.model.causes import Cause
 from listener.model.dialects import Dialect
 
-_PHRASES = {
-    "disk_limit": "it went over its storage limit",
-    "unhealthy": "{task} failed its health check",
-    "deadline": "it ran out of time",
-    "image_pull": "the image of {task} could not be pulled",
-    "setup_failed": "{task} could not be set up",
-    "start_failed": "{task} could not be started",
-    "unschedulable": "no node fits",
-    "rejected": "{node} refused it",
-    "evicted": "it was evicted under pressure on {node}",
-    "preempted": "it was preempted",
-    "drained": "it was made to leave {node}",
-    "node_taint": "{node} got a taint that it does not tolerate",
-    "device_taint": "a device that it held on {node} was tainted",
-    "node_lost": "{node} was lost",
-    "requested": "it was stopped on request",
-    "unknown": "nothing recorded tells why",
-}
 _HEALTHY = {"succeeded": "it succeeded", "running": "it is running", "pending": "it is waiting to start"}
 _REPLACED = {"retry": "retried as", "update": "replaced in an update by", "migration": "replaced by"}
 
@@ -81,7 +64,7 @@ def summary(report: Postmortem, limit: str | None) -> str:
     if is_fault(report.cause):
         words = _fault(report, report.cause or "", limit)
     else:
-        words = _PHRASES["requested"] if report.cause else _HEALTHY.get(report.state, _PHRASES["unknown"])
+        words = Cause.REQUESTED.row.headline if report.cause else _HEALTHY.get(report.state, Cause.UNKNOWN.row.headline)
     words += f" ({'; '.join(notes)})" if notes else ""
     return "; ".join(filter(None, (words, _aside(report, limit))))
 
@@ -133,7 +116,7 @@ def _fault(report: Postmortem, cause: str, limit: str | None) -> str:
         words = "it is out of contact" if allocation and not allocation.finished_at else "its end was not seen"
     else:
         node = f"node {allocation.node}" if allocation and allocation.node else "its node"
-        words = _PHRASES.get(cause, cause).format(task=task, node=node)
+        words = Cause(cause).row.headline.format(task=task, node=node)
     if run and (failed := sum(other.task == run.task and other.state == "failed" for other in report.attempts)) > 1:
         unseen = any(other.unseen_before for other in report.attempts if other.task == run.task)
         words += f", the last of {'at least ' if unseen else ''}{failed} failed attempts"

@@ -22,7 +22,7 @@ from listener.pipeline.tracebacks import whereabouts
 from listener.service.log_capture.failed_runs import FailedRuns
 from listener.service.log_capture.queue import FetchQueue
 from listener.service.log_capture.tails import MARGIN, masked_tail
-from listener.service.reconnect import Link
+from listener.service.reconnect import ReconnectingConnection
 from listener.service.recorder import Recorder
 from listener.settings import LogSettings
 from listener.store import logs
@@ -97,12 +97,14 @@ class LogCapture:
 
     async def _keep_polling(self) -> None:
         """The first poll also takes the fetches that were postponed: a restart often comes with a better token."""
-        link, polled, searched = Link(self._recorder.database), False, False
+        reconnecting, polled, searched = ReconnectingConnection(self._recorder.database), False, False
         try:
             while True:
                 if not self._queue and self._is_following():
                     try:
-                        owed = await link.attempt(partial(self._read_owed, postponed=not polled), _QUERY_SECONDS)
+                        owed = await reconnecting.attempt(
+                            partial(self._read_owed, postponed=not polled), _QUERY_SECONDS
+                        )
                     except OutageError:
                         if not polled and not searched:
                             await self._search_spool()
@@ -113,7 +115,7 @@ class LogCapture:
                             self._queue.add(run, still_owed=True)
                 await asyncio.sleep(_POLL_SECONDS)
         finally:
-            link.close()
+            reconnecting.close()
 
     async def _read_owed(self, connection: Connection, *, postponed: bool) -> list[OwedLog]:
         async with transaction(connection, read_only=True):

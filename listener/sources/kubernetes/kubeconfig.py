@@ -1,12 +1,11 @@
 """Finds a context's cluster and user, merging files as kubectl does. No message quotes a file's content."""
 
-import codecs
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from listener.model.errors import UsageError
-from listener.streams.decoding import Document, mapping, mappings
+from listener.streams.decoding import Document, mapping, mappings, text_of
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
@@ -86,12 +85,10 @@ class Kubeconfig:
 def _document(path: Path, content: bytes) -> Document:
     import yaml
 
+    text = text_of(content, f"kubeconfig {path}")
     try:
-        text = content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
         # Every scalar stays text, so that a context named 2024 or a token of digits is what was written.
         document = yaml.load(text.expandtabs(1) if text.lstrip()[:1] == "{" else text, yaml.BaseLoader)
-    except UnicodeDecodeError:
-        raise UsageError(f"kubeconfig {path} is neither UTF-8 nor UTF-16 text") from None
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         raise UsageError(f"kubeconfig {path} is not valid YAML{f' at line {mark.line + 1}' if mark else ''}") from None

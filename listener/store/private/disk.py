@@ -98,9 +98,9 @@ async def shrink(connection: Connection, data: Path) -> None:
     """
     async with transaction(connection, read_only=True):
         tables = []
-        for table in await sizes.read_layout(connection):
-            measured = await sizes.measure(connection, _SAMPLE_PAGES, [table])
-            tables.append((sum(size.bytes for size in measured.values()), table[0]))
+        for table, pages in (await sizes.read_layout(connection)).items():
+            measured = await sizes.measure(connection, _SAMPLE_PAGES, {table: pages})
+            tables.append((sum(size.bytes for size in measured.values()), table))
     for size, name in sorted(tables):
         fits = 2 * size + _BALLAST / 2 < Space.at(data).free
         await connection.execute(f"VACUUM {'FULL' if fits else ''} alloclog_data.{name}")

@@ -1,23 +1,22 @@
 """Revisions and derived rows, reached by their keys."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from asyncpg import Record
+from sqlalchemy import DateTime
 
 from listener.model.entries import Revision
 from listener.model.rows import Row
 from listener.store import revisions
 from listener.store.revisions import KEY, RevisionKey
+from listener.store.statements import type_of
+from listener.store.tables import TABLES
 from listener.store.transactions import Connection, stamp
 
 _EACH = f"""unnest($2::text[], $3::text[], $4::int[], $5::bigint[], $6::smallint[], $7::bytea[]) AS w ({KEY}),
     LATERAL (SELECT {{}} FROM revisions r
         WHERE cluster = $1 AND ({KEY}) = (w.id, w.kind, w.epoch, w.position, w.form, w.digest) OFFSET 0) found"""
-
-_TIME = re.compile(r"(.*_)?at|valid_from")
-_ARRAYS = {bool: "boolean", int: "bigint", bytes: "bytea"}
 
 
 async def _each(connection: Connection, cluster: str, columns: str, keys: Collection[RevisionKey]) -> list[Record]:
@@ -56,9 +55,11 @@ def matching(rows: Iterable[Row]) -> Iterator[tuple[str, str, str, list[Row], li
     for table, found in by_table.items():
         names = _identifying(found[0])
         arrays = [[getattr(row, name) for row in found] for name in names]
-        types = ", ".join(f"${n}::{_ARRAYS.get(type(array[0]), 'text')}[]" for n, array in enumerate(arrays, 2))
+        columns = [TABLES[table].c[name] for name in names]
+        times = [isinstance(column.type, DateTime) for column in columns]
+        types = ", ".join(f"${n + 2}::{'bigint' if times[n] else type_of(c)}[]" for n, c in enumerate(columns))
         wanted = f"unnest({types}) WITH ORDINALITY AS w ({', '.join(f'c{n}' for n in range(len(names)))}, n)"
-        values = [stamp(f"w.c{n}") if _TIME.fullmatch(name) else f"w.c{n}" for n, name in enumerate(names)]
+        values = [stamp(f"w.c{n}") if is_time else f"w.c{n}" for n, is_time in enumerate(times)]
         pairs = (f't."{name}" = {value}' for name, value in zip(names, values, strict=True))
         yield table, wanted, f"t.cluster = $1 AND {' AND '.join(pairs)}", found, arrays
 

@@ -5,27 +5,22 @@ in a sample of each table's pages.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from sqlalchemy import Column, Table
 
 from listener.store.schema.citus import is_distributed
+from listener.store.tables import OF_CLUSTERS, TABLES
 from listener.store.transactions import Connection, transaction
 
 _ROW_HEADER, _ENTRY_HEADER, _INDEX_FILL = 28, 16, 0.7
 _GLANCE_PAGES = 200
-_TABLES = """
-    SELECT relname, {}(c.oid) / current_setting('block_size')::bigint,
-        ARRAY(SELECT quote_ident(attname) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
-        ARRAY(SELECT quote_ident(attname) FROM pg_index JOIN pg_attribute ON attrelid = indrelid
-            WHERE indrelid = c.oid AND attnum = ANY (indkey) AND indpred IS NULL),
-        (SELECT count(*) FROM pg_index WHERE indrelid = c.oid AND indpred IS NULL)
-    FROM pg_class c WHERE relnamespace = 'alloclog_data'::regnamespace AND relkind = 'r'
-        AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = 'cluster')
-    ORDER BY relname"""
 
 
-Layout = list[tuple[str, int, list[str], list[str], int]]
-"""Of each table: its name, pages, columns, the columns of its indexes, and how many those are."""
+Layout = dict[str, int]
+"""How many pages each table has."""
 
 
 class Size(NamedTuple):
@@ -33,28 +28,22 @@ class Size(NamedTuple):
     revisions: int
 
 
-async def tables(connection: Connection) -> list[str]:
-    """All that hold clusters' data."""
-    return [row[0] for row in await connection.fetch(_TABLES.format("pg_relation_size"))]
-
-
 async def read_layout(connection: Connection) -> Layout:
     # A coordinator's own tables are empty shells.
     function = "citus_relation_size" if await is_distributed(connection) else "pg_relation_size"
-    return [tuple(row) for row in await connection.fetch(_TABLES.format(function))]
+    query = f"""
+        SELECT name, {function}(name::regclass) / current_setting('block_size')::bigint FROM unnest($1::text[]) name"""
+    return {row[0]: row[1] for row in await connection.fetch(query, OF_CLUSTERS)}
 
 
 async def measure(connection: Connection, pages: int, layout: Layout | None = None) -> dict[str, Size]:
     """For each cluster, from about so many pages of each table."""
     weights: Counter[str] = Counter()
     revisions: Counter[str] = Counter()
-    for table, length, columns, indexed, indexes in layout or await read_layout(connection):
+    for table, length in (layout or await read_layout(connection)).items():
         share = min(1, pages / max(length, 1))
-        weight = (
-            f"{_ROW_HEADER} + {_widths(columns)} + ({indexes * _ENTRY_HEADER} + {_widths(indexed)}) / {_INDEX_FILL}"
-        )
         query = f"""
-            SELECT cluster, sum({weight})::float8, count(*)
+            SELECT cluster, sum({_row_bytes(TABLES[table])})::float8, count(*)
             FROM {table} TABLESAMPLE SYSTEM ({100 * share:.8f}) REPEATABLE (0) GROUP BY cluster"""
         for cluster, total, count in await connection.fetch(query):
             weights[cluster] += round(total / share)
@@ -62,8 +51,16 @@ async def measure(connection: Connection, pages: int, layout: Layout | None = No
     return {cluster: Size(weight, revisions[cluster]) for cluster, weight in weights.items()}
 
 
-def _widths(columns: list[str]) -> str:
-    return " + ".join(f"coalesce(pg_column_size({column}), 0)" for column in columns) or "0"
+def _row_bytes(table: Table) -> str:
+    """SQL for the room that a row takes, with its entries in the indexes that hold every row."""
+    whole = [index.columns for index in table.indexes if index.dialect_options["postgresql"]["where"] is None]
+    indexes = [columns for columns in (table.primary_key.columns, *whole) if len(columns)]
+
+    def widths(columns: Iterable[Column[Any]]) -> str:
+        return "".join(f' + coalesce(pg_column_size("{column.name}"), 0)' for column in columns)
+
+    entries = f"{len(indexes) * _ENTRY_HEADER}{''.join(map(widths, indexes))}"
+    return f"{_ROW_HEADER}{widths(table.columns)} + ({entries}) / {_INDEX_FILL}"
 
 
 async def time_of(connection: Connection, clusters: list[str], after: datetime, count: int) -> datetime | None:

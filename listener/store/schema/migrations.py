@@ -8,12 +8,15 @@ from pathlib import Path
 import asyncpg
 from alembic import command, op
 from alembic.config import Config
-from sqlalchemy import Connection, NullPool, text
+from sqlalchemy import Connection, NullPool, Text, column, text, values
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import create_async_engine
 
 import listener
+from listener.model.causes import Cause
+from listener.store.releases import HEAD
 from listener.store.schema import citus
+from listener.store.statements import DIALECT
 
 # In the wheel the migrations lie inside the package; in a checkout, beside it.
 _PACKAGE = Path(listener.__file__).parent
@@ -31,12 +34,12 @@ def configuration() -> Config:
     return config
 
 
-async def migrate(connect: Callable[[], Awaitable[asyncpg.Connection]], applied: Callable[[str], bool]) -> None:
+async def migrate(connect: Callable[[], Awaitable[asyncpg.Connection]]) -> None:
     """All in one transaction, under a lock: of several processes that start at once, one does the work."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         try:
-            return await _attempt(connect, applied)
+            return await _attempt(connect)
         except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
             if time.monotonic() > deadline:
                 raise asyncpg.LockNotAvailableError(
@@ -46,11 +49,11 @@ async def migrate(connect: Callable[[], Awaitable[asyncpg.Connection]], applied:
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _attempt(connect: Callable[[], Awaitable[asyncpg.Connection]], applied: Callable[[str], bool]) -> None:
+async def _attempt(connect: Callable[[], Awaitable[asyncpg.Connection]]) -> None:
     engine = create_async_engine("postgresql+asyncpg://", async_creator=connect, poolclass=NullPool)
     try:
         async with engine.begin() as connection:
-            await connection.run_sync(_upgrade, applied)
+            await connection.run_sync(_upgrade)
     except DBAPIError as error:
         # Callers tell faults apart by asyncpg's own classes.
         raise (error.orig and error.orig.__cause__) or error from None
@@ -58,7 +61,7 @@ async def _attempt(connect: Callable[[], Awaitable[asyncpg.Connection]], applied
         await engine.dispose()
 
 
-def _upgrade(connection: Connection, applied: Callable[[str], bool]) -> None:
+def _upgrade(connection: Connection) -> None:
     connection.execute(text(f"SELECT pg_advisory_xact_lock({_LOCK})"))
     connection.execute(text(f"SET LOCAL lock_timeout = '{_LOCK_WAIT}'"))
     # Asked first, since even IF NOT EXISTS needs the right to create schemas, and an administrator may have made them.
@@ -69,19 +72,36 @@ def _upgrade(connection: Connection, applied: Callable[[str], bool]) -> None:
     connection.execute(
         text("CREATE TABLE IF NOT EXISTS migrations (name text PRIMARY KEY, oldest_release text NOT NULL)")
     )
-    if not applied(connection.scalar(text("SELECT coalesce(max(name), '') FROM migrations"))):
+    if connection.scalar(text("SELECT coalesce(max(name), '') FROM migrations")) < HEAD:
         # Every writer reads this table first, so none is halfway through a batch, and the next sees the new schema.
         connection.execute(text("LOCK TABLE migrations"))
         config = configuration()
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
+        define_views(connection)
 
 
 def apply(name: str, *, oldest_release: str) -> None:
     """For a migration: run its SQL files, and record the oldest release that can use the database afterwards."""
     connection = op.get_bind()
-    run = connection.connection.dbapi_connection.run_async  # type: ignore[union-attr]
     for script in sorted((DIRECTORY / "sql" / name).glob("*.sql")):
-        statements = script.read_text(encoding="utf-8")
-        run(lambda raw, sql=statements: citus.run_migration(raw, sql))
+        _run(connection, script.read_text(encoding="utf-8"))
     connection.execute(text("INSERT INTO migrations VALUES (:name, :oldest)"), {"name": name, "oldest": oldest_release})
+
+
+def define_views(connection: Connection) -> None:
+    """Create or replace today's views, functions and triggers, on today's tables."""
+    columns = (column(name, Text) for name in ("cause", "blame", "description"))
+    causes = values(*columns).data([(str(cause), cause.row.blame, cause.row.description) for cause in Cause])
+    rows = causes.compile(dialect=DIALECT, compile_kwargs={"literal_binds": True})
+    _run(connection, f"CREATE OR REPLACE VIEW alloclog.causes (cause, blame, description) AS {rows}")
+    for script in sorted((DIRECTORY / "schema").glob("*.sql")):
+        _run(connection, script.read_text(encoding="utf-8"), on_citus=not script.stem.endswith("triggers"))
+
+
+def _run(connection: Connection, script: str, *, on_citus: bool = True) -> None:
+    async def run(raw: asyncpg.Connection) -> None:
+        if on_citus or not await citus.is_distributed(raw):
+            await citus.run_migration(raw, script)
+
+    connection.connection.dbapi_connection.run_async(run)  # type: ignore[union-attr]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from listener.model.errors import AlloclogError
 from listener.model.times import Micros
-from listener.store.retention import sizes
+from listener.store.tables import OF_CLUSTERS
 from listener.store.transactions import Connection, micros
 
 
@@ -65,7 +65,7 @@ async def end_streams(connection: Connection, cluster: str, epoch: int) -> None:
 async def forget(connection: Connection, cluster: str, *, dry_run: bool) -> Counter[str]:
     """Rows by table."""
     counts: Counter[str] = Counter()
-    for table in await sizes.tables(connection):
+    for table in OF_CLUSTERS:
         if dry_run:
             counts[table] = await connection.fetchval(f"SELECT count(*) FROM {table} WHERE cluster = $1", cluster)
         else:

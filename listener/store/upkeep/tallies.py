@@ -1,7 +1,7 @@
-"""Works out the sums that make long periods quick to read. migrations/sql/0002/8-tallies.sql describes them."""
+"""Works out the sums that make long periods quick to read. migrations/schema/10-tallies.sql describes them."""
 
 from collections.abc import AsyncIterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from listener.store import clusters
 from listener.store.schema import citus
@@ -9,18 +9,20 @@ from listener.store.transactions import Connection, transaction
 from listener.store.write_queue import parts
 
 _NODES = 500
-# The last minutes are left for stragglers.
+# The last minutes are left for revisions that arrive late.
+_SETTLING = timedelta(minutes=5)
+# A step ends with the half hour in which it has met so many of anything, and so takes about half a second.
+_STEP_ROWS = 5000
 _MISSING = """
-    SELECT lower(part), upper(part) FROM tstzrange('epoch', stretch(now() - interval '5 minutes')) past,
+    SELECT lower(part), upper(part) FROM tstzrange('epoch', stretch($2)) past,
         unnest(multirange(past) - tallied_within($1, past)) part ORDER BY 1 DESC"""
-# A step ends with the half hour in which it has met 5,000 of anything, and so takes about half a second.
 _ENOUGH = """
     SELECT least($3, interval '30 minutes' + stretch(least(
         (SELECT finished_at FROM allocations WHERE cluster = $1 AND finished_at >= $2 AND finished_at < $3
-            ORDER BY 1 OFFSET 5000 LIMIT 1),
+            ORDER BY 1 OFFSET $4 LIMIT 1),
         (SELECT finished_at FROM runs WHERE cluster = $1 AND finished_at >= $2 AND finished_at < $3 AND is_failure
-            ORDER BY 1 OFFSET 5000 LIMIT 1),
-        (SELECT at FROM faults WHERE cluster = $1 AND at >= $2 AND at < $3 ORDER BY 1 OFFSET 5000 LIMIT 1))))"""
+            ORDER BY 1 OFFSET $4 LIMIT 1),
+        (SELECT at FROM faults WHERE cluster = $1 AND at >= $2 AND at < $3 ORDER BY 1 OFFSET $4 LIMIT 1))))"""
 _ANNOUNCE = """
     INSERT INTO tallied (cluster, start, stop) SELECT $1, $2, $3
     WHERE NOT EXISTS (SELECT FROM tallied WHERE cluster = $1 AND stop > $2 AND start < $3)"""
@@ -63,7 +65,7 @@ async def tally(connection: Connection) -> AsyncIterator[None]:
     for cluster in known:
         async with transaction(connection, read_only=True):
             nodes = await connection.fetchval("SELECT untallied_nodes($1)", cluster)
-            missing = await connection.fetch(_MISSING, cluster)
+            missing = await connection.fetch(_MISSING, cluster, await _now(connection) - _SETTLING)
         for some in parts(nodes, _NODES):
             await _sum_nodes(connection, cluster, some)
             yield
@@ -73,6 +75,11 @@ async def tally(connection: Connection) -> AsyncIterator[None]:
                 await _sum_work(connection, cluster, since, until)
                 since = until
                 yield
+
+
+async def _now(connection: Connection) -> datetime:
+    now: datetime = await connection.fetchval("SELECT now()")
+    return now
 
 
 async def _lock(connection: Connection, cluster: str) -> bool:
@@ -95,7 +102,7 @@ async def _sum_nodes(connection: Connection, cluster: str, nodes: Sequence[str])
 async def _announce(connection: Connection, cluster: str, since: datetime, end: datetime) -> datetime:
     """Returns where the step ends. Under the lock, so that each write either is committed or will find the row."""
     async with transaction(connection):
-        until: datetime = await connection.fetchval(_ENOUGH, cluster, since, end)
+        until: datetime = await connection.fetchval(_ENOUGH, cluster, since, end, _STEP_ROWS)
         if await _lock(connection, cluster):
             await connection.execute(_JOIN_EMPTY, cluster, since)
             await connection.execute(_ANNOUNCE, cluster, since, until)

@@ -40,14 +40,6 @@ CREATE TABLE upgrades (
     place bytea
 );
 
-CREATE VIEW alloclog.upgrades AS SELECT cluster, started_at, stage, done, total FROM upgrades;
-COMMENT ON VIEW alloclog.upgrades IS 'A cluster whose old history is still getting this release''s masks and rules.';
-COMMENT ON COLUMN alloclog.upgrades.cluster IS 'The name that the cluster is recorded under.';
-COMMENT ON COLUMN alloclog.upgrades.started_at IS 'When the upgrade began.';
-COMMENT ON COLUMN alloclog.upgrades.stage IS 'In this order: revisions, verdicts, leftovers, rejects, logs. Or key, while the logs wait for a process that has the cluster''s mask key.';
-COMMENT ON COLUMN alloclog.upgrades.done IS 'How many rows this stage has handled.';
-COMMENT ON COLUMN alloclog.upgrades.total IS 'How many it had before it when it began; NULL if they were not counted.';
-
 -- The strings that `db redact` removed, encrypted under the mask key. They hold for all clusters.
 CREATE TABLE redactions (sealed bytea NOT NULL, digest bytea PRIMARY KEY);
 ALTER TABLE revisions ADD COLUMN redacted boolean NOT NULL DEFAULT false;

@@ -36,17 +36,3 @@ SELECT cluster, allocation_id, id, false FROM runs r
 WHERE is_failure AND started_at IS NOT NULL AND finished_at > now() - interval '1 hour'
     AND EXISTS (SELECT FROM cursors c WHERE c.cluster = r.cluster)
     AND NOT EXISTS (SELECT FROM logs l WHERE l.cluster = r.cluster AND l.allocation_id = r.allocation_id AND l.run_id = r.id);
-
-CREATE VIEW alloclog.missing_logs AS
-SELECT cluster, run_id, allocation_id, task, at, reason FROM missing_logs m
-WHERE NOT EXISTS (
-    SELECT FROM logs l WHERE l.cluster = m.cluster AND l.allocation_id = m.allocation_id AND l.run_id = m.run_id);
-
-COMMENT ON VIEW alloclog.logs IS 'The last lines of each run that failed, or that a fault ended.';
-COMMENT ON VIEW alloclog.missing_logs IS 'Why a run that failed, or that a fault ended, has no row in logs.';
-COMMENT ON COLUMN alloclog.missing_logs.cluster IS 'The name that the cluster is recorded under.';
-COMMENT ON COLUMN alloclog.missing_logs.run_id IS 'The run, in task_runs.';
-COMMENT ON COLUMN alloclog.missing_logs.allocation_id IS 'The allocation, in allocations.';
-COMMENT ON COLUMN alloclog.missing_logs.task IS 'The Nomad task, the container, or the Mesos task''s name.';
-COMMENT ON COLUMN alloclog.missing_logs.at IS 'When the reason was found.';
-COMMENT ON COLUMN alloclog.missing_logs.reason IS 'disabled, refused, unreachable, gone, superseded, node_lost or expired.';

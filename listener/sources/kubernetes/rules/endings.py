@@ -1,8 +1,8 @@
 """What ended a pod from outside, as its status, its Job and its node tell it."""
 
+from listener.model.causes import Cause
 from listener.model.dossier import Dossier
 from listener.model.verdicts import Reason
-from listener.model.words import Cause
 from listener.sources.kubernetes.rules import nodes, owners
 from listener.sources.kubernetes.rules.pod_facts import Latest, Milestone
 

@@ -4,10 +4,10 @@ import re
 
 import msgspec
 
+from listener.model.causes import Cause
 from listener.model.dossier import Extraction
 from listener.model.rows import Event
 from listener.model.times import SECOND, Micros, from_text
-from listener.model.words import Cause
 from listener.sources.kubernetes.rules import owners, payloads, pod_facts, runs
 from listener.streams.values import count
 

@@ -5,11 +5,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from listener.model.causes import Cause
 from listener.model.dossier import Dossier, Extraction, Slot, highest, lowest
 from listener.model.entries import Form
 from listener.model.rows import Fault, Instance, Row
 from listener.model.times import MINUTE, SECOND, Micros, from_text, plausible
-from listener.model.words import Cause, State
+from listener.model.words import State
 from listener.sources.kubernetes.rules import payloads, versions
 from listener.sources.kubernetes.rules.runs import Seen
 from listener.streams.values import count, integer, texts

@@ -5,12 +5,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from listener.model.causes import Cause
 from listener.model.dossier import Extraction, Slot, highest, lowest
 from listener.model.entries import Form
 from listener.model.holdings import note_held
 from listener.model.rows import Document
 from listener.model.times import SECOND, Micros, from_text, latest
-from listener.model.words import Cause, Role
+from listener.model.words import Role
 from listener.sources.kubernetes.rules import owners, payloads, requests, runs
 from listener.sources.kubernetes.rules.runs import Seen
 from listener.streams.values import addresses, count, texts

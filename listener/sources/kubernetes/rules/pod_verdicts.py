@@ -1,9 +1,10 @@
 """A pod's state and cause."""
 
+from listener.model.causes import Cause
 from listener.model.dossier import Dossier
 from listener.model.times import SECOND, Micros, latest
 from listener.model.verdicts import END_MISSED, OUT_OF_CONTACT, Reason, Verdict, first_to_fail
-from listener.model.words import Cause, Role, State
+from listener.model.words import Role, State
 from listener.sources.kubernetes.rules import endings, nodes
 from listener.sources.kubernetes.rules import pod_facts as facts
 from listener.sources.kubernetes.rules.runs import ContainerRuns, first_start_from

@@ -2,11 +2,12 @@
 
 from msgspec import Struct
 
+from listener.model.causes import Cause
 from listener.model.dossier import ArchivedError, Dossier, Extraction, Slot, lowest
 from listener.model.rows import Run
 from listener.model.times import SECOND, Micros, from_text
 from listener.model.verdicts import HAD_TO_RUN, end_run, link_attempts
-from listener.model.words import Cause, Role
+from listener.model.words import Role
 from listener.sources.kubernetes.rules.payloads import ContainerState, ContainerStatus, Stage
 from listener.streams.values import count, integer
 

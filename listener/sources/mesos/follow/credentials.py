@@ -9,6 +9,7 @@ from yarl import URL
 
 from listener.model.errors import UsageError
 from listener.sources.mesos.settings import MesosSettings
+from listener.streams.decoding import text_of
 from listener.streams.network import basic_authorization, http_url, load_client_certificate
 
 API = "/api/v1"
@@ -55,7 +56,7 @@ class Credentials:
         login = self._in_url or self._settings.http_auth
         if not login and (path := self._settings.http_auth_file):
             try:
-                login = Path(path).expanduser().read_text("utf-8-sig", "replace").strip()
+                login = text_of(Path(path).expanduser().read_bytes(), f"the Mesos login file {path}").strip()
             except OSError as error:
                 raise UsageError(f"cannot read the Mesos login file {path}: {error.strerror}") from None
         if login is not None and ":" not in login:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from listener.model.words import Cause
+from listener.model.causes import Cause
 from listener.sources.mesos.rules.task_facts import Status
 
 _BY_REASON = {

@@ -3,13 +3,14 @@
 import msgspec
 from msgspec.structs import replace
 
+from listener.model.causes import Cause
 from listener.model.dossier import Dossier
 from listener.model.resources import Holdings
 from listener.model.rows import Allocation, Instance, Row, Run, Sighting
 from listener.model.rules import Links
 from listener.model.times import SECOND, Micros, earliest, latest
 from listener.model.verdicts import END_MISSED, end_run, link_attempts
-from listener.model.words import Cause, Role, State
+from listener.model.words import Role, State
 from listener.sources.mesos.rules import agents, frameworks, resources
 from listener.sources.mesos.rules import task_facts as facts
 from listener.sources.mesos.rules.endings import ending

@@ -1,6 +1,5 @@
 """Addresses, tokens and certificates, checked and ready for use."""
 
-import codecs
 import contextlib
 import ssl
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from listener.model.errors import UsageError
 from listener.sources.nomad.settings import NomadSettings
+from listener.streams.decoding import text_of
 from listener.streams.network import basic_authorization, http_url, load_client_certificate
 
 
@@ -55,8 +55,7 @@ class Credentials:
     def token(self) -> str | None:
         if path := self.settings.token_file:
             source, content = f"the Nomad token file {path}", _read(path, "token file")
-            wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            if not (token := content.decode("utf-16" if wide else "utf-8-sig", errors="replace").strip()):
+            if not (token := text_of(content, source).strip()):
                 raise UsageError(f"{source} is empty")
         else:
             source, token = "the Nomad token", (self.settings.token or "").strip()

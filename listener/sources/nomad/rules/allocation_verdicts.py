@@ -1,9 +1,10 @@
 """A Nomad allocation's state and cause."""
 
+from listener.model.causes import Cause
 from listener.model.dossier import Dossier
 from listener.model.times import Micros, latest
 from listener.model.verdicts import END_MISSED, OUT_OF_CONTACT, Reason, Verdict, first_to_fail
-from listener.model.words import Cause, Role, State
+from listener.model.words import Role, State
 from listener.sources.nomad.rules import allocation_facts as facts
 from listener.sources.nomad.rules import jobs, nodes
 from listener.sources.nomad.rules.runs import BLOCKED, FIRST_TRY, TaskRuns

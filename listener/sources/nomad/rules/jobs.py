@@ -6,11 +6,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from listener.model.causes import Cause
 from listener.model.dossier import Dossier, Extraction, Key, Slot, highest, lowest
 from listener.model.entries import Form
 from listener.model.rows import Document, Instance, JobVersion, Row
 from listener.model.times import SECOND, Micros, from_nanos, plausible
-from listener.model.words import Cause, Role, State
+from listener.model.words import Role, State
 from listener.sources.nomad.rules import payloads
 from listener.streams.values import count, texts
 

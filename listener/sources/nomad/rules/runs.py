@@ -7,11 +7,12 @@ from enum import IntEnum
 import msgspec
 from msgspec import Struct
 
+from listener.model.causes import Cause
 from listener.model.dossier import Dossier, Extraction, Slot, lowest
 from listener.model.rows import Event, Run
 from listener.model.times import Micros, from_nanos, from_text
 from listener.model.verdicts import HAD_TO_RUN, end_run, link_attempts
-from listener.model.words import Cause, Role
+from listener.model.words import Role
 from listener.sources.nomad.rules.payloads import TaskEvent, TaskState
 from listener.streams.values import count, integer
 

@@ -1,0 +1,122 @@
+-- Failures: failed runs, faults that no run shows, and failed tries to place work.
+
+-- A try to place is over when the scheduler says so, when a retry gets an allocation, or with its instance.
+CREATE OR REPLACE VIEW tries AS
+SELECT f.cluster, f.id, f.at, f.namespace, f.job, f.job_instance_id, f.task_group, f.cause, f.message,
+    coalesce(
+        f.resolved_at,
+        (SELECT min(a.queued_at) FROM allocations a WHERE a.cluster = f.cluster
+            AND a.job_instance_id = f.job_instance_id AND a.queued_at >= f.retried_at),
+        (SELECT greatest(i.finished_at, f.at) FROM instances i
+            WHERE i.cluster = f.cluster AND i.id = f.job_instance_id AND NOT i.active)
+    ) AS resolved_at,
+    f.allocation_id IS NULL AS is_try, coalesce(f.job_instance_id, '') AS series, coalesce(f.at, 'infinity') AS turn
+FROM faults f;
+
+-- Nomad may try anew whenever capacity changes: tries that follow each other without a pause are one failure, named by
+-- the first. Each try looks at its own neighbours, since a window over all would keep a condition on time from the index.
+CREATE OR REPLACE VIEW episodes AS
+SELECT cluster, id, at, namespace, job, job_instance_id, task_group, cause, is_try, is_first,
+    (SELECT message FROM tries WHERE cluster = e.cluster AND id = e.last_id) AS message,
+    (SELECT resolved_at FROM tries WHERE cluster = e.cluster AND id = e.last_id) AS resolved_at,
+    resolved_at AS own_resolved_at
+FROM (
+    SELECT f.*,
+        coalesce((
+            SELECT (f.at > t.resolved_at + interval '2 seconds') IS TRUE FROM tries t
+            WHERE t.is_try AND (t.cluster, t.job, t.series) = (f.cluster, f.job, f.series) AND t.turn <= f.turn
+                AND (t.namespace, t.task_group, t.cause) IS NOT DISTINCT FROM (f.namespace, f.task_group, f.cause)
+                AND (t.turn < f.turn OR t.id < f.id)
+            ORDER BY t.turn DESC, t.id DESC LIMIT 1), true) AS is_first,
+        coalesce((
+            SELECT id FROM (
+                SELECT t.id, t.turn, t.resolved_at, lead(t.turn) OVER (PARTITION BY t.cluster ORDER BY t.turn, t.id) AS next
+                FROM tries t
+                WHERE t.is_try AND (t.cluster, t.job, t.series) = (f.cluster, f.job, f.series) AND t.turn >= f.turn
+                    AND (t.namespace, t.task_group, t.cause) IS NOT DISTINCT FROM (f.namespace, f.task_group, f.cause)
+                    AND (t.turn > f.turn OR t.id >= f.id)) later
+            WHERE next IS NULL OR nullif(next, 'infinity') > resolved_at + interval '2 seconds'
+            ORDER BY turn, id LIMIT 1), f.id) AS last_id
+    FROM tries f
+) e;
+
+CREATE OR REPLACE VIEW placements AS
+SELECT cluster, id, at, namespace, job, job_instance_id, task_group, cause, message, resolved_at
+FROM episodes WHERE is_try AND is_first;
+
+-- PostgreSQL reads a union in the order of an index, or joins it by one, only if no part has a join or a WHERE. So what
+-- failed and whose it was are two such unions, and a query can start from either: by time, or by job or node.
+CREATE OR REPLACE VIEW alloclog.failures AS
+SELECT f.cluster, f.id, f.kind, f.at, f.resolved_at, o.namespace, o.job, o.job_instance_id, f.allocation_id, f.run_id,
+    f.task, o.node, f.cause, (SELECT c.blame FROM alloclog.causes c WHERE c.cause = f.cause) AS blame, f.exit_code,
+    f.message
+FROM (
+    SELECT cluster, id, 'run' AS kind, finished_at AS at, resolved_at, allocation_id, id AS run_id, task, cause,
+        exit_code, message, is_failure, allocation_id AS owner, 'placed' AS owner_kind
+    FROM runs
+    UNION ALL
+    SELECT cluster, id, 'allocation', at, resolved_at, allocation_id, NULL::text COLLATE "C", task, cause, NULL::bigint,
+        message, allocation_id IS NOT NULL, allocation_id,
+        CASE WHEN cause = 'unschedulable' THEN 'unplaced' ELSE 'placed' END
+    FROM faults
+    UNION ALL
+    SELECT cluster, id, 'placement', at, resolved_at, NULL::text COLLATE "C", NULL::text COLLATE "C",
+        NULL::text COLLATE "C", cause, NULL::bigint, message, is_try AND is_first, id, 'try'
+    FROM episodes
+) f JOIN (
+    SELECT cluster, id, 'placed' AS kind, namespace, job, job_instance_id, node, true AS is_owner FROM allocations
+    UNION ALL
+    SELECT cluster, id, 'unplaced', namespace, job, job_instance_id, NULL::text COLLATE "C", true FROM allocations
+    UNION ALL
+    SELECT cluster, id, 'try', namespace, job, job_instance_id, NULL::text COLLATE "C", allocation_id IS NULL FROM faults
+) o ON o.cluster = f.cluster AND o.id = f.owner AND o.kind = f.owner_kind
+WHERE f.is_failure AND o.is_owner;
+
+COMMENT ON VIEW alloclog.failures IS 'A fault, once: a failed run, an allocation ended or held up by something that no run shows, or a placement that failed.';
+COMMENT ON COLUMN alloclog.failures.cluster IS 'The name that the cluster is recorded under.';
+COMMENT ON COLUMN alloclog.failures.id IS 'Stays the same when more evidence arrives.';
+COMMENT ON COLUMN alloclog.failures.kind IS 'run, allocation or placement.';
+COMMENT ON COLUMN alloclog.failures.at IS 'When it happened or began.';
+COMMENT ON COLUMN alloclog.failures.resolved_at IS 'When it stopped holding the work up, by a new attempt or by the end of the work; NULL while it still does.';
+COMMENT ON COLUMN alloclog.failures.namespace IS 'The scheduler''s namespace.';
+COMMENT ON COLUMN alloclog.failures.job IS 'What its owner calls the job: a dispatch or periodic launch goes by its parent, a pod by its top owner, a Mesos task by its name or its group''s.';
+COMMENT ON COLUMN alloclog.failures.job_instance_id IS 'The job instance, in job_instances.';
+COMMENT ON COLUMN alloclog.failures.allocation_id IS 'The allocation; NULL for a placement.';
+COMMENT ON COLUMN alloclog.failures.run_id IS 'The run that shows it, in task_runs.';
+COMMENT ON COLUMN alloclog.failures.task IS 'The Nomad task, the container, or the Mesos task''s name.';
+COMMENT ON COLUMN alloclog.failures.node IS 'The node''s name.';
+COMMENT ON COLUMN alloclog.failures.cause IS 'The root cause, one of causes.';
+COMMENT ON COLUMN alloclog.failures.blame IS 'Whose fault the cause is: workload, setup, platform, operator, none or unknown.';
+COMMENT ON COLUMN alloclog.failures.exit_code IS 'The run''s exit code.';
+COMMENT ON COLUMN alloclog.failures.message IS 'The evidence for the cause, in the scheduler''s words where it has any.';
+
+CREATE OR REPLACE VIEW alloclog.placement_tries AS
+SELECT cluster, id, job_instance_id, at, own_resolved_at AS resolved_at, namespace, job, is_first FROM episodes WHERE is_try;
+
+COMMENT ON VIEW alloclog.placement_tries IS 'A try to place work that failed. Tries without a pause between them are one row of failures, with the id of the first.';
+COMMENT ON COLUMN alloclog.placement_tries.cluster IS 'The name that the cluster is recorded under.';
+COMMENT ON COLUMN alloclog.placement_tries.id IS 'The id of the try.';
+COMMENT ON COLUMN alloclog.placement_tries.job_instance_id IS 'The instance, in job_instances, if it was seen.';
+COMMENT ON COLUMN alloclog.placement_tries.at IS 'When it failed.';
+COMMENT ON COLUMN alloclog.placement_tries.resolved_at IS 'When this try was over; null while it lasts.';
+COMMENT ON COLUMN alloclog.placement_tries.namespace IS 'The namespace of the work.';
+COMMENT ON COLUMN alloclog.placement_tries.job IS 'The job of the work.';
+COMMENT ON COLUMN alloclog.placement_tries.is_first IS 'Whether it begins a row of failures, which then has its id.';
+
+CREATE OR REPLACE VIEW alloclog.failure_times AS
+SELECT r.cluster, r.finished_at AS at, r.cause, a.namespace, a.job, a.node
+-- A left join is left out where none of its columns is asked for.
+FROM runs r LEFT JOIN allocations a ON a.cluster = r.cluster AND a.id = r.allocation_id WHERE r.is_failure
+UNION ALL
+SELECT f.cluster, f.at, f.cause, a.namespace, a.job, CASE WHEN f.cause <> 'unschedulable' THEN a.node END
+FROM faults f LEFT JOIN allocations a ON a.cluster = f.cluster AND a.id = f.allocation_id WHERE f.allocation_id IS NOT NULL
+UNION ALL
+SELECT cluster, at, cause, namespace, job, NULL FROM placements;
+
+COMMENT ON VIEW alloclog.failure_times IS 'A row of failures, with only what is quick to count over a long period.';
+COMMENT ON COLUMN alloclog.failure_times.cluster IS 'The name that the cluster is recorded under.';
+COMMENT ON COLUMN alloclog.failure_times.at IS 'When it failed.';
+COMMENT ON COLUMN alloclog.failure_times.cause IS 'The root cause, in causes.';
+COMMENT ON COLUMN alloclog.failure_times.namespace IS 'The namespace of the work.';
+COMMENT ON COLUMN alloclog.failure_times.job IS 'The job of the work.';
+COMMENT ON COLUMN alloclog.failure_times.node IS 'Where it failed; null for work that had no node then.';
