@@ -9,7 +9,7 @@ import asyncpg
 
 from bench.filling import CLUSTER
 from bench.stage import Stage
-from listener.web.local_token import local_token
+from listener.web.guard import local_token
 from tools.lab.processes import free_port
 
 _TIMES = 5

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from listener.settings import WebSettings, parse_address
-from listener.web.local_token import local_token, sign_in_link
+from listener.web.guard import local_token, sign_in_link
 from tools.lab.nomad import NomadLab
 from tools.lab.processes import Process
 from tools.programs import CHECKOUT, programs

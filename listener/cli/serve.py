@@ -15,10 +15,9 @@ from listener.cli.options import ConfigFile
 from listener.model.errors import AlloclogError, UsageError
 from listener.service.signals import stop_event
 from listener.settings import Config, load, parse_address
-from listener.store.readers import Readers
+from listener.store.queries import Readers
 from listener.streams.masks import Masker
-from listener.web.guard import Guard, guard_for
-from listener.web.local_token import address_of
+from listener.web.guard import Guard, address_of, guard_for
 from listener.web.server import listening
 from listener.web.site import Site
 

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 import msgspec
@@ -11,9 +12,9 @@ from cyclopts import Parameter
 
 from listener.analysis import history as revisions
 from listener.analysis import postmortem, tails, targets
+from listener.analysis.history import Entry
 from listener.analysis.snapshot import Snapshot, snapshot
 from listener.analysis.targets import Target, Wanted
-from listener.cli import history_output
 from listener.cli.database import existing
 from listener.cli.options import ConfigFile, Format
 from listener.cli.output import print_rows
@@ -23,7 +24,7 @@ from listener.sources import dialects
 from listener.store.queries import Table
 from listener.wording import why_facts, why_markdown, why_text
 from listener.wording.escaping import escaped
-from listener.wording.phrases import log_lines, short_id, utc
+from listener.wording.phrases import describe, log_lines, short_id, utc
 from listener.wording.values import to_json
 
 _TAILS_SHOWN = 20
@@ -97,7 +98,7 @@ async def history(
                 return 1
             ids = await revisions.object_ids(views, found)
         entries = await revisions.read(connection, found, ids[-revisions.MOST_OBJECTS :], dialects())
-    history_output.print_history(entries, style)
+    print_history(entries, style)
     if len(ids) > revisions.MOST_OBJECTS:
         say(f"These are the newest {revisions.MOST_OBJECTS} that had this name; an id names an older one.")
     elif not entries:
@@ -181,3 +182,37 @@ async def _find(views: Snapshot, wanted: Wanted, command: str) -> Target | None:
         for line in why_text.aligned([[typed, f"# {target.kind} {target.name}"] for typed, target in choices]):
             say(f"  {line}")
         return None
+
+
+_FORMS = {"deleted": "deleted", "absent": "found gone"}
+
+
+def print_history(entries: list[Entry], style: str) -> None:
+    if style == "json":
+        rows = [list(msgspec.to_builtins(entry).values()) for entry in entries]
+        print_rows(Table(list(Entry.__struct_fields__), rows), style)
+    elif style == "csv":
+        rows = [[e.cluster, e.kind, e.id, e.version, e.form, e.observed_at, "\n".join(_told(e, True))] for e in entries]
+        print_rows(Table(["cluster", "kind", "id", "version", "form", "observed_at", "changes"], rows), style)
+    else:
+        print_rows(Table(["observed_at", "object", "version", "change"], list(_table_rows(entries))), style)
+
+
+def _table_rows(entries: list[Entry]) -> Iterator[list[object]]:
+    """A row for each difference."""
+    for entry in entries:
+        name = _name(entry) if entry.first else None
+        for n, change in enumerate(_told(entry, False)):
+            yield [None, None, None, change] if n else [entry.observed_at, name, entry.version, change]
+
+
+def _name(entry: Entry) -> str:
+    payload = entry.payload or {}
+    name = dialects().of(None, payload).name(payload)
+    return f"{entry.kind} {short_id(entry.id)}" + (f" ({name})" if name and "/" not in entry.id else "")
+
+
+def _told(entry: Entry, whole: bool) -> list[str]:
+    lines = ["first seen"] * entry.first + ([_FORMS[entry.form]] if entry.form in _FORMS else [])
+    lines += [describe(each, whole=whole).replace("Events added:", "Events:", 1) for each in entry.differences]
+    return lines or ["only bookkeeping"]

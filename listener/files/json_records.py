@@ -9,8 +9,7 @@ import msgspec
 
 from listener.files.records import LOOSE, Damaged, DamageError, Holder, Record, is_list, unpack
 from listener.files.text import NOT_UTF8, SPAN, TOO_LONG, Outline, Text
-from listener.streams.decoding import TOO_DEEP, lenient, mapping
-from listener.streams.limits import MAX_RECORD_BYTES
+from listener.streams.decoding import MAX_RECORD_BYTES, TOO_DEEP, lenient, mapping
 
 # Between values: blanks, the byte-order marks of joined files, `jq --seq`'s separators, YAML's, and RecordIO's lengths.
 _BETWEEN = re.compile(r"(?:[\s\ufeff]|---(?=\s|\Z)|\d{1,20}\n(?=\{|\Z))*+")

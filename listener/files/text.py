@@ -12,9 +12,8 @@ from typing import IO, Any
 
 import zstandard
 
-from listener.streams.decoding import UnreadableError
+from listener.streams.decoding import EXPANSION_ALLOWANCE_BYTES, MAX_EXPANSION, MAX_RECORD_BYTES, UnreadableError
 from listener.streams.intake import outline
-from listener.streams.limits import EXPANSION_ALLOWANCE_BYTES, MAX_EXPANSION, MAX_RECORD_BYTES
 
 SPAN = 2**20
 TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"

@@ -10,8 +10,17 @@ import yaml
 
 from listener.files.records import LOOSE, Damaged, DamageError, Holder, Record, may_be_list, unpack
 from listener.files.text import NOT_UTF8, SPAN, TOO_LONG, Outline, Text
-from listener.streams.decoding import TOO_DEEP, Document, UnreadableError, decode, encode, mappings
-from listener.streams.limits import MAX_ALIAS_BYTES, MAX_NESTING, MAX_RECORD_BYTES
+from listener.streams.decoding import (
+    MAX_ALIAS_BYTES,
+    MAX_NESTING,
+    MAX_RECORD_BYTES,
+    TOO_DEEP,
+    Document,
+    UnreadableError,
+    decode,
+    encode,
+    mappings,
+)
 
 _SEPARATOR = re.compile(r"(?<=\n)---\s")
 _LIST_KIND = re.compile(r"^kind: (\w*List)$", re.MULTILINE)

@@ -6,7 +6,7 @@ So the result never depends on what was archived, and the everyday cost never on
 """
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -242,3 +242,22 @@ class Dossier:
 
     def _find(self, slot: Slot[T], part: str) -> _Series | None:
         return self._series.get(slot.series(part))
+
+
+FOREVER = 2**63 - 1
+
+
+class Links(NamedTuple):
+    """The two other subjects that a diagnosis may read, each with the highest `reach` that can still change it."""
+
+    owner: str | None = None
+    owner_until: int = FOREVER
+    node: str | None = None
+    node_until: int = FOREVER
+
+
+class Rules(NamedTuple):
+    extract: Callable[[Extraction], None]
+    links: Callable[[Dossier], Links]
+    diagnose: Callable[[Dossier, Dossier, Dossier], list[Row]]
+    """From a subject's own dossier, its owner's and its node's. One that nothing is known of is empty."""

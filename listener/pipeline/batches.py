@@ -27,8 +27,7 @@ from listener.sources import Scheduler
 from listener.store import clusters, dossiers, outbox, secrets, tombstones
 from listener.store.logs import add_logs, add_missing, owe
 from listener.store.revisions import add_rejects, add_revisions
-from listener.store.transactions import Connection, transaction
-from listener.store.write_queue import parts
+from listener.store.transactions import Connection, parts, transaction
 from listener.streams.intake import digest_of
 
 BATCH_ENTRIES = 2000

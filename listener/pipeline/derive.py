@@ -9,14 +9,12 @@ from typing import TypeVar
 import msgspec
 
 from listener.model import times
-from listener.model.dossier import ArchivedError, Dossier, Extraction, Fact
+from listener.model.dossier import ArchivedError, Dossier, Extraction, Fact, Links, Rules
 from listener.model.entries import RULES_VERSION, Reject, Revision
 from listener.model.logs import OwedLog, owed_logs
 from listener.model.rows import Failure, Fault, Row, Run, Sighting
-from listener.model.rules import Links, Rules
 from listener.store import derived, dossiers
-from listener.store.transactions import BAD_DATA_ERRORS, Connection, explain, savepoint
-from listener.store.write_queue import WriteQueue, parts
+from listener.store.transactions import BAD_DATA_ERRORS, Connection, WriteQueue, explain, parts, savepoint
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from listener.model.causes import Cause
 from listener.service.recorder import Recorder
 from listener.service.webhook import Webhook
 from listener.store.outbox import Health
-from listener.web.probes import probes
+from listener.web.server import probes
 
 
 def troubles(recorder: Recorder) -> Iterator[str]:

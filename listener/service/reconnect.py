@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from listener.store.database import Database
 from listener.store.transactions import Connection, OutageError, explain, is_outage
-from listener.streams.backoff import Backoff
+from listener.streams.tasks import Backoff
 
 T = TypeVar("T")
 Work = Callable[[Connection], Awaitable[T]]

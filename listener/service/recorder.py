@@ -27,9 +27,8 @@ from listener.store import clusters, secrets
 from listener.store.database import Database
 from listener.store.retention.limits import state_limits
 from listener.store.transactions import Connection, OutageError, transaction
-from listener.streams.backoff import Backoff
 from listener.streams.feed import Follower
-from listener.streams.tasks import first, together
+from listener.streams.tasks import Backoff, first, together
 
 Work = Callable[[], Coroutine[None, None, None]]
 

@@ -10,9 +10,9 @@ from msgspec import structs
 
 from listener.model.cluster_choice import Choice
 from listener.model.dialects import Dialect, Dialects
+from listener.model.dossier import Rules
 from listener.model.entries import Revision
 from listener.model.errors import AlloclogError
-from listener.model.rules import Rules
 from listener.streams.decoding import UnreadableError, decode
 from listener.streams.feed import Follower
 from listener.streams.intake import Intake, digest_of

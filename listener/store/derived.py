@@ -14,8 +14,7 @@ from listener.model.entries import RULES_VERSION
 from listener.model.rows import Failure, Row
 from listener.store.statements import type_of
 from listener.store.tables import TABLES
-from listener.store.transactions import Connection, stamp
-from listener.store.write_queue import Write, WriteQueue
+from listener.store.transactions import Connection, Write, WriteQueue, stamp
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _ENOUGH = 150

@@ -8,12 +8,10 @@ from functools import partial
 
 import msgspec
 
-from listener.model.dossier import PRESENCE, Archived, Dossier, Key, Presence
+from listener.model.dossier import PRESENCE, Archived, Dossier, Key, Links, Presence
 from listener.model.entries import RULES_VERSION
-from listener.model.rules import Links
 from listener.store.compression import pack, unpack
-from listener.store.transactions import Connection
-from listener.store.write_queue import Write, parts
+from listener.store.transactions import Connection, Write, parts
 
 _decode_key = msgspec.msgpack.Decoder(Key).decode
 

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from listener.model.entries import RULES_VERSION, Form, Reject, Revision
 from listener.store import compression
 from listener.store.compression import pack
-from listener.store.transactions import Connection, micros, stamp
-from listener.store.write_queue import WriteQueue, parts
+from listener.store.transactions import Connection, WriteQueue, micros, parts, stamp
 
 KEY = "id, kind, epoch, position, form, digest"
 # One lookup for each key. Given many at once, the planner may read all revisions of their objects, or of the cluster.

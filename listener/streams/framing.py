@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from listener.streams.limits import MAX_RECORD_BYTES
+from listener.streams.decoding import MAX_RECORD_BYTES
 
 
 @dataclass(frozen=True)

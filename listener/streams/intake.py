@@ -8,9 +8,8 @@ from collections.abc import Callable
 from listener.model import times
 from listener.model.entries import RULES_VERSION, Entry, Form, Reject, Revision
 from listener.model.times import Micros
-from listener.streams.decoding import Document, UnreadableError, decode, encode, storable
+from listener.streams.decoding import MAX_RECORD_BYTES, Document, UnreadableError, decode, encode, storable
 from listener.streams.framing import Oversized
-from listener.streams.limits import MAX_RECORD_BYTES
 from listener.streams.masks import Masker, blanked
 
 # Ids are index keys, and a PostgreSQL index entry must fit a third of a page.

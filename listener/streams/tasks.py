@@ -5,6 +5,7 @@ A caller that tries again after failures would then run forever.
 """
 
 import asyncio
+import random
 from collections.abc import Awaitable, Collection
 from typing import Any, TypeVar
 
@@ -57,3 +58,21 @@ async def end(tasks: Collection[asyncio.Future[Any]]) -> None:
             task.exception()  # Or asyncio logs it, with text that can quote a cluster.
     if interruption:
         raise interruption
+
+
+class Backoff:
+    """Doubles up to a ceiling, with jitter so that listeners don't return to a recovering server together.
+
+    The ceiling is low because Nomad's history can be six seconds long: a longer pause turns an outage into a gap.
+    """
+
+    def __init__(self, first: float = 0.1, ceiling: float = 3.0) -> None:
+        self._first = self._next = first
+        self._ceiling = ceiling
+
+    def pause(self) -> float:
+        seconds, self._next = self._next, min(self._next * 2, self._ceiling)
+        return seconds * random.uniform(0.5, 1)
+
+    def reset(self) -> None:
+        self._next = self._first

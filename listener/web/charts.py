@@ -10,7 +10,7 @@ from listener.analysis.pages.allocations import ListedAllocation
 from listener.analysis.pages.gantt import Run
 from listener.analysis.pages.job import Job
 from listener.analysis.pages.overview import Bucket
-from listener.analysis.pages.periods import DAY, Period
+from listener.analysis.pages.paging import DAY, Period
 from listener.analysis.postmortem.report import Allocation, Attempt
 from listener.model.causes import Cause
 

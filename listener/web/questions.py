@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from listener.analysis import history
 from listener.analysis.allocations import Filter
-from listener.analysis.pages import allocation, allocations, failures, job, node, overview, periods, revisions
+from listener.analysis.pages import allocation, allocations, failures, job, node, overview, paging, revisions
 from listener.analysis.pages import search as searching
 from listener.analysis.pages import usage as used
 from listener.analysis.pages.paging import Cursor, NotFoundError, number
@@ -70,7 +70,7 @@ class Clusters(Struct):
 
 async def _overview(asker: Asker, asked: parameters.Overview) -> overview.Overview:
     async with asker.views() as views:
-        period = await periods.choose(views, asked.cluster, *asker.times(asked))
+        period = await paging.choose(views, asked.cluster, *asker.times(asked))
         return await overview.overview(views, _filter(asked), period)
 
 
@@ -81,7 +81,7 @@ async def _clusters(asker: Asker, asked: parameters.Nothing) -> Clusters:
 
 async def _failures(asker: Asker, asked: parameters.Failures) -> failures.FailurePage:
     async with asker.views() as views:
-        period = await periods.choose(views, asked.cluster, *asker.times(asked))
+        period = await paging.choose(views, asked.cluster, *asker.times(asked))
         return await failures.page(views, _filter(asked), period, Cursor.decode(asked.cursor), asked.limit)
 
 
@@ -157,9 +157,9 @@ async def whole_usage(asker: Asker, asked: parameters.Usage) -> Table:
     return await query.report(asker.connection)
 
 
-async def _usage_query(asker: Asker, asked: parameters.Usage) -> tuple[periods.Period, UsageQuery]:
+async def _usage_query(asker: Asker, asked: parameters.Usage) -> tuple[paging.Period, UsageQuery]:
     async with asker.views() as views:
-        period = await periods.choose(views, asked.cluster, *asker.times(asked))
+        period = await paging.choose(views, asked.cluster, *asker.times(asked))
     clusters, namespaces = ([name] if name else [] for name in (asked.cluster, asked.namespace))
     return period, UsageQuery(period.since, period.until, by=[asked.by], clusters=clusters, namespaces=namespaces)
 

@@ -17,14 +17,14 @@ from aiohttp.typedefs import Handler
 from listener.analysis.pages.paging import NotFoundError
 from listener.model.errors import AlloclogError, UsageError
 from listener.pipeline.tracebacks import whereabouts
-from listener.store.readers import NoHistoryError, Readers, TooSlowError, WithheldError
+from listener.store.queries import NoHistoryError, Readers, TooSlowError, WithheldError
 from listener.web import openapi, parameters
 from listener.web.charts import causes_css
 from listener.web.guard import HEADERS, Guard, refuse
 from listener.web.links import link
 from listener.web.pages import Pages
-from listener.web.probes import PROBES, probes
 from listener.web.questions import QUESTIONS, Asker, Question, require_cluster, whole_usage
+from listener.web.server import PROBES, probes
 from listener.wording.values import csv_cell
 
 T = TypeVar("T")

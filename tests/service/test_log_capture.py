@@ -16,10 +16,8 @@ from listener.model.dossier import Dossier, Extraction
 from listener.model.entries import LogTail, MissingLog, Revision
 from listener.model.logs import NoLog, OwedLog
 from listener.model.rows import Fault, Run
-from listener.service.log_capture import capture
-from listener.service.log_capture.failed_runs import FailedRuns
-from listener.service.log_capture.queue import FetchQueue
-from listener.service.log_capture.tails import MARGIN, TOO_LONG, masked_tail
+from listener.service import log_capture
+from listener.service.log_capture import MARGIN, TOO_LONG, FailedRuns, FetchQueue, masked_tail
 from listener.service.recorder import Cluster
 from listener.settings import LogSettings
 from listener.sources import SCHEDULERS
@@ -104,7 +102,7 @@ class Scripted:
         with capture_logs() as self.log:
             cluster = Cluster("test", SCHEDULERS["kubernetes"], self)
             recorder = SimpleNamespace(cluster=cluster, feed=self, database=Database(self.url, None, writes=True))
-            self.capture = capture.LogCapture(recorder, LogSettings(**{"rate": 1000} | settings), MASKER)
+            self.capture = log_capture.LogCapture(recorder, LogSettings(**{"rate": 1000} | settings), MASKER)
             task = asyncio.create_task(self.capture.run())
             try:
                 yield
@@ -116,8 +114,8 @@ class Scripted:
 
 @pytest.fixture
 def listener(history, database_url, monkeypatch):
-    monkeypatch.setattr(capture, "_POLL_SECONDS", 0.02)
-    monkeypatch.setattr(capture, "_RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr(log_capture, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(log_capture, "_RETRY_SECONDS", (0, 0))
     return Scripted(history, database_url)
 
 
@@ -192,7 +190,7 @@ async def test_a_run_is_fetched_once_masked_and_cut_to_size(listener):
 
 @pytest.mark.parametrize("suspect_bytes", [2**20, 1000], ids=["queue full", "too many to examine"])
 async def test_a_mass_failure_keeps_to_the_bounds_and_loses_no_log(listener, monkeypatch, suspect_bytes):
-    monkeypatch.setattr(capture, "_MAX_SUSPECT_BYTES", suspect_bytes)
+    monkeypatch.setattr(log_capture, "_MAX_SUSPECT_BYTES", suspect_bytes)
     pods = [failed_pod(f"p{n}") for n in range(50)]
     async with listener.capturing(concurrency=3, queue_length=10):
         listener.gate.clear()
@@ -252,7 +250,7 @@ async def test_a_log_that_was_refused_is_asked_for_again_and_replaces_the_reason
 
 
 async def test_a_fetch_that_hangs_is_given_up(listener, monkeypatch):
-    monkeypatch.setattr(capture, "_FETCH_SECONDS", 0.01)
+    monkeypatch.setattr(log_capture, "_FETCH_SECONDS", 0.01)
     async with listener.capturing():
         listener.gate.clear()
         listener.show(failed_pod("a"))

@@ -7,8 +7,7 @@ from listener.model import times
 from listener.model.checkpoint import CLOCK_WAS_AHEAD
 from listener.model.entries import Progress
 from listener.model.times import SECOND
-from listener.streams.clock import ClusterClock, monotonic
-from listener.streams.coverage import StreamCoverage
+from listener.streams.coverage import ClusterClock, StreamCoverage, monotonic
 from tests.support.feed import MemoryFeed
 
 DAYS_500 = 500 * 86_400 * SECOND

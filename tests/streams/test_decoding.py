@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from listener.streams.decoding import UnreadableError, decode, encode
-from listener.streams.limits import MAX_NESTING
+from listener.streams.decoding import MAX_NESTING, UnreadableError, decode, encode
 from tests.streams.strategies import seeded, slots, values
 
 

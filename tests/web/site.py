@@ -11,7 +11,7 @@ from listener.model.entries import LogTail, Progress
 from listener.model.times import SECOND, from_datetime
 from listener.settings import WebSettings
 from listener.store.database import Database
-from listener.store.readers import Readers
+from listener.store.queries import Readers
 from listener.store.upkeep.tallies import tally
 from listener.web.guard import guard_for
 from listener.web.server import listening

@@ -10,8 +10,7 @@ from listener.model.errors import UsageError
 from listener.settings import WebSettings
 from listener.store.connection import connect
 from listener.store.schema.grants import let_read
-from listener.web.guard import guard_for
-from listener.web.local_token import local_token
+from listener.web.guard import guard_for, local_token
 from tests.support import payloads
 from tests.support.waiting import until
 from tests.web.site import Client, serving

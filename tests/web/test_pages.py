@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from listener.analysis.pages.overview import Bucket
-from listener.analysis.pages.periods import Period
+from listener.analysis.pages.paging import Period
 from listener.model.causes import Cause
 from listener.web import charts
 from tests.support import payloads

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
-from listener.store.private.accounts import account_for
+from listener.store.private.builds import account_for
 from tools.lab.certificates import Authority
 from tools.lab.databases import Databases
 from tools.lab.processes import free_port

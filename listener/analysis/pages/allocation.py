@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from listener.analysis import postmortem
-from listener.analysis.pages import periods
+from listener.analysis.pages import paging
 from listener.analysis.pages.gantt import spanning
 from listener.analysis.pages.paging import NotFoundError
 from listener.analysis.snapshot import Snapshot
@@ -42,7 +42,7 @@ class HeldDevice(Struct):
 class Explained(Struct):
     postmortem: postmortem.Postmortem
     """As `alloclog why --format json` gives it."""
-    period: periods.Period
+    period: paging.Period
     """What its runs span."""
     resources: list[HeldResource]
     devices: list[HeldDevice]
@@ -72,7 +72,7 @@ async def explain(views: Snapshot, target: Target, dialects: Dialects) -> Explai
     times = [at for run in report.attempts for at in (run.started_at, run.finished_at) if at]
     times += filter(None, (own.queued_at, own.finished_at) if own else (report.at,))
     if not times or (own and own.finished_at is None):
-        times.append(await periods.end_of_history(views, report.cluster))
+        times.append(await paging.end_of_history(views, report.cluster))
     held, key = "WHERE cluster = $1 AND allocation_id = $2", (report.cluster, report.allocation_id)
     return Explained(
         report,

@@ -5,8 +5,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from listener.analysis.allocations import Filter
-from listener.analysis.pages.paging import Cursor, newest_first, select_record
-from listener.analysis.pages.periods import Period
+from listener.analysis.pages.paging import Cursor, Period, newest_first, select_record
 from listener.analysis.snapshot import Snapshot
 from listener.store.statements import column, compiled
 

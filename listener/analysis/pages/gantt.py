@@ -5,9 +5,8 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from listener.analysis.allocations import Filter
-from listener.analysis.pages import allocations, overview, periods
-from listener.analysis.pages.paging import Cursor
-from listener.analysis.pages.periods import Period
+from listener.analysis.pages import allocations, overview, paging
+from listener.analysis.pages.paging import Cursor, Period
 from listener.analysis.snapshot import Snapshot, columns
 
 _RUNS = 40
@@ -46,7 +45,7 @@ async def lanes(views: Snapshot, cluster: str, wanted: Filter, cursor: Cursor | 
     times = [at for each in page.items for at in (each.queued_at, each.started_at, each.finished_at) if at]
     times += [at for run in runs for at in (run.started_at, run.finished_at) if at]
     if not times or any(each.finished_at is None for each in page.items):
-        end = await periods.end_of_history(views, cluster)
+        end = await paging.end_of_history(views, cluster)
         if any(each.finished_at for each in page.items) and not (wanted.since or wanted.until):
             # Months of quiet running would squeeze all that happened into the chart's edge.
             end = min(end, max(times) + (max(times) - min(times)) / 3)

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from listener.analysis.allocations import Filter
-from listener.analysis.pages import periods
+from listener.analysis.pages import paging
 from listener.analysis.pages.gantt import Lanes, lanes, spanning
 from listener.analysis.pages.overview import gaps
 from listener.analysis.pages.paging import Cursor, NotFoundError
@@ -91,12 +91,12 @@ async def node(
         raise NotFoundError(f"no node {name!r} is recorded in {cluster!r}")
     last = await views.value(f"SELECT max(finished_at) FROM allocations WHERE {here}", cluster, name)
     if wanted.since is None and (end := wanted.until or last):
-        wanted = replace(wanted, since=end - periods.DAY)
+        wanted = replace(wanted, since=end - paging.DAY)
     work = await lanes(views, cluster, wanted, cursor, limit)
 
     # What befell the node after its last work, or before its first, belongs on the first page and the last.
-    end = wanted.until or (work.period.until if cursor else await periods.end_of_history(views, cluster))
-    start = work.period.since if work.next else wanted.since or end - periods.DAY
+    end = wanted.until or (work.period.until if cursor else await paging.end_of_history(views, cluster))
+    start = work.period.since if work.next else wanted.since or end - paging.DAY
     states = await views.all(
         NodeSpan, f"nodes WHERE cluster = $1 AND node_id = ANY($2) AND {_DURING}", cluster, ids, start, wanted.until
     )

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from listener.analysis.allocations import Filter
 from listener.analysis.pages import failures
-from listener.analysis.pages.periods import Period
+from listener.analysis.pages.paging import Period
 from listener.analysis.postmortem.report import Gap
 from listener.analysis.snapshot import Snapshot
 

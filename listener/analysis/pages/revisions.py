@@ -10,7 +10,7 @@ from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import Target
 from listener.model.dialects import Dialects, Json
 from listener.model.differences import Difference, compare
-from listener.store.readers import WithheldError
+from listener.store.queries import WithheldError
 
 
 class Step(Struct):

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from listener.analysis.pages.periods import Period
+from listener.analysis.pages.paging import Period
 from listener.analysis.usage import MEASURES, UsageQuery
 from listener.store.transactions import Connection
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from listener.model.errors import AlloclogError
-from listener.store.private.accounts import account_for
-from listener.store.private.builds import find_programs
+from listener.store.private.builds import account_for, find_programs
 from listener.store.private.layout import POLL_SECONDS, Layout
 
 NAME = "alloclog"  # Of the role and of the database.

@@ -12,8 +12,7 @@ from typing import BinaryIO
 
 from listener.store.connection import DatabaseUnavailableError
 from listener.store.private import sockets
-from listener.store.private.accounts import account_for
-from listener.store.private.builds import find_programs
+from listener.store.private.builds import account_for, find_programs
 from listener.store.private.layout import POLL_SECONDS, Layout, pid_namespace
 
 _START_SECONDS = 600  # Recovery may have gigabytes of log to replay.

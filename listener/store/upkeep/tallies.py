@@ -5,8 +5,7 @@ from datetime import datetime, timedelta
 
 from listener.store import clusters
 from listener.store.schema import citus
-from listener.store.transactions import Connection, transaction
-from listener.store.write_queue import parts
+from listener.store.transactions import Connection, parts, transaction
 
 _NODES = 500
 # The last minutes are left for revisions that arrive late.

@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 
-from listener.model.dossier import Dossier, Extraction, Fact
+from listener.model.dossier import Dossier, Extraction, Fact, Rules
 from listener.model.rows import Event, Row
-from listener.model.rules import Rules
 from listener.pipeline.tracebacks import whereabouts
 from listener.store import dossiers
 from listener.store.retention import keys

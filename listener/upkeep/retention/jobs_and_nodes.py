@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from listener.model.dossier import PRESENCE, Extraction
+from listener.model.dossier import FOREVER, PRESENCE, Extraction
 from listener.model.entries import Form
 from listener.model.rows import Row
-from listener.model.rules import FOREVER
 from listener.model.times import Micros
 from listener.store import derived, tombstones
 from listener.store.retention import finding, keys

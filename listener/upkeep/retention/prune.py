@@ -14,9 +14,8 @@ from listener.store.retention import finding, sizes
 from listener.store.retention.limits import in_force
 from listener.store.retention.removing import Removal
 from listener.store.revisions import RevisionKey
-from listener.store.transactions import Connection, savepoint, transaction
+from listener.store.transactions import Connection, parts, savepoint, transaction
 from listener.store.upkeep.upgrade import has_old_rows
-from listener.store.write_queue import parts
 from listener.upkeep.retention.evidence import RuleError
 from listener.upkeep.retention.jobs_and_nodes import Waiting
 from listener.upkeep.retention.step import Step

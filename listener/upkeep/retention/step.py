@@ -7,10 +7,9 @@ before under the same name; else its allocations one by one. Other revisions go 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 
-from listener.model.dossier import Dossier
+from listener.model.dossier import FOREVER, Dossier, Rules
 from listener.model.entries import Form
 from listener.model.rows import Instance, JobVersion, Row
-from listener.model.rules import FOREVER, Rules
 from listener.store import tombstones
 from listener.store.retention import finding
 from listener.store.retention.finding import UNKNOWN, Allocation

@@ -3,8 +3,8 @@
 import ssl
 
 from listener.model.entries import Progress
-from listener.sources.kubernetes.follow import api_resources
-from listener.streams.backoff import Backoff
+from listener.sources.kubernetes.follow import api
+from listener.streams.tasks import Backoff
 from tests.sources.kubernetes.follower_support import connected, recording
 from tests.support.feed import MemoryFeed
 from tests.support.single_faults import assert_no_single_fault_matters
@@ -16,7 +16,7 @@ STREAMS = ("events", "nodes", "resourceslices")
 
 
 async def test_no_failed_request_of_a_start_up_or_a_relist_loses_an_object(tmp_path, monkeypatch):
-    monkeypatch.setattr(api_resources, "RESOURCES", [r for r in api_resources.RESOURCES if r.plural in STREAMS])
+    monkeypatch.setattr(api, "RESOURCES", [r for r in api.RESOURCES if r.plural in STREAMS])
     monkeypatch.setattr(Backoff, "pause", lambda _: 0.02)
     async with KubernetesLab(tmp_path) as lab:
         for name in "abc":

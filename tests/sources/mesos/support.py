@@ -5,8 +5,8 @@ import random
 
 from msgspec.structs import replace
 
+from listener.sources.mesos.follow.api import Timing
 from listener.sources.mesos.follow.follower import MesosFollower
-from listener.sources.mesos.follow.timing import Timing
 from listener.sources.mesos.settings import MesosSettings
 from listener.store.revisions import read_revisions
 from listener.store.transactions import transaction

@@ -6,7 +6,7 @@ import pytest
 
 from listener.model.entries import Listing, Progress, Reject
 from listener.model.errors import UsageError
-from listener.sources.mesos.follow.subscription import RecordSplitter
+from listener.sources.mesos.follow.session import RecordSplitter
 from listener.streams.feed import LogRequest
 from tests.sources.mesos.fake import record
 from tests.sources.mesos.made_up import added, agent, event, framework, life, running, status, subscribed, task, updated

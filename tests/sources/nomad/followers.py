@@ -6,9 +6,9 @@ import json
 
 from listener.model import times
 from listener.model.entries import Form, Listing, Progress
+from listener.sources.nomad.follow.api import Timing
 from listener.sources.nomad.follow.continuity import Cursor
 from listener.sources.nomad.follow.follower import NomadFollower
-from listener.sources.nomad.follow.timing import Timing
 from listener.sources.nomad.settings import NomadSettings
 from listener.streams.masks import Masker
 from tests.support.feed import MemoryFeed, following

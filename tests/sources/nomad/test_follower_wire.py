@@ -8,8 +8,8 @@ import pytest
 from listener.model import times
 from listener.model.entries import Reject
 from listener.model.times import SECOND
+from listener.sources.nomad.follow.api import Timing
 from listener.sources.nomad.follow.continuity import Place, Probe, Replay, SubscriptionProof
-from listener.sources.nomad.follow.timing import Timing
 from tests.sources.nomad.fake import FakeNomad, frame
 from tests.sources.nomad.followers import attempting, recording
 from tests.support.waiting import until

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 
 from listener.model.differences import MASK
-from listener.service.log_capture.tails import MARGIN, masked_tail
+from listener.service.log_capture import MARGIN, masked_tail
 from listener.streams.masks import Masker
 from tests.streams.masks.canaries import TOKENS, noise
 

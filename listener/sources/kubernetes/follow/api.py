@@ -1,14 +1,16 @@
-"""GET requests to the apiserver. Every failure, of the network or in an answer, becomes a ClusterError."""
+"""Requests to the apiserver, and the resources that are followed there. Every failure becomes a ClusterError."""
 
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 import aiohttp
 
+from listener.model.errors import UsageError
 from listener.sources.kubernetes.follow.credentials import Access, Credentials
 from listener.sources.kubernetes.follow.errors import (
     ClusterError,
@@ -17,9 +19,8 @@ from listener.sources.kubernetes.follow.errors import (
     UnreadableAnswerError,
 )
 from listener.sources.kubernetes.follow.timing import Timing
-from listener.streams.clock import ClusterClock, monotonic
-from listener.streams.decoding import Document, UnreadableError, decode, mapping, storable
-from listener.streams.limits import MAX_RECORD_BYTES
+from listener.streams.coverage import ClusterClock, monotonic
+from listener.streams.decoding import MAX_RECORD_BYTES, Document, UnreadableError, decode, mapping, mappings, storable
 from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
 
 Query = Mapping[str, str | int]
@@ -245,3 +246,89 @@ async def versions_at(api: Api, path: str, version: int) -> AsyncIterator[str]:
         for item in page.items:
             yield version_of(item)
         query = {"continue": page.token} if page.token else {}
+
+
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+@dataclass(frozen=True)
+class ApiResource:
+    plural: str
+    kind: str
+    group: str = ""
+    version: str | None = "v1"
+    """None for one that not every cluster has, whose version discovery tells."""
+    namespaced: bool = True
+
+
+RESOURCES = (
+    ApiResource("pods", "Pod"),
+    ApiResource("events", "Event"),
+    ApiResource("nodes", "Node", namespaced=False),
+    ApiResource("jobs", "Job", "batch"),
+    ApiResource("cronjobs", "CronJob", "batch"),
+    ApiResource("replicasets", "ReplicaSet", "apps"),
+    ApiResource("resourceclaims", "ResourceClaim", "resource.k8s.io", None),
+    ApiResource("resourceslices", "ResourceSlice", "resource.k8s.io", None, namespaced=False),
+    ApiResource("devicetaintrules", "DeviceTaintRule", "resource.k8s.io", None, namespaced=False),
+    ApiResource("noderesourcetopologies", "NodeResourceTopology", "topology.node.k8s.io", None, namespaced=False),
+)
+
+
+@dataclass(frozen=True)
+class Location:
+    api_version: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Stream:
+    resource: ApiResource
+    namespace: str | None
+    optional: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.resource.plural}/{self.namespace}" if self.namespace else self.resource.plural
+
+    async def locate(self, api: Api) -> Location:
+        group = self.resource.group
+        version = self.resource.version or await self._discover(api)
+        api_version = f"{group}/{version}" if group else version
+        scope = f"/namespaces/{self.namespace}" if self.namespace else ""
+        return Location(api_version, f"/{'apis' if group else 'api'}/{api_version}{scope}/{self.resource.plural}")
+
+    def within(self, path: str, namespace: str) -> str:
+        """The stream's path, narrowed to the namespace of one of its objects."""
+        if self.namespace or not namespace:
+            return path
+        root, _, plural = path.rpartition("/")
+        return f"{root}/namespaces/{quote(namespace, safe='')}/{plural}"
+
+    async def _discover(self, api: Api) -> str:
+        """A group lists its versions best first, but a resource may exist only in a lesser one."""
+        group, plural = self.resource.group, self.resource.plural
+        try:
+            for entry in mappings((await api.get(f"/apis/{group}")).get("versions")):
+                served = await api.get(f"/apis/{group}/{entry.get('version')}")
+                if any(resource.get("name") == plural for resource in mappings(served.get("resources"))):
+                    return str(entry.get("version"))
+        except UnavailableError as error:
+            if error.status != 404:
+                raise
+        raise UnavailableError(f"the cluster has no {plural}.{group}", status=404)
+
+
+def streams_for(namespaces: Sequence[str]) -> list[Stream]:
+    for namespace in namespaces:
+        if not _NAMESPACE.fullmatch(namespace):
+            raise UsageError(f"{namespace!r} is not the name of a namespace; to record all of them, name none")
+    streams = []
+    for resource in RESOURCES:
+        optional = resource.version is None
+        if namespaces and resource.namespaced:
+            streams += [Stream(resource, namespace, optional) for namespace in dict.fromkeys(namespaces)]
+        else:
+            # Whoever is confined to some namespaces seldom has rights outside them.
+            streams.append(Stream(resource, None, optional or bool(namespaces)))
+    return streams

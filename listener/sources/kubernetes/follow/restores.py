@@ -6,10 +6,8 @@ never saw. A watch from the cursor would show neither.
 
 from dataclasses import dataclass, field
 
-from listener.sources.kubernetes.follow.api import Api, exactly, fetch, fetch_past, named
-from listener.sources.kubernetes.follow.api_resources import Stream
-from listener.sources.kubernetes.follow.continuity import TRANSIENT, DiscontinuityError
-from listener.sources.kubernetes.follow.cursor import Cursor, LastChange
+from listener.sources.kubernetes.follow.api import Api, Stream, exactly, fetch, fetch_past, named
+from listener.sources.kubernetes.follow.continuity import TRANSIENT, Cursor, DiscontinuityError, LastChange
 from listener.sources.kubernetes.follow.errors import ClusterError, ExpiredError
 from listener.streams.decoding import UnreadableError, decode, mapping
 from listener.streams.framing import LineSplitter

@@ -9,10 +9,18 @@ from msgspec.structs import replace
 from listener.model import times
 from listener.model.entries import Entry, Listing, Reject
 from listener.model.times import Micros
-from listener.sources.kubernetes.follow.api import Api, Query, Reply, exactly, fetch, named, version_of
-from listener.sources.kubernetes.follow.api_resources import Location, Stream
-from listener.sources.kubernetes.follow.continuity import Continuity, Watermark, unchanged_versions
-from listener.sources.kubernetes.follow.cursor import Cursor, LastChange
+from listener.sources.kubernetes.follow.api import (
+    Api,
+    Location,
+    Query,
+    Reply,
+    Stream,
+    exactly,
+    fetch,
+    named,
+    version_of,
+)
+from listener.sources.kubernetes.follow.continuity import Continuity, Cursor, LastChange, Watermark, unchanged_versions
 from listener.sources.kubernetes.follow.errors import (
     ClusterError,
     ExpiredError,
@@ -21,13 +29,13 @@ from listener.sources.kubernetes.follow.errors import (
 )
 from listener.sources.kubernetes.follow.restores import check_history
 from listener.sources.kubernetes.intake import KubernetesIntake, object_id
-from listener.streams.backoff import Backoff
 from listener.streams.coverage import StreamCoverage
 from listener.streams.decoding import mapping
 from listener.streams.feed import Feed
 from listener.streams.framing import LineSplitter, Oversized
 from listener.streams.intake import position_of
 from listener.streams.masks import Masker
+from listener.streams.tasks import Backoff
 
 UNPROVEN = "the server could not show that it still had the history that was recorded"
 EXPIRED = "the server's history no longer reached back to the last resource version seen"

@@ -1,8 +1,7 @@
 """Routes each Kubernetes kind to its rules."""
 
-from listener.model.dossier import Dossier, Extraction
+from listener.model.dossier import Dossier, Extraction, Links, Rules
 from listener.model.rows import Row
-from listener.model.rules import Links, Rules
 from listener.sources.kubernetes.rules import claims, events, nodes, owners, pod_facts, pods, slices, topologies
 
 _EXTRACT = {

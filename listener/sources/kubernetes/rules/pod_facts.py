@@ -8,7 +8,7 @@ from msgspec import Struct
 from listener.model.causes import Cause
 from listener.model.dossier import Extraction, Slot, highest, lowest
 from listener.model.entries import Form
-from listener.model.holdings import note_held
+from listener.model.resources import note_held
 from listener.model.rows import Document
 from listener.model.times import SECOND, Micros, from_text, latest
 from listener.model.words import Role

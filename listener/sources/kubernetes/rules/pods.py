@@ -1,9 +1,8 @@
 """A pod's rows."""
 
-from listener.model.dossier import Dossier
-from listener.model.holdings import holdings
+from listener.model.dossier import FOREVER, Dossier, Links
+from listener.model.resources import holdings
 from listener.model.rows import Allocation, Instance, Row, Sighting
-from listener.model.rules import FOREVER, Links
 from listener.model.times import latest
 from listener.model.words import State
 from listener.sources.kubernetes.rules import nodes, owners, versions

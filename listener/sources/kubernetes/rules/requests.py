@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from listener.model.holdings import Packed, pack
-from listener.model.resources import Amount, Resource, Unit, checked, flagged, plain, ranges_of
+from listener.model.resources import Amount, Packed, Resource, Unit, checked, flagged, pack, plain, ranges_of
 from listener.model.words import Role
 from listener.sources.kubernetes.rules import payloads
 from listener.sources.kubernetes.rules.quantities import quantity

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ssl
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
 from typing import Self
 
 import aiohttp
@@ -11,11 +12,29 @@ from yarl import URL
 
 from listener.model.errors import UsageError
 from listener.sources.mesos.follow.credentials import API, Credentials
-from listener.sources.mesos.follow.timing import Timing
-from listener.streams.clock import ClusterClock, monotonic
-from listener.streams.decoding import Document, UnreadableError, decode, encode, mapping
-from listener.streams.limits import MAX_RECORD_BYTES
+from listener.streams.coverage import ClusterClock, monotonic
+from listener.streams.decoding import MAX_RECORD_BYTES, Document, UnreadableError, decode, encode, mapping
 from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds."""
+
+    connect: float = 5
+    # A master builds the whole snapshot of a large cluster before it sends a byte.
+    answer: float = 60
+    # Unless the master names another.
+    heartbeat: float = 15
+    # So many heartbeats are missed before a connection counts as dead.
+    silent_beats: float = 3
+    # No event tells of a drain, a reservation, or an idle agent that has become unreachable.
+    agents: float = 60
+    # After this long, a new leader by default gives up on the agents that have not returned.
+    recovery: float = 600
+    # The longest pause between attempts. Each that succeeds costs the master a snapshot.
+    backoff: float = 5
+
 
 # Masters can point at each other for a moment during an election.
 _MAX_REDIRECTS = 3

@@ -1,8 +1,7 @@
 """Routes each of Mesos's kinds to its rules."""
 
-from listener.model.dossier import Dossier, Extraction
+from listener.model.dossier import Dossier, Extraction, Links, Rules
 from listener.model.rows import Row
-from listener.model.rules import Links, Rules
 from listener.sources.mesos.rules import agents, frameworks, task_facts, tasks
 from listener.sources.mesos.rules.fields import AGENT, FRAMEWORK, TASK
 

@@ -4,10 +4,9 @@ import msgspec
 from msgspec.structs import replace
 
 from listener.model.causes import Cause
-from listener.model.dossier import Dossier
+from listener.model.dossier import Dossier, Links
 from listener.model.resources import Holdings
 from listener.model.rows import Allocation, Instance, Row, Run, Sighting
-from listener.model.rules import Links
 from listener.model.times import SECOND, Micros, earliest, latest
 from listener.model.verdicts import END_MISSED, end_run, link_attempts
 from listener.model.words import Role, State

@@ -5,19 +5,59 @@ import ssl
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import aiohttp
 from yarl import URL
 
 from listener.model.errors import UsageError
 from listener.sources.nomad.follow.credentials import Address, Credentials
-from listener.sources.nomad.follow.timing import Timing
-from listener.streams.clock import ClusterClock, monotonic
-from listener.streams.decoding import UnreadableError, decode
+from listener.streams.coverage import ClusterClock, monotonic
+from listener.streams.decoding import MAX_RECORD_BYTES, Document, UnreadableError, decode, mapping, mappings
 from listener.streams.intake import position_of
-from listener.streams.limits import MAX_RECORD_BYTES
 from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
+from listener.streams.tasks import together
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Durations are in seconds."""
+
+    # An address that drops packets should cost less than Nomad's buffer lasts under load.
+    connect: float = 5
+    # Nomad greets a subscriber at once. Since 1.11 it refuses one by sending nothing, and leaves the socket open.
+    greeting: float = 5
+    # Nomad's own, fixed interval between heartbeats.
+    heartbeat: float = 30
+    # A heartbeat and a half. A stream that Nomad has given up on may be silent and still open.
+    silence: float = 45
+    # A server without a leader holds a request for five seconds before it says so.
+    request: float = 15
+    # A page of a large cluster is slow to begin on a busy leader.
+    page: float = 60
+    # A probe is a few reads of one row each. It sets how far coverage lags on a quiet cluster.
+    probe: float = 10
+    # Replay comes from memory, so only a server that is behind takes this long to reach the cursor.
+    replay: float = 10
+    # Longer than a committed write takes to be applied and published. What looks like a rollback must outlast it.
+    settle: float = 1
+    # The old token may be revoked right after a rotation, which silences its stream.
+    token: float = 1
+    # Below the idle timeout of common load balancers.
+    blocking_query: float = 45
+    # The least time between two checks that the namespaces are unchanged. Coverage of a busy cluster lags by as much.
+    namespaces: float = 1
+    # Repairs what Nomad does without an event, such as collecting allocations.
+    reconcile: float = 3600
+    # Nomad publishes a retired key for at least this long, unless an operator removes it.
+    key_overlap: float = 3600
+    # The longest pause between attempts. Nomad's buffer can be six seconds long.
+    backoff: float = 3
+    # About 3 MB of allocation stubs.
+    page_size: int = 1000
+    # Enough to hide latency, and far below Nomad's limit of 100 connections from one address.
+    fetches: int = 4
+
 
 Query = Sequence[tuple[str, str | int]]
 
@@ -195,3 +235,78 @@ class Api:
             text = text.replace(secret, "[hidden]")
         text = " ".join("".join(character if character.isprintable() else " " for character in text).split())
         return "" if text.startswith(("<", "{")) else text[:_MAX_QUOTE]
+
+
+ALL = "*"
+"""Every namespace."""
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: str
+    path: str
+    capability: str | None = "read-job"
+    """What listing it takes in a namespace. None for nodes, which are in none."""
+    stubs: bool = False
+    """Whether a list leaves out fields."""
+
+    async def page(self, api: Api, namespace: str, query: Query, patience: float | None = None) -> Reply:
+        needs = permission(self.capability, namespace)
+        reply = await api.get(f"{self.path}s", [("namespace", namespace), *query], needs=needs, patience=patience)
+        if not isinstance(reply.body, list):
+            raise NomadError(f"{api.shown} does not answer like Nomad: {self.path}s is not a list")
+        return reply
+
+    async def fetch(self, api: Api, namespace: str, own_id: str) -> Document | None:
+        path = f"{self.path}/{quote(own_id, safe='', errors='replace')}"
+        needs = permission(self.capability and "read-job", namespace)
+        # Nomad routes by the path's last part and redirects `//`, so it takes a job named `nightly/summary` for the
+        # summary of `nightly`. Such a job stays a stub until an event or an allocation shows it.
+        missing = (404, 301, 307, 400, 405) if self is JOBS else (404,)
+        try:
+            item = mapping((await api.get(path, [("namespace", namespace)], needs=needs)).body)
+        except NomadError as error:
+            if error.status in missing:
+                return None
+            raise
+        return item if item.get("ID") == own_id else None
+
+
+JOBS = Table("Job", "/v1/job", "list-jobs", stubs=True)
+NODES = Table("Node", "/v1/node", None, stubs=True)
+EVALUATIONS = Table("Evaluation", "/v1/evaluation")
+DEPLOYMENTS = Table("Deployment", "/v1/deployment")
+ALLOCATIONS = Table("Allocation", "/v1/allocation", stubs=True)
+TABLES = {table.kind: table for table in (JOBS, NODES, EVALUATIONS, DEPLOYMENTS, ALLOCATIONS)}
+"""In the order of listing: what explains an allocation comes before it."""
+
+
+def permission(capability: str | None, namespace: str) -> str:
+    if capability is None:
+        return 'node { policy = "read" }'
+    return f"the {capability} capability in " + ("every namespace" if namespace == ALL else f"namespace {namespace!r}")
+
+
+async def newest_evaluation(api: Api, namespace: str) -> int:
+    """The index at which the last evaluation was created. All work begins with one, and each has an event."""
+    reply = await EVALUATIONS.page(api, namespace, [("per_page", 1), ("reverse", "true")])
+    return max((position_of(item.get("CreateIndex")) for item in mappings(reply.body)), default=0)
+
+
+async def indexes(api: Api, namespace: str) -> dict[str, int]:
+    """The last write to each table. An answer also shows that the server has a leader and accepts the token."""
+    pages = (table.page(api, namespace, [("per_page", 1)]) for table in TABLES.values())
+    replies = await together(*pages, usual=NomadError)
+    return {kind: reply.index for kind, reply in zip(TABLES, replies, strict=True)}
+
+
+async def namespaces(api: Api, changed_after: int | None = None) -> Reply:
+    """Those that the token can see. With an index, waits a while for a change."""
+    wait = api.timing.blocking_query
+    query: Query = [("index", changed_after), ("wait", f"{wait}s")] if changed_after else []
+    patience = wait + api.timing.request if changed_after else None
+    return await api.get("/v1/namespaces", query, needs=permission("read-job", ALL), patience=patience)
+
+
+def names(reply: Reply) -> list[str]:
+    return [str(namespace.get("Name")) for namespace in mappings(reply.body)]

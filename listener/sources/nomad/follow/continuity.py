@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from listener.model.times import SECOND, Micros
-from listener.sources.nomad.follow.timing import Timing
+from listener.sources.nomad.follow.api import Timing
 from listener.streams.decoding import Document, encode, mappings
 from listener.streams.intake import position_of
 

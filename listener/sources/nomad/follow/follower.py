@@ -2,21 +2,102 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Sequence
 
 from listener.model.times import SECOND
-from listener.sources.nomad.follow import checks, logs
-from listener.sources.nomad.follow.api import Api, NomadError
+from listener.sources.nomad.follow import logs
+from listener.sources.nomad.follow.api import (
+    ALL,
+    ALLOCATIONS,
+    NODES,
+    Api,
+    DeniedError,
+    NomadError,
+    Timing,
+    indexes,
+    names,
+    namespaces,
+)
 from listener.sources.nomad.follow.continuity import Cursor
 from listener.sources.nomad.follow.credentials import Credentials
 from listener.sources.nomad.follow.identity import ClusterState, read_state, rolled_back
 from listener.sources.nomad.follow.listing import Fetched
 from listener.sources.nomad.follow.session import STREAM, ResubscribeError, RewrittenError, Session
-from listener.sources.nomad.follow.tables import ALL
-from listener.sources.nomad.follow.timing import Timing
+from listener.sources.nomad.follow.subscription import subscribe
 from listener.sources.nomad.settings import NomadSettings
-from listener.streams.backoff import Backoff
+from listener.streams.decoding import mapping, mappings
 from listener.streams.feed import Feed, FetchedLog, Finding, LogRequest
 from listener.streams.masks import Masker
+from listener.streams.tasks import Backoff
+
+
+async def check_address(api: Api) -> Finding:
+    return await _finding("address", _leader(api))
+
+
+async def check_access(api: Api, scopes: Sequence[str]) -> list[Finding]:
+    token = await _finding("token", _token(api, scopes[0]))
+    if not token.ok:
+        return [token]
+    return [
+        token,
+        await _finding("stream", _stream(api, scopes)),
+        await _finding("listing", _listing(api, scopes)),
+        await _finding("logs", _logs(api, scopes)),
+    ]
+
+
+async def _finding(subject: str, attempt: Awaitable[str]) -> Finding:
+    try:
+        return Finding(subject, True, await attempt)
+    except NomadError as error:
+        return Finding(subject, False, str(error))
+
+
+async def _leader(api: Api) -> str:
+    leader = (await api.get("/v1/status/leader", needs="nothing")).body
+    if not isinstance(leader, str):
+        raise NomadError(f"{api.shown} does not answer like Nomad")
+    if not leader:
+        raise NomadError(f"{api.shown} has no cluster leader")
+    return f"{api.shown} answers, and its cluster has a leader"
+
+
+async def _token(api: Api, scope: str) -> str:
+    await NODES.page(api, scope, [("per_page", 1)])
+    return "accepted" if api.has_token else "none is set, and none is needed to read nodes"
+
+
+async def _stream(api: Api, scopes: Sequence[str]) -> str:
+    for scope in scopes:
+        async with subscribe(api, scope, 0):
+            pass
+    return "events of " + ("all namespaces" if ALL in scopes else ", ".join(scopes))
+
+
+async def _listing(api: Api, scopes: Sequence[str]) -> str:
+    existing = names(await namespaces(api))
+    for namespace in (existing or scopes) if ALL in scopes else scopes:
+        await indexes(api, namespace)
+    if missing := [scope for scope in scopes if scope != ALL and scope not in existing]:
+        raise NomadError(f"there is no namespace {missing[0]!r}: check `namespaces`")
+    return "jobs, nodes, evaluations, deployments and allocations"
+
+
+async def _logs(api: Api, scopes: Sequence[str]) -> str:
+    """Nomad looks for the allocation before it looks at the token, so only a real one tells."""
+    tried = None
+    for scope in scopes:
+        page = await ALLOCATIONS.page(api, scope, [("per_page", 1), ("reverse", "true")])
+        for stub in mappings(page.body):
+            tried, task = str(stub.get("ID")), next(iter(mapping(stub.get("TaskStates"))), "none")
+            try:
+                await logs.tail(api, LogRequest(tried, "", str(stub.get("Namespace")), task, "", 1), "stderr")
+            except DeniedError:
+                raise
+            except NomadError as error:
+                return f"not refused, but the node of allocation {tried} did not serve them: {error}"
+    return f"allowed, tried on allocation {tried}" if tried else "not tried: there is no allocation yet"
 
 
 class NomadFollower:
@@ -54,10 +135,10 @@ class NomadFollower:
         try:
             for number in range(len(self._credentials.addresses)):
                 async with self._api(number) as api:
-                    findings.append(await checks.check_address(api))
+                    findings.append(await check_address(api))
             if working := [number for number, finding in enumerate(findings) if finding.ok]:
                 async with self._api(working[0]) as api:
-                    findings += await checks.check_access(api, self._scopes)
+                    findings += await check_access(api, self._scopes)
         except NomadError as error:
             findings.append(Finding("credentials", False, str(error)))
         return findings

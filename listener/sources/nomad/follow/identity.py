@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from listener.model.times import Micros
-from listener.sources.nomad.follow import tables
+from listener.sources.nomad.follow import api as tables
 from listener.sources.nomad.follow.api import Api, DeniedError, NomadError
 from listener.sources.nomad.follow.continuity import Cursor, ObjectVersion
 from listener.sources.nomad.follow.namespaces import Namespaces

@@ -4,9 +4,20 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 
 from listener.model.entries import Entry, Listing
-from listener.sources.nomad.follow.api import Api, DeniedError, NomadError, Query, Reply
+from listener.sources.nomad.follow.api import (
+    ALL,
+    ALLOCATIONS,
+    JOBS,
+    NODES,
+    TABLES,
+    Api,
+    DeniedError,
+    NomadError,
+    Query,
+    Reply,
+    Table,
+)
 from listener.sources.nomad.follow.continuity import ObjectVersion, note_newest
-from listener.sources.nomad.follow.tables import ALL, ALLOCATIONS, JOBS, NODES, TABLES, Table
 from listener.sources.nomad.intake import NomadIntake, object_id
 from listener.streams.decoding import mapping
 from listener.streams.intake import position_of

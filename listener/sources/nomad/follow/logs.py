@@ -7,8 +7,7 @@ from urllib.parse import quote
 from listener.model import times
 from listener.model.entries import Revision
 from listener.model.logs import NoLog
-from listener.sources.nomad.follow.api import Api, DeniedError, NomadError
-from listener.sources.nomad.follow.tables import ALLOCATIONS, permission
+from listener.sources.nomad.follow.api import ALLOCATIONS, Api, DeniedError, NomadError, permission
 from listener.sources.nomad.intake import NomadIntake
 from listener.streams.decoding import Document, mapping
 from listener.streams.feed import FetchedLog, LogRequest, NoLogError

@@ -6,9 +6,8 @@ namespace that has since been deleted therefore leaves one trace: raft indexes f
 
 from dataclasses import dataclass, field
 
-from listener.sources.nomad.follow.api import Reply
+from listener.sources.nomad.follow.api import ALL, Reply
 from listener.sources.nomad.follow.continuity import Cursor
-from listener.sources.nomad.follow.tables import ALL
 from listener.streams.decoding import mappings
 from listener.streams.intake import position_of
 

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 from listener.model.entries import Entry, Reject
 from listener.model.times import Micros
-from listener.sources.nomad.follow import tables
-from listener.sources.nomad.follow.api import Api, DeniedError, NomadError
+from listener.sources.nomad.follow.api import ALL, Api, DeniedError, NomadError, indexes, namespaces, newest_evaluation
 from listener.sources.nomad.follow.continuity import (
     Cursor,
     Place,
@@ -22,15 +21,13 @@ from listener.sources.nomad.follow.identity import ClusterState, read_state
 from listener.sources.nomad.follow.listing import Fetched, Lister
 from listener.sources.nomad.follow.namespaces import NamespaceChanges, Namespaces
 from listener.sources.nomad.follow.subscription import HEARTBEAT, Subscription, subscribe
-from listener.sources.nomad.follow.tables import ALL
 from listener.sources.nomad.intake import KINDS, NomadIntake
-from listener.streams.backoff import Backoff
 from listener.streams.coverage import StreamCoverage
 from listener.streams.decoding import Document, mapping, mappings
 from listener.streams.feed import Feed
 from listener.streams.intake import position_of
 from listener.streams.masks import Masker
-from listener.streams.tasks import together
+from listener.streams.tasks import Backoff, together
 
 STREAM = "events"
 
@@ -208,7 +205,7 @@ class Session:
                 self._coverage.lose("the recorded namespaces changed" if self._stored else "the cursor was unreadable")
             return False
         # If no table has changed since the cursor, no replay is needed. Ask at once, before another write comes.
-        head = max((await tables.indexes(self._api, self._scopes[0])).values())
+        head = max((await indexes(self._api, self._scopes[0])).values())
         doubtful = [self._proofs[scope] for scope, place in self._places.items() if place.reach < head]
         changes = self._namespace_changes
         with contextlib.suppress(TimeoutError):
@@ -286,9 +283,9 @@ class Session:
             await asyncio.sleep(self._timing.probe)
             started, frames = self._clock.now(), self._frames()
             try:
-                head = max((await tables.indexes(self._api, self._scopes[0])).values())
+                head = max((await indexes(self._api, self._scopes[0])).values())
                 if ALL in self._scopes:
-                    self._compare_namespaces((await tables.namespaces(self._api)).index, started, head)
+                    self._compare_namespaces((await namespaces(self._api)).index, started, head)
                 await self._doubt_heartbeats(head)
             except (ResubscribeError, DeniedError):
                 raise
@@ -309,7 +306,7 @@ class Session:
         """Behind a load balancer, the stream may come from a server that has lost its cluster and still sends them."""
         for scope, proof in self._proofs.items():
             behind = proof.needs_heartbeat and proof.place.reach < head
-            if behind and await tables.newest_evaluation(self._api, scope) > proof.place.reach:
+            if behind and await newest_evaluation(self._api, scope) > proof.place.reach:
                 proof.discard_heartbeats()
 
     def _frames(self) -> int:
@@ -325,7 +322,7 @@ class Session:
         while ALL in self._scopes:
             asked, reach = self._clock.now(), self._proofs[ALL].place.reach
             try:
-                reply = await tables.namespaces(self._api, known.index)
+                reply = await namespaces(self._api, known.index)
             except NomadError:
                 await asyncio.sleep(self._timing.backoff)
                 continue
@@ -345,7 +342,7 @@ class Session:
             self._awaits_namespaces.clear()
             asked, reach = self._clock.now(), self._proofs[ALL].place.reach
             try:
-                reply = await tables.namespaces(self._api)
+                reply = await namespaces(self._api)
             except NomadError:  # If the server is in trouble, the probe finds out.
                 self._awaits_namespaces.set()
             else:

@@ -7,8 +7,7 @@ from collections.abc import AsyncIterator
 import aiohttp
 
 from listener.model.times import Micros
-from listener.sources.nomad.follow import tables
-from listener.sources.nomad.follow.api import Api, NomadError
+from listener.sources.nomad.follow.api import ALL, ALLOCATIONS, Api, NomadError, indexes, names, namespaces, permission
 from listener.sources.nomad.intake import KINDS
 from listener.streams.framing import LineSplitter, Oversized
 
@@ -66,7 +65,7 @@ async def subscribe(api: Api, namespace: str, index: int) -> AsyncIterator[Subsc
     """A stream that Nomad has accepted, from this index on or, if that is gone, from its oldest frame."""
     # The default, all topics, takes a management token.
     query = [("namespace", namespace), ("index", str(index)), *(("topic", kind) for kind in KINDS)]
-    needs = f"{tables.permission('read-job', namespace)} and {tables.permission(None, namespace)}"
+    needs = f"{permission('read-job', namespace)} and {permission(None, namespace)}"
     requested_at, subscription = api.clock.now(), None
     async with contextlib.AsyncExitStack() as stack:
         try:
@@ -86,14 +85,14 @@ async def subscribe(api: Api, namespace: str, index: int) -> AsyncIterator[Subsc
 async def _explain_silence(api: Api, namespace: str) -> NomadError:
     """Lists give the reason that the stream hides, except for a namespace that the token can't even see."""
     try:
-        await tables.indexes(api, namespace)
-        if namespace == tables.ALL:
-            for visible in tables.names(await tables.namespaces(api)):
-                await tables.ALLOCATIONS.page(api, visible, [("per_page", 1)])
+        await indexes(api, namespace)
+        if namespace == ALL:
+            for visible in names(await namespaces(api)):
+                await ALLOCATIONS.page(api, visible, [("per_page", 1)])
     except NomadError as error:
         return error
     message = f"{api.shown} accepts the stream but sends nothing: "
-    if namespace == tables.ALL:
+    if namespace == ALL:
         whose = "the token" if api.has_token else "a reader without a token"
         message += f"{whose} may lack read-job in some namespace (grant it, or set `namespaces`), or "
     return NomadError(message + "the event broker is off (enable_event_broker), or a proxy buffers the stream")

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from listener.model.dossier import Extraction, Slot, lowest
 from listener.model.entries import Form
-from listener.model.holdings import Packed, note_held, pack
+from listener.model.resources import Packed, note_held, pack
 from listener.model.rows import Document, Sighting
 from listener.model.times import Micros, from_nanos, from_text, latest
 from listener.model.words import Role, State

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from listener.model.dossier import ArchivedError, Dossier
-from listener.model.holdings import holdings
+from listener.model.dossier import FOREVER, ArchivedError, Dossier, Links
+from listener.model.resources import holdings
 from listener.model.rows import Allocation, Row
-from listener.model.rules import FOREVER, Links
 from listener.model.times import latest
 from listener.model.words import Role
 from listener.sources.nomad.rules import allocation_facts as facts

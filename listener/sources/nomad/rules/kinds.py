@@ -1,8 +1,7 @@
 """Routes each of Nomad's kinds to its rules. Deployments are kept as revisions only."""
 
-from listener.model.dossier import Dossier, Extraction
+from listener.model.dossier import Dossier, Extraction, Links, Rules
 from listener.model.rows import Row
-from listener.model.rules import Links, Rules
 from listener.sources.nomad.rules import allocation_facts, allocations, devices, jobs, nodes, placements
 
 

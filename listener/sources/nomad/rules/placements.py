@@ -4,9 +4,8 @@ import msgspec
 from msgspec import Struct
 
 from listener.model.causes import Cause
-from listener.model.dossier import Dossier, Extraction, Slot, highest
+from listener.model.dossier import Dossier, Extraction, Links, Slot, highest
 from listener.model.rows import Fault, Row
-from listener.model.rules import Links
 from listener.model.times import Micros, from_nanos
 from listener.sources.nomad.rules import jobs, payloads
 from listener.streams.values import count

@@ -8,27 +8,181 @@ database can be down. That shortcut may miss or drop any run, since the table br
 import asyncio
 import contextlib
 import math
+import re
 import time
-from collections import deque
-from collections.abc import Sequence
+from bisect import insort
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import structlog
 
 from listener.model import times
+from listener.model.dossier import Dossier, Extraction
 from listener.model.entries import Entry, LogTail, MissingLog, Revision
-from listener.model.logs import NoLog, OwedLog
+from listener.model.logs import NoLog, OwedLog, owed_logs
+from listener.model.times import MINUTE, Micros
 from listener.pipeline.tracebacks import whereabouts
-from listener.service.log_capture.failed_runs import FailedRuns
-from listener.service.log_capture.queue import FetchQueue
-from listener.service.log_capture.tails import MARGIN, masked_tail
 from listener.service.reconnect import ReconnectingConnection
 from listener.service.recorder import Recorder
 from listener.settings import LogSettings
+from listener.sources import Scheduler
 from listener.store import logs
 from listener.store.transactions import Connection, OutageError, transaction
+from listener.streams.decoding import Document, storable
 from listener.streams.feed import LogRequest, NoLogError
 from listener.streams.masks import Masker
+
+MARGIN = 8 * 2**10
+"""Fetched beyond the limit and dropped after masking, so that a secret of several lines is masked or dropped whole."""
+TOO_LONG = "[alloclog: the last line is longer than logs.max_bytes, and was left out]\n"
+
+# Progress bars write for hours without a line feed.
+_LINE_END = re.compile(rb"\r\n?|\n")
+
+
+def masked_tail(log: str, limit: int, masker: Masker, specs: Iterable[Document] = ()) -> str:
+    """At most `limit` bytes, from the start of a line: no pattern would recognise the second half of a secret."""
+    log, specs = storable(log), list(specs)
+    masked = masker.log(log, specs).encode()
+    # Masks change the length, so the part beyond the limit is measured after masking too.
+    margin = log.encode()[:-limit].decode(errors="ignore")
+    excess = max(len(masker.log(margin, specs).encode()), len(masked) - limit)
+    if excess <= 0:
+        return masked.decode()
+    line_end = _LINE_END.search(masked, excess - 1)
+    return (masked[line_end.end() :].decode() if line_end else "") or TOO_LONG
+
+
+# A failure older than this was found by a listing or is being tried again, and its log has lasted so far.
+_NEW = 5 * times.MINUTE
+_MAX_REMEMBERED = 20_000
+# An answer has normally passed the spool long before this. If the database still owes the log, the answer was lost.
+_REPEAT_SECONDS = 600
+
+_Jobs = dict[tuple[str, str], list[OwedLog]]
+
+
+class FetchQueue:
+    """New failures come before old ones. Jobs take turns, each with its newest failure."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._new: _Jobs = {}
+        self._old: _Jobs = {}
+        self._length = 0
+        self._added: OrderedDict[tuple[str, bool, int], float] = OrderedDict()
+        self._filled = asyncio.Event()
+
+    def __len__(self) -> int:
+        return self._length
+
+    def add(self, run: OwedLog, *, still_owed: bool = False) -> None:
+        """Ignores a run that was added before. In a full queue, the oldest run of the job with the most gives way."""
+        added = self._added.get(_key(run))
+        if added is not None and not (still_owed and time.monotonic() > added + _REPEAT_SECONDS):
+            return
+        self._remember(_key(run))
+        jobs = self._new if not run.tries and _ended_at(run) > times.now() - _NEW else self._old
+        insort(jobs.setdefault((run.namespace, run.job), []), run, key=_ended_at)
+        self._filled.set()
+        if self._length < self._limit:
+            self._length += 1
+            return
+        jobs = self._old or self._new
+        job, runs = max(jobs.items(), key=lambda item: (len(item[1]), -_ended_at(item[1][0])))
+        if len(runs) == 1:
+            del jobs[job]
+        self._added.pop(_key(runs.pop(0)), None)
+
+    def note_captured(self, tail: LogTail) -> None:
+        self._remember((tail.run_id, tail.running, 0))
+
+    async def wait(self) -> None:
+        """Until there is a run to take."""
+        await self._filled.wait()
+
+    def take(self) -> OwedLog:
+        jobs = self._new or self._old
+        job = next(iter(jobs))
+        runs = jobs.pop(job)
+        if len(runs) > 1:
+            jobs[job] = runs
+        self._length -= 1
+        if not self._length:
+            self._filled.clear()
+        return runs.pop()
+
+    def _remember(self, key: tuple[str, bool, int]) -> None:
+        self._added[key] = time.monotonic()
+        if len(self._added) > _MAX_REMEMBERED:
+            self._added.popitem(last=False)
+
+
+def _key(run: OwedLog) -> tuple[str, bool, int]:
+    return run.run_id, run.running, run.tries
+
+
+def _ended_at(run: OwedLog) -> times.Micros:
+    return run.finished_at or times.now()
+
+
+# The evidence for one failure arrives within seconds, but on streams that are not ordered among themselves.
+_MEMORY = 10 * MINUTE
+_MAX_SUBJECTS = 2000
+# No scheduler serves the log of a run before a task's last two.
+_DEPTH = 2
+_NO_EVIDENCE = Dossier("")
+
+
+@dataclass
+class _Subject:
+    dossier: Dossier
+    since: Micros
+    owner: str | None = None
+
+
+class FailedRuns:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._subjects: OrderedDict[str, _Subject] = OrderedDict()
+
+    def is_suspect(self, revision: Revision) -> bool:
+        """Whether a revision is worth examining. This is cheap enough to ask of every one."""
+        return self._scheduler.may_show_failure(revision) or f"{revision.kind}/{revision.id}" in self._subjects
+
+    def examine(self, revision: Revision) -> list[OwedLog]:
+        """The logs that are owed for the allocations of which this revision brings news."""
+        now = revision.observed_at
+        self._forget(now)
+        extraction = Extraction(revision)
+        self._scheduler.rules.extract(extraction)
+        changed, owners = set(), set()
+        for fact in extraction.facts:
+            if fact.subject not in self._subjects:
+                self._subjects[fact.subject] = _Subject(Dossier(fact.subject), now)
+            if self._subjects[fact.subject].dossier.merge(fact):
+                changed.add(fact.subject)
+                # What a pod says of its owner explains no other pod's failure, and a large job has many pods.
+                if fact.reach is not None and fact.subject == extraction.subject:
+                    owners.add(fact.subject)
+        if owners:
+            changed.update(name for name, subject in self._subjects.items() if subject.owner in owners)
+        return [run for name in changed for run in self._diagnose(self._subjects[name])]
+
+    def _forget(self, now: Micros) -> None:
+        subjects = self._subjects
+        while subjects and (len(subjects) > _MAX_SUBJECTS or next(iter(subjects.values())).since < now - _MEMORY):
+            subjects.popitem(last=False)
+
+    def _diagnose(self, subject: _Subject) -> Iterator[OwedLog]:
+        rules = self._scheduler.rules
+        subject.owner = rules.links(subject.dossier).owner
+        owner = self._subjects.get(subject.owner or "")
+        rows = rules.diagnose(subject.dossier, owner.dossier if owner else _NO_EVIDENCE, _NO_EVIDENCE)
+        return owed_logs(rows, _DEPTH)
+
 
 _MAX_SUSPECT_BYTES = 8 * 2**20
 # Examining revisions shares the event loop with the reader and the writer: it works this long, then rests that long.
