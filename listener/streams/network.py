@@ -40,13 +40,29 @@ def load_client_certificate(context: ssl.SSLContext, certificate_path: str, key_
         raise UsageError(f"{certificate} and {key} are not a PEM certificate and its unencrypted key") from None
 
 
-def why_distrusted(error: aiohttp.ClientConnectorCertificateError) -> str:
-    return str(getattr(error.certificate_error, "verify_message", "it is not trusted")).rstrip(".")
+def describe_failure(error: Exception, server: str, *, tls: bool, advice: str) -> str:
+    """Why a request failed, in words of our own, since aiohttp's can quote headers and a proxy's password.
 
-
-def why_unreachable(error: aiohttp.ClientConnectorError) -> str:
-    """By the error's number, since asyncio replaces its text. A resolver's numbers are not the system's."""
-    cause = error.os_error
-    if cause.errno and not isinstance(cause, socket.gaierror):
-        return os.strerror(cause.errno).lower()
-    return (cause.strerror or "connection failed").lower()
+    `advice` names the settings to check if TLS is to blame.
+    """
+    match error:
+        case aiohttp.ClientConnectorCertificateError():
+            reason = str(getattr(error.certificate_error, "verify_message", "no reason given")).rstrip(".")
+            return f"the certificate of {server} is not trusted ({reason}): {advice}"
+        case aiohttp.ConnectionTimeoutError():
+            return f"cannot connect to {server}: timed out"
+        case TimeoutError():
+            return f"{server} gave no answer in time"
+        case aiohttp.ClientHttpProxyError():
+            return f"cannot connect to {server}: the proxy answered {error.status}"
+        case aiohttp.ClientResponseError():
+            return f"{server} does not speak HTTP: is this the port of its API?"
+        case _ if "WRONG_VERSION_NUMBER" in str(error) or "RECORD_LAYER_FAILURE" in str(error):
+            return f"{server} does not speak TLS: use http://"
+        case aiohttp.ClientConnectorError(os_error=cause) if not isinstance(cause, ssl.SSLError):
+            # asyncio replaces the system's text, so it is looked up by number. A resolver's numbers are its own.
+            known = cause.errno and not isinstance(cause, socket.gaierror)
+            reason = os.strerror(cause.errno or 0) if known else cause.strerror or "connection failed"
+            return f"cannot connect to {server}: {reason.lower()}"
+    # Under TLS 1.3 a server refuses a client's certificate after the handshake, often with a bare disconnect.
+    return f"{server} dropped the connection" + (f"; if it wants a client certificate, {advice}" if tls else "")

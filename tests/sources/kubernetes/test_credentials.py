@@ -7,11 +7,14 @@ import os
 import shutil
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 from yarl import URL
 
 from listener.model.errors import UsageError
 from listener.sources.kubernetes import kubeconfig
 from listener.sources.kubernetes.follow.credentials import Credentials, proxy_for
+from listener.sources.kubernetes.follow.errors import ClusterError
 from listener.sources.kubernetes.follow.timing import Timing
 from listener.sources.kubernetes.settings import KubernetesChoice, KubernetesSettings
 from tests.sources.kubernetes.follower_support import connected, findings, follower, problem, proven, recording
@@ -213,3 +216,37 @@ async def test_each_kind_of_login_gives_its_header(tmp_path, user, header):
     (tmp_path / "config").write_text(json.dumps(config))
     credentials = Credentials(KubernetesSettings(kubeconfig=str(tmp_path / "config")), Timing())
     assert (await credentials.access()).authorization == header
+
+
+async def test_an_oidc_token_is_refreshed_when_it_has_expired(tmp_path):
+    def jwt(expiry):
+        return f"a.{base64.urlsafe_b64encode(json.dumps({'exp': expiry}).encode()).decode().rstrip('=')}.c"
+
+    async def discovery(request):
+        return web.json_response({"token_endpoint": str(request.url.with_path("/token"))})
+
+    async def token(request):
+        forms.append(dict(await request.post()))
+        if not answers:
+            raise web.HTTPBadRequest(text="canary")
+        return web.json_response(answers.pop(0))
+
+    forms, answers = [], [{"id_token": jwt(2), "refresh_token": "second"}, {"id_token": jwt(2**33)}]
+    application = web.Application()
+    application.add_routes([web.get("/.well-known/openid-configuration", discovery), web.post("/token", token)])
+    async with TestServer(application, host="127.0.0.1") as issuer:
+        config = {
+            "id-token": jwt(1),
+            "refresh-token": "first",
+            "client-id": "c",
+            "idp-issuer-url": str(issuer.make_url("/")),
+        }
+        user = json.dumps({"auth-provider": {"name": "oidc", "config": config}})
+        (tmp_path / "config").write_text(CONFIG.replace("{token: canary}", user))
+        settings = KubernetesSettings(kubeconfig=str(tmp_path / "config"))
+        credentials = Credentials(settings, Timing())
+        headers = [(await credentials.access()).authorization for _ in range(3)]
+        assert headers == [f"Bearer {jwt(expiry)}" for expiry in (2, 2**33, 2**33)]
+        assert [form["refresh_token"] for form in forms] == ["first", "second"]
+        with pytest.raises(ClusterError, match=r"OIDC token \(it answered 400\); sign in again$"):
+            await Credentials(settings, Timing()).access()

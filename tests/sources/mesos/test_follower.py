@@ -54,7 +54,7 @@ async def test_broken_framing_keeps_what_came_before_and_leaves_a_gap(master, ju
 async def test_a_silent_connection_is_given_up(master):
     master.snapshot["subscribed"]["heartbeat_interval_seconds"] = 0.05
     async with listening(master) as feed:
-        assert "fallen silent" in (await until(feed.gap_reasons, 20))[0]
+        assert "gave no answer in time" in (await until(feed.gap_reasons, 20))[0]
 
 
 async def test_heartbeats_extend_the_coverage(master):

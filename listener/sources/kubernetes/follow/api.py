@@ -21,7 +21,7 @@ from listener.sources.kubernetes.follow.errors import (
 from listener.sources.kubernetes.follow.timing import Timing
 from listener.streams.coverage import ClusterClock, monotonic
 from listener.streams.decoding import MAX_RECORD_BYTES, Document, UnreadableError, decode, mapping, mappings, storable
-from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
+from listener.streams.network import USER_AGENT, describe_failure
 
 Query = Mapping[str, str | int]
 
@@ -162,27 +162,12 @@ class Api:
 
 
 def _network_error(error: Exception, access: Access) -> ClusterError:
-    """In words of our own, since aiohttp's can quote headers and a proxy's password."""
-    if isinstance(error, TimeoutError):
-        cause = "no answer in time"
-    elif isinstance(error, aiohttp.ClientConnectorCertificateError):
-        cause = f"its certificate is not trusted: {why_distrusted(error)}"
-    elif isinstance(error, aiohttp.ClientSSLError):
-        cause = f"TLS failed: {getattr(error.os_error, 'reason', 'no reason')}"
-    elif isinstance(error, aiohttp.ClientHttpProxyError):
-        cause = f"the proxy answered {error.status}"
-    elif isinstance(error, aiohttp.ClientConnectorDNSError):
-        cause = f"the name {error.host} does not resolve"
-    elif isinstance(error, aiohttp.ClientConnectorError):
-        cause = why_unreachable(error)
-    elif isinstance(error, aiohttp.ClientResponseError):
-        cause = "the answer is not HTTP"
-    elif isinstance(error, ValueError):
-        cause = "the kubeconfig has a value that HTTP can't carry"
-    else:
-        cause = "the connection was cut"
-    route = f" through the proxy {access.proxy.origin()}" if access.proxy else ""
-    return ClusterError(f"cannot read from {access.server.origin()}{route}: {cause}")
+    if isinstance(error, ValueError) and not isinstance(error, OSError):
+        return ClusterError("the kubeconfig has a value that HTTP can't carry")
+    server = f"{access.server.origin()}" + (f" through the proxy {access.proxy.origin()}" if access.proxy else "")
+    advice = "check the kubeconfig's certificates"
+    # An apiserver refuses a client's certificate with a status, so a dropped connection says nothing of TLS.
+    return ClusterError(describe_failure(error, server, tls=False, advice=advice))
 
 
 def version_of(item: object) -> str:

@@ -3,9 +3,9 @@
 import asyncio
 import base64
 import contextlib
-import importlib
 import ipaddress
 import json
+import math
 import os
 import signal
 import ssl
@@ -14,6 +14,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import aiohttp
 from yarl import URL
 
 from listener.model import times
@@ -103,7 +104,7 @@ class Plugin:
         return {**os.environ, **own, "KUBERNETES_EXEC_INFO": json.dumps(request)}
 
 
-_LOADER = "kubernetes_asyncio.config.kube_config"
+_EXPIRY_MARGIN_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -181,30 +182,26 @@ class Credentials:
         if "tokenFile" in user:
             return f"Bearer {_read_token(Path(user['tokenFile']))}"
         if "auth-provider" in user:
-            return await self._ask_provider(user)
+            return f"Bearer {await self._provider_token(mapping(user['auth-provider']))}"
         if "token" in user:
             return f"Bearer {user['token']}"
         if "username" in user and "password" in user:
             return basic_authorization(f"{user['username']}:{user['password']}")
         return ""
 
-    async def _ask_provider(self, user: Document) -> str:
-        """Only this needs kubernetes_asyncio, which takes 40 MB."""
-        module = await asyncio.to_thread(importlib.import_module, _LOADER)
-        # The loader is shown no certificates: it would keep their keys in files that all its users share.
-        config = {
-            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-            "clusters": [{"name": "it", "cluster": {"insecure-skip-tls-verify": False}}],
-            "users": [{"name": "it", "user": user}],
-        }
-        loaded = _Loaded()
-        try:
-            async with asyncio.timeout(self._timing.plugin):
-                await module.KubeConfigLoader(config, active_context="it").load_and_set(loaded)
-        except Exception as error:  # The loader raises anything, and may quote a secret.
-            cause = getattr(error, "strerror", None) or type(error).__name__
-            raise ClusterError(f"cannot get a token from the kubeconfig's auth-provider: {cause}") from None
-        return next(iter(loaded.api_key.values()), "")
+    async def _provider_token(self, provider: Document) -> str:
+        """kubectl still has the provider `oidc`. Of any other, the token that it left in the kubeconfig is used."""
+        config = mapping(provider.get("config"))
+        if provider.get("name") == "oidc" and _has_expired(str(config.get("id-token", ""))):
+            try:
+                tls = _build_tls(_pem(config, "idp-certificate-authority"), b"", b"", False)
+                config.update(await _refresh_oidc(config, tls, self._timing.plugin))
+            except (aiohttp.ClientError, UsageError, OSError, ValueError, LookupError, TypeError) as error:
+                cause = f"it answered {error.status}" if hasattr(error, "status") else type(error).__name__
+                raise ClusterError(f"cannot refresh the kubeconfig's OIDC token ({cause}); sign in again") from None
+        if not (token := config.get("id-token") or config.get("access-token")):
+            raise ClusterError("the kubeconfig's auth-provider has no token; use its exec plugin instead")
+        return str(token)
 
     def _tls_context(self, issued: Document) -> ssl.SSLContext:
         cluster, user = self._context.cluster, self._context.user
@@ -219,11 +216,24 @@ class Credentials:
         return self._tls[1]
 
 
-@dataclass
-class _Loaded:
-    """Stands in for the generated client's configuration."""
+def _has_expired(jwt: str) -> bool:
+    try:
+        claims = json.loads(base64.urlsafe_b64decode(jwt.split(".")[1] + "=="))
+        return bool(claims.get("exp", math.inf) < time.time() + _EXPIRY_MARGIN_SECONDS)
+    except (ValueError, IndexError, TypeError, AttributeError):
+        return True
 
-    api_key: dict[str, str] = field(default_factory=dict)
+
+async def _refresh_oidc(config: Document, tls: ssl.SSLContext, seconds: float) -> Document:
+    """The new tokens, under their names in a kubeconfig."""
+    form = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"], "client_id": config["client-id"]}
+    form |= {"client_secret": config["client-secret"]} if config.get("client-secret") else {}
+    discovery = f"{config['idp-issuer-url'].rstrip('/')}/.well-known/openid-configuration"
+    timeout = aiohttp.ClientTimeout(seconds)
+    async with aiohttp.ClientSession(timeout=timeout, raise_for_status=True, trust_env=True) as session:
+        endpoint = (await (await session.get(discovery, ssl=tls)).json())["token_endpoint"]
+        tokens = await (await session.post(endpoint, data=form, ssl=tls, allow_redirects=False)).json()
+    return {"id-token": tokens["id_token"], "refresh-token": tokens.get("refresh_token") or config["refresh-token"]}
 
 
 def _read_token(path: Path) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ssl
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -14,7 +13,7 @@ from listener.model.errors import UsageError
 from listener.sources.mesos.follow.credentials import API, Credentials
 from listener.streams.coverage import ClusterClock, monotonic
 from listener.streams.decoding import MAX_RECORD_BYTES, Document, UnreadableError, decode, encode, mapping
-from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
+from listener.streams.network import USER_AGENT, describe_failure
 
 
 @dataclass(frozen=True)
@@ -155,16 +154,4 @@ def _leader(url: URL, location: str) -> URL:
 
 
 def _describe(error: Exception, url: URL) -> str:
-    name = shown(url)
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        reason = why_distrusted(error)
-        return f"the certificate of {name} is refused ({reason}): check `ca_cert`"
-    if isinstance(error, aiohttp.ConnectionTimeoutError):
-        return f"cannot connect to {name}: timed out"
-    if isinstance(error, TimeoutError):
-        return f"{name} has fallen silent"
-    if isinstance(error, aiohttp.ClientConnectorError):
-        if isinstance(error.os_error, ssl.SSLError):
-            return f"no TLS connection to {name} could be made: check the scheme and `client_cert`"
-        return f"cannot connect to {name}: {why_unreachable(error)}"
-    return f"{name} dropped the connection"
+    return describe_failure(error, shown(url), tls=url.scheme == "https", advice="check `ca_cert` and `client_cert`")

@@ -1,7 +1,6 @@
 """Nomad's HTTP API at one address. Whatever goes wrong becomes one line that is safe to show."""
 
 import contextlib
-import ssl
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,7 +14,7 @@ from listener.sources.nomad.follow.credentials import Address, Credentials
 from listener.streams.coverage import ClusterClock, monotonic
 from listener.streams.decoding import MAX_RECORD_BYTES, Document, UnreadableError, decode, mapping, mappings
 from listener.streams.intake import position_of
-from listener.streams.network import USER_AGENT, why_distrusted, why_unreachable
+from listener.streams.network import USER_AGENT, describe_failure
 from listener.streams.tasks import together
 
 
@@ -206,26 +205,8 @@ class Api:
         except NomadError:
             raise
         except (aiohttp.ClientError, OSError) as error:
-            raise NomadError(self._describe(error)) from None
-
-    def _describe(self, error: Exception) -> str:
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            reason = why_distrusted(error)
-            return f"the certificate of {self.shown} is refused ({reason}): check `ca_cert` and `tls_server_name`"
-        if isinstance(error, aiohttp.ConnectionTimeoutError):
-            return f"cannot connect to {self.shown}: timed out"
-        if isinstance(error, TimeoutError):
-            return f"{self.shown} does not answer"
-        if isinstance(error, aiohttp.ClientResponseError):
-            return f"{self.shown} does not speak HTTP: is this Nomad's HTTP port?"
-        if "WRONG_VERSION_NUMBER" in str(error) or "RECORD_LAYER_FAILURE" in str(error):
-            return f"{self.shown} does not speak TLS: use http://"
-        if isinstance(error, aiohttp.ClientConnectorError) and not isinstance(error.os_error, ssl.SSLError):
-            return f"cannot connect to {self.shown}: {why_unreachable(error)}"
-        # Under TLS 1.3 a server refuses a client's certificate after the handshake, often with a bare disconnect.
-        if self._tls and (not self._credentials.settings.client_cert or "ALERT" in str(error)):
-            return f"{self.shown} dropped the connection: if it wants a client certificate, check `client_cert`"
-        return f"{self.shown} dropped the connection"
+            advice = "check `ca_cert`, `client_cert` and `tls_server_name`"
+            raise NomadError(describe_failure(error, self.shown, tls=bool(self._tls), advice=advice)) from None
 
     def _quote(self, body: bytes) -> str:
         """A server's own words. Proxies answer with whole pages, and some repeat the request's headers."""
