@@ -43,6 +43,7 @@ async def test_an_unbroken_stream_keeps_its_span_up_to_the_present(history):
         ([START + HOUR, START + 2 * HOUR, FUTURE, NOW], START + 2 * HOUR),
         ([START + HOUR, NOW + HOUR], START),
     ],
+    ids=["no revision", "revisions on both sides of the jump", "no jump shows"],
 )
 async def test_after_a_break_only_what_precedes_the_jump_stays_proven(history, reason, sightings, end):
     revisions = [seen(position, at) for position, at in enumerate(sightings)]
