@@ -60,7 +60,7 @@ _RECENT = 120 * times.SECOND
 
 
 def unjoined(own: Checkpoint, stored: Checkpoint) -> dict[str, Progress]:
-    """Own cursors from before the database's latest span. Only they can still prove the stretch between the two."""
+    """This listener's cursors from before the database's latest span. Resuming from them can close that gap."""
     if own.identity != stored.identity:
         return {}
     return {
@@ -71,7 +71,7 @@ def unjoined(own: Checkpoint, stored: Checkpoint) -> dict[str, Progress]:
 
 
 def furthest(own: Checkpoint, other: Checkpoint) -> Checkpoint:
-    """The later epoch, and in it each stream's later cursor. All before either must be stored or spooled."""
+    """Combine two checkpoints: the later epoch, and in it each stream's later cursor."""
     if other.identity.epoch < own.identity.epoch:
         return own
     if other.identity.epoch > own.identity.epoch:

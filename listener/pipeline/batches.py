@@ -41,7 +41,7 @@ def size_of(entry: Entry) -> int:
 
 
 def in_batches(pieces: Iterable[list[Entry]]) -> Iterator[list[Entry]]:
-    """Whole pieces, until either bound is reached."""
+    """Join the pieces into batches, each of which ends when it has enough entries or enough bytes."""
     batch: list[Entry] = []
     size = 0
     for piece in pieces:
@@ -57,12 +57,12 @@ def in_batches(pieces: Iterable[list[Entry]]) -> Iterator[list[Entry]]:
 @dataclass
 class Stored:
     epoch: int
-    """The cluster's, which another listener may have moved on."""
+    """The cluster's epoch, which another listener may have raised."""
     revisions: int = 0
-    """How many were new."""
+    """How many revisions were new."""
     rows: int = 0
     failures: list[Failure] = field(default_factory=list)
-    """Those that are new."""
+    """The failures that were not stored before."""
     rejects: list[Reject] = field(default_factory=list)
     """For the revisions that could not be made into rows."""
 
@@ -136,7 +136,7 @@ async def add_entries(
 
 
 async def _absent(connection: Connection, cluster: str, listing: Listing, version: int) -> list[Revision]:
-    """What a list lacks takes the list's position, so that any later revision overrides its absence."""
+    """An absent revision for each object that the list lacks, at the list's position, so that later ones win."""
     absent = []
     for known in await dossiers.unlisted(connection, cluster, listing.kind, listing.ids, version):
         covered = listing.namespaces is None or known.namespace in listing.namespaces
@@ -165,7 +165,7 @@ def _joined(pieces: Iterable[Progress]) -> list[Progress]:
 async def drain(
     connection: Connection, cluster: str, scheduler: Scheduler, spool: SpoolFile, scrubber: Scrubber
 ) -> None:
-    """As the listener would have. The file then goes, with its cursors."""
+    """Store what a stopped listener left in its spool, and then delete the file with its cursors."""
     after = 0
     while (taken := spool.take(after, BATCH_ENTRIES, BATCH_BYTES)).records:
         await store_batch(connection, cluster, scheduler, taken.entries, scrubber)

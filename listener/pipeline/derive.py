@@ -20,9 +20,9 @@ T = TypeVar("T")
 
 _encode = msgspec.msgpack.Encoder().encode
 _NOBODY = Dossier("")
-# So many dossiers are diagnosed at a time when one piece of evidence concerns a whole large job.
+# This many dossiers are diagnosed at a time when one piece of evidence concerns a whole large job.
 _STEP = 2000
-# PostgreSQL writes the rows of so many while the next are worked out, with a turn for it after every few.
+# PostgreSQL writes one part while Python works on the next, and gets a turn of the event loop after every few items.
 _PART, _FEW = 250, 6
 
 
@@ -31,7 +31,7 @@ class Derived:
     rows: int = 0
     """How many diagnosed rows changed."""
     failures: list[Failure] = field(default_factory=list)
-    """Those that are new."""
+    """The failures that were not stored before."""
     owed_logs: list[OwedLog] = field(default_factory=list)
     """Of the allocations whose rows changed."""
     rejects: list[Reject] = field(default_factory=list)
@@ -186,7 +186,7 @@ class _Pass:
                 for extraction in filter(None, map(self._extract, few)):
                     facts += extraction.facts
                     rows += extraction.rows
-                await self.writes.breathe()
+                await self.writes.let_run()
             self._rows.add(rows)
         self._rows.flush()
         subjects = dict.fromkeys(fact.subject for fact in facts)
@@ -214,7 +214,7 @@ class _Pass:
             self._known |= await dossiers.load(*self._store, missing, self._version)
 
     async def _load_whole(self, subjects: Sequence[str]) -> list[Dossier]:
-        """In place of all that was loaded before, which bounds the memory."""
+        """Load these dossiers with their archives, and drop all that were loaded before, which bounds the memory."""
         self._known = {}
         await self._load(subjects)
         await self._make_whole(self._known.values())
@@ -232,7 +232,7 @@ class _Pass:
             for fact in some:
                 if known[fact.subject].merge(fact) and fact.reach is not None:
                     reaches[fact.subject] = min(fact.reach, reaches.get(fact.subject, fact.reach))
-            await self.writes.breathe()
+            await self.writes.let_run()
         return reaches
 
     def _linked(self, subjects: list[Dossier]) -> list[tuple[Dossier, Links]]:
@@ -250,7 +250,7 @@ class _Pass:
             for few in parts(part, _FEW):
                 for dossier, links in few:
                     changes.add(dossier, await self._diagnose(dossier, links))
-                await self.writes.breathe()
+                await self.writes.let_run()
             self.result.rows += len(changes.rows)
             self.result.owed_logs += changes.owed_logs
             self.writes.add(partial(self._prepare_for, changes), *dossiers.saving(*self._store, part, self._version))

@@ -8,10 +8,10 @@ _COLLECT_SECONDS = 10
 
 
 def tune_for_ingest() -> None:
-    # A batch makes many thousands of objects and no cycles. Searching after every 700 takes a third of the time.
+    # A batch makes many objects and no cycles. At its default threshold, the collector takes a third of the time.
     gc.freeze()
     gc.set_threshold(100_000, 5, 5)
-    # The spool's thread needs the interpreter back after each call to SQLite, and a busy reader keeps it this long.
+    # The spool's thread needs the GIL back after each call to SQLite, and a busy reader holds it for this interval.
     sys.setswitchinterval(0.0005)
 
 

@@ -32,7 +32,7 @@ T = TypeVar("T")
 _BUFFER_BYTES = 2 * 2**20
 _GATHER_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
-# The writer takes so many batches at a time, because a busy reader makes it wait for each call to the spool.
+# The writer takes this many batches at a time, because each call to the spool queues behind the reader's writes.
 TURN = 5
 # A full spool that the writer empties within this time only makes the reader wait. To stop it would also throw away
 # a listing, and one that is larger than the limit would never end.
@@ -125,7 +125,7 @@ class Spool:
         await self.until(lambda: self._buffered < _BUFFER_BYTES and not self.problem)
 
     async def blocked(self) -> None:
-        """Wait for a problem that lasts."""
+        """Return once the spool has been unable to take entries for a while."""
         while True:
             await self.until(lambda: self.problem)
             if not await self._within(_BLOCKED_SECONDS, lambda: not self.problem):
@@ -138,7 +138,7 @@ class Spool:
     async def keep_writing(self) -> None:
         while True:
             await self.until(lambda: self._buffer or self.problem)
-            if self.backlog.records > BATCH_ENTRIES:  # Nobody waits for these, so more may share a sync.
+            if self.backlog.records > BATCH_ENTRIES:  # During a backlog, more entries can share one fsync.
                 await self._within(_GATHER_SECONDS, lambda: self._buffered >= _BUFFER_BYTES // 2)
             try:
                 await self.write()
@@ -159,7 +159,7 @@ class Spool:
         if not self._buffer:
             return
         if news := self._scrubber.redactions - self._saved_redactions:
-            # With them, a listener that starts while the database is down still keeps the strings out of its spool.
+            # The spool keeps the redactions, for a listener that starts while the database is down.
             await self._call(self._own.add_redactions, news)
             self._saved_redactions |= news
         entries, buffered, at = list(self._buffer), self._buffered, times.now()
@@ -201,11 +201,11 @@ class Spool:
         self._notify()
 
     def _has_margin(self) -> bool:
-        """Room for a tenth more, so that a slow database doesn't stop and start the reader with every batch."""
+        """Whether a tenth of the limit is free. Resuming sooner would stop and start the reader with every batch."""
         return self.backlog.size < self._limit * 0.9
 
     async def _make_space(self) -> None:
-        """What fills the disk may be the spool's own batches that are stored by now."""
+        """Free the room of batches that are in the database by now, since they may be what fills the disk."""
         with contextlib.suppress(SpoolUnwritableError):
             if self._dropped and not self.backlog.records:
                 await self._call(self._own.discard)

@@ -12,7 +12,7 @@ from listener.pipeline.tracebacks import whereabouts
 from listener.service.leases import WIPED
 from listener.streams.decoding import storable
 
-# A server can word every answer differently.
+# Only so many problems are logged for a stream in one outage, since a server can word every answer differently.
 _PROBLEMS_SAID = 5
 
 
@@ -75,7 +75,7 @@ class SpoolFeed:
                 self._log.info("following", stream=stream)
             self._said.pop(stream, None)
         elif len(self._said[stream]) < _PROBLEMS_SAID:
-            # Said once, though all streams of an unreachable cluster have it, and its addresses fail in turn.
+            # Log a problem once, even if all streams have it or the cluster's addresses fail in turn.
             peers = (name for name, other in self.streams.items() if optional or not other.optional)
             if not any(problem in self._said[name] for name in peers):
                 (self._log.info if optional else self._log.warning)(problem, stream=stream)
@@ -99,7 +99,7 @@ class SpoolFeed:
         """Go on from where the database stands, if that is further."""
         own = self._spool.checkpoint
         self._spool.checkpoint = furthest(own, stored)
-        # Otherwise the listeners of two clusters would take the name from each other for ever.
+        # After another's epoch, the name must be claimed again, or two clusters would take it in turns for ever.
         self._recognised &= self._spool.checkpoint.identity == own.identity
 
     def rewind(self, stored: Checkpoint, reason: str) -> None:

@@ -32,7 +32,7 @@ from listener.streams.tasks import Backoff, first, together
 
 Work = Callable[[], Coroutine[None, None, None]]
 
-# How long a listener that could go on without the database waits for it.
+# How long a listener waits for the database at its start and its stop, when it can go on without it.
 _PATIENCE_SECONDS = 3
 _DAMAGED = "the spool was damaged"
 
@@ -59,8 +59,8 @@ class Recorder:
         self._news = asyncio.Event()
         self.feed = SpoolFeed(cluster.name, self.spool, self._claim, self._news.set)
         self.writes = ReconnectingConnection(database, self._database_changed)
-        # Its own connection, so that the lease is renewed while the writer waits for a lock.
-        self._chores = ReconnectingConnection(database, self._database_changed)
+        # The lease has a connection of its own, so that it is renewed while the writer waits for a lock.
+        self._lease_connection = ReconnectingConnection(database, self._database_changed)
         self.writer = Writer(
             cluster.name, cluster.scheduler, self.spool, self.writes, scrubber, self._stored, self._lost
         )
@@ -72,16 +72,16 @@ class Recorder:
         self.revisions = 0
         self.failures: Counter[str] = Counter()
         self.helpers: list[Work] = []
-        """Run beside the reader, and stop with it."""
+        """Background tasks that run beside the reader, and stop with it."""
 
     @property
     def database_problem(self) -> str | None:
-        return self.writes.problem or self._chores.problem
+        return self.writes.problem or self._lease_connection.problem
 
     async def run(
         self, stop: asyncio.Event, started: Callable[[], object] = lambda: None, *, patient: bool = False
     ) -> None:
-        """Until told to stop. Raises AlloclogError only for what no retry can mend.
+        """Record until told to stop. Raises AlloclogError only for what no retry can mend.
 
         A first start also fails if the database is away, unless it is `patient`: most likely the URL is wrong.
         """
@@ -99,21 +99,24 @@ class Recorder:
             await self._leave()
 
     async def _record(self, stop: asyncio.Event) -> None:
-        storing = self._outlast("the writer", self.writer.keep_storing, self._writer_failed)
+        storing = self._restart_on_fault("the writer", self.writer.keep_storing, self._writer_failed)
         await first(
-            self._read_until(stop), self.spool.keep_writing(), storing, self._outlast("the lease", self._keep_lease)
+            self._read_until(stop),
+            self.spool.keep_writing(),
+            storing,
+            self._restart_on_fault("the lease", self._keep_lease),
         )
 
     async def _read_until(self, stop: asyncio.Event) -> None:
-        reader = self._outlast("the reader", self._read, self.feed.interrupt)
-        helpers = [self._outlast("a background task", helper) for helper in self.helpers]
+        reader = self._restart_on_fault("the reader", self._read, self.feed.interrupt)
+        helpers = [self._restart_on_fault("a background task", helper) for helper in self.helpers]
         await first(together(reader, *helpers, usual=SpoolDamagedError), stop.wait())
         # What the database doesn't take in time stays in the spool for the next start.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(0 if self.writes.problem else _PATIENCE_SECONDS):
                 await self.spool.until(lambda: self.spool.is_empty)
 
-    async def _outlast(self, name: str, work: Work, failed: Callable[[str], None] | None = None) -> None:
+    async def _restart_on_fault(self, name: str, work: Work, failed: Callable[[str], None] | None = None) -> None:
         """Start the work again after a fault of alloclog's own."""
         backoff = Backoff(1, 30)
         while True:
@@ -128,11 +131,11 @@ class Recorder:
     async def _resume(self, *, patient: bool) -> None:
         try:
             if self.spool.checkpoint.streams:
-                stored = await self._chores.attempt(self._register, _PATIENCE_SECONDS)
+                stored = await self._lease_connection.attempt(self._register, _PATIENCE_SECONDS)
             elif patient:
-                stored = await self._chores.persist(self._register)
+                stored = await self._lease_connection.persist(self._register)
             else:
-                stored = await self._chores.attempt(self._register, None, quietly=True)
+                stored = await self._lease_connection.attempt(self._register, None, quietly=True)
         except OutageError as error:
             if not patient:
                 raise AlloclogError(str(error)) from None
@@ -157,12 +160,14 @@ class Recorder:
             return await clusters.checkpoint(connection, self.cluster.name)
 
     async def _claim(self, marks: Sequence[str]) -> Checkpoint:
-        await self._chores.persist(self._register)
-        return await claim(self._chores, self.cluster.name, self.spool.listener, self.spool.checkpoint.identity, marks)
+        await self._lease_connection.persist(self._register)
+        return await claim(
+            self._lease_connection, self.cluster.name, self.spool.listener, self.spool.checkpoint.identity, marks
+        )
 
     async def _replace_spool(self, damage: BaseException) -> None:
         await self.spool.set_aside(damage)
-        self.feed.adopt(await self._chores.persist(self._register))
+        self.feed.adopt(await self._lease_connection.persist(self._register))
 
     async def _read(self) -> None:
         while True:
@@ -174,13 +179,13 @@ class Recorder:
             await first(self.cluster.follower.follow(self.feed), self.spool.blocked(), self._reposition.wait())
 
     async def _move_cursors(self) -> None:
-        """Only while the follower is stopped, since it keeps cursors of its own."""
+        """Take the cursors from the database. Call it only while the follower is stopped, which has its own copy."""
         self._reposition.clear()
         stored, self._rewind_to = self._rewind_to, None
         if stored:
             self.feed.rewind(stored, LOST)
         else:
-            self.feed.adopt(await self._chores.persist(self._register))
+            self.feed.adopt(await self._lease_connection.persist(self._register))
 
     def _stored(self, stored: Stored) -> None:
         self.writer_fault = None
@@ -206,9 +211,9 @@ class Recorder:
         while True:
             self._news.clear()
             with contextlib.suppress(OutageError):
-                await self._chores.attempt(partial(self._renew, seconds=LEASE_SECONDS), LEASE_SECONDS)
+                await self._lease_connection.attempt(partial(self._renew, seconds=LEASE_SECONDS), LEASE_SECONDS)
             await asyncio.sleep(0.2)
-            await first(self._news.wait(), asyncio.sleep(1 if self._chores.problem else RENEW_SECONDS))
+            await first(self._news.wait(), asyncio.sleep(1 if self._lease_connection.problem else RENEW_SECONDS))
 
     async def _renew(self, connection: Connection, seconds: float) -> None:
         lease = Lease(self.spool.listener, dict(self.feed.streams), self.spool.backlog)
@@ -232,8 +237,8 @@ class Recorder:
             )
 
     def _database_changed(self) -> None:
-        """Each reason is said once in an outage, whichever connection meets it and however often."""
-        for problem in filter(None, (self.writes.problem, self._chores.problem)):
+        """Log each reason once in an outage, whichever connection meets it and however often."""
+        for problem in filter(None, (self.writes.problem, self._lease_connection.problem)):
             if problem not in self._outage:
                 self._outage.add(problem)
                 plan = "spooling" if self.spool.checkpoint.streams else "waiting"
@@ -247,12 +252,12 @@ class Recorder:
     async def _leave(self) -> None:
         with contextlib.suppress(SpoolUnwritableError, SpoolDamagedError):
             await self.spool.write()
-        if self.feed.streams and not self._chores.problem:
+        if self.feed.streams and not self._lease_connection.problem:
             with contextlib.suppress(OutageError, AlloclogError):
-                await self._chores.attempt(partial(self._renew, seconds=0), _PATIENCE_SECONDS, quietly=True)
+                await self._lease_connection.attempt(partial(self._renew, seconds=0), _PATIENCE_SECONDS, quietly=True)
         if self.spool.backlog.records:
             self._log.info(f"{self.spool.backlog.records} records stay in the spool for the next start")
         self.writes.close()
-        self._chores.close()
+        self._lease_connection.close()
         await self.spool.close()
         await self.cluster.follower.close()

@@ -23,7 +23,7 @@ async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
     greet = functools.cache(lambda: structlog.get_logger().info(greeting))
 
     for recorder in recorders:
-        with contextlib.suppress(AlloclogError):  # Its recorder meets it again.
+        with contextlib.suppress(AlloclogError):  # The recorder reports the same error when it starts.
             await recorder.spool.open()
     # If any cluster can be recorded without the database, the process stays, and so a new one may as well wait.
     patient = any(recorder.spool.was_used for recorder in recorders)
@@ -37,7 +37,7 @@ async def serve(recorders: Sequence[Recorder], greeting: str) -> None:
             recorder.given_up = str(error)
             failures.append(error)
             if len(failures) < len(recorders) and str(error) not in map(str, failures[:-1]):
-                await first(asyncio.sleep(1), stop.wait())  # When all fail alike, one line says so.
+                await first(asyncio.sleep(1), stop.wait())  # If all fail alike, they share one message.
                 if len(failures) < len(recorders):
                     structlog.get_logger().error(f"{error}; this cluster is given up", cluster=recorder.cluster.name)
 

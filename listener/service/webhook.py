@@ -85,7 +85,7 @@ class _Message:
     dropped: int
     body: bytes
     more: bool
-    """Others are due, and had no room."""
+    """OtherObjects are due, and had no room."""
     refusals: int
 
 

@@ -38,7 +38,7 @@ class Writer:
         self._scrubber = scrubber
         self._stored = stored
         self._lost = lost
-        """Told where a database stands that has lost commits, as after a restore or a failover to a lagging copy."""
+        """Called with the database's checkpoint when it has lost commits, as after a restore or a failover."""
         self.process: WriterProcess | None = None
 
     async def keep_storing(self) -> None:
@@ -93,13 +93,13 @@ class Writer:
         return stored
 
     async def _notice_loss(self, connection: Connection, entries: Sequence[Entry]) -> None:
-        """Before every batch: behind a pooler, even a failover leaves the connection open."""
+        """Check for lost commits before every batch: behind a pooler, even a failover leaves the connection open."""
         if committed := self._spool.committed:
             async with transaction(connection):
                 if await clusters.is_behind(connection, self._cluster, committed):
                     self._lost(await clusters.checkpoint(connection, self._cluster))
                     committed.clear()
-                    # A reason shows only on a piece that begins a span, as the first after the hole does.
+                    # Only the piece that begins a new span keeps its reason, and that is the first after the hole.
                     for entry in entries:
                         if isinstance(entry, Progress):
                             entry.gap_reason = entry.gap_reason or LOST

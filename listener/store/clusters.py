@@ -16,7 +16,7 @@ CHANNEL = "alloclog"
 _LOCK_CLASS = 0x616C6C6F
 # A listener that froze with a lock must not hold up the others for long.
 _NO_IDLING = "SELECT set_config('idle_in_transaction_session_timeout', '30s', true)"
-# One that froze between the two round trips of a statement counts as active, and no timeout of PostgreSQL's ends it.
+# A session that froze in the middle of a statement counts as active, so none of PostgreSQL's timeouts ends it.
 _STALLED_SECONDS = 15
 _END_STALLED_WRITERS = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity a
@@ -86,7 +86,7 @@ async def select(connection: Connection, wanted: Collection[str] = ()) -> dict[s
 
 
 async def hold_identity(connection: Connection, cluster: str) -> None:
-    """Keep others from changing it until the transaction ends. Unlike `lock`, this waits for no ordinary batch."""
+    """Lock the cluster's identity until the transaction ends. Unlike `lock`, this waits for no ordinary batch."""
     await connection.execute(_NO_IDLING)
     await connection.execute("SELECT FROM clusters WHERE cluster = $1 FOR UPDATE", cluster)
 
@@ -196,7 +196,7 @@ async def note_claim(connection: Connection, cluster: str, listener: str, second
 
 
 async def rival_lease(connection: Connection, cluster: str, listener: str) -> Micros | None:
-    """Until when other listeners that are connected to the cluster have said that they are alive."""
+    """The end of the latest lease that another connected listener holds on the name, if any."""
     query = f"""
         SELECT {micros("max(until)")} FROM (
             SELECT listener, alive_until FROM leases WHERE cluster = $1 AND problem IS NULL

@@ -73,7 +73,7 @@ def unpack(stored: bytes) -> bytes:
 
 _SAMPLES = 1000
 _SAMPLE_BYTES = 16 * 2**10
-# A try takes some 30 ms, and each comes after twice as many bytes as the one before.
+# Training a dictionary takes about 30 ms. It is tried after this many bytes, and then after twice as many each time.
 _FIRST_TRY, _LONGEST_WAIT = 2**20, 2**28
 _WORTHWHILE = 0.85
 _CACHED = 64
@@ -89,7 +89,7 @@ class _Schedule:
 
 _schedules: defaultdict[str, _Schedule] = defaultdict(_Schedule)
 _cache: dict[bytes, Dictionary] = {}
-"""By the digest of their content, so none can go stale."""
+"""Dictionaries by the digest of their content, so that none can go stale."""
 
 
 async def packer_for(connection: Connection, cluster: str, payloads: Sequence[bytes]) -> Callable[[bytes], bytes]:
@@ -135,7 +135,7 @@ async def drop_old(connection: Connection, cluster: str, packer: Callable[[bytes
 
 
 async def unused(connection: Connection, cluster: str, cutoff: datetime) -> list[bytes]:
-    """Those that were replaced by then, and that no payload needs. Only one that was stored by then can."""
+    """The dictionaries that were replaced before the cutoff and that no payload needs. Newer payloads can't."""
     query = """
         SELECT digest FROM dictionaries WHERE cluster = $1
             AND created_at < (SELECT max(created_at) FROM dictionaries WHERE cluster = $1 AND created_at <= $2)"""

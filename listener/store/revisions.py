@@ -72,7 +72,7 @@ async def add_revisions(connection: Connection, cluster: str, revisions: Iterabl
             values: list[tuple[object, ...]] = []
             for few in parts(part, 50):
                 values += [(*key, r.lineage, r.live, r.observed_at, packer(r.payload)) for key, r in few]
-                await writes.breathe()
+                await writes.let_run()
             writes.add(partial(insert, values))
     return [revision for row in stored if (revision := distinct[row[:6]]).observed_at == row[6]]
 

@@ -8,10 +8,10 @@ from listener.model.entries import Entry, Form, Listing, Revision
 from listener.store.transactions import Connection
 
 LASTING = timedelta(days=400)
-"""For what can linger, as a completed pod does. Its deletion, or a list that lacks it, ends this sooner."""
+"""How long a tombstone lasts if the object can linger, as a completed pod does. Seeing it gone ends it sooner."""
 BRIEF = timedelta(days=1)
-"""For what a scheduler soon forgets by itself."""
-# More than a cluster can hold. Nomad forgets without a word, so unbounded they would crowd history out of max_size.
+"""How long a tombstone lasts if the scheduler soon forgets the object by itself."""
+# More objects than a cluster can hold. Nomad doesn't announce deletions, so its tombstones would otherwise pile up.
 _MOST = 200_000
 
 
@@ -19,12 +19,12 @@ class Tombstone(NamedTuple):
     id: str
     lasts: timedelta
     final: bool = False
-    """Ignored for an id with a slash, which is made of names and so can be given to new work."""
+    """The object can never run again. This is ignored for an id with a slash, which new work can take."""
     namespace: str | None = None
 
 
 async def add(connection: Connection, cluster: str, tombstones: Sequence[Tombstone]) -> None:
-    """Before the revisions go. What was seen to be deleted, or was only imported, needs none."""
+    """Call it before the revisions are deleted. An object that was seen to go, or was only imported, gets none."""
     if not tombstones:
         return
     statement = f"""

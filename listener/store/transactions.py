@@ -14,7 +14,7 @@ Connection = asyncpg.Connection
 
 DATABASE_ERRORS: tuple[type[Exception], ...] = (*CONNECTION_ERRORS, asyncpg.PostgresError)
 BAD_DATA_ERRORS = (asyncpg.DataError, asyncpg.ProgramLimitExceededError, asyncpg.IntegrityConstraintViolationError)
-"""One of the values is to blame, so trying again with the same ones can't help."""
+"""Errors that one of the values caused, so that trying again with the same ones can't help."""
 
 
 class OutageError(Exception):
@@ -31,7 +31,7 @@ def is_outage(error: BaseException) -> bool:
 
 
 def explain(error: BaseException) -> str:
-    """One line. Never the error's detail, which quotes rows."""
+    """The error in one line, without PostgreSQL's detail, which quotes rows."""
     if isinstance(error, TimeoutError):
         return "the database did not answer in time"
     return str(getattr(error, "message", None) or error).strip().partition("\n")[0] or type(error).__name__
@@ -115,7 +115,7 @@ class WriteQueue:
         if self._writer is None or (self._writer.done() and not self._writer.exception()):
             self._writer = asyncio.create_task(self._write())
 
-    async def breathe(self) -> None:
+    async def let_run(self) -> None:
         """Let the writes go on: one turn of the loop reads the database's answer, and the next acts on it."""
         if self._writer and not self._writer.done():
             await asyncio.sleep(0)

@@ -27,7 +27,7 @@ class Redactor:
         self._dry_run = dry_run
         self._repacked = False
         self.caveats: list[str] = []
-        """Where it may still be."""
+        """Sentences that say where the string may still be."""
 
     async def run(self) -> dict[str, Counter[str]]:
         """For each cluster that holds it, how many rows of each sort do."""

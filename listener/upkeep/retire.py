@@ -19,7 +19,7 @@ from listener.store.upkeep import retire as sql
 
 @contextlib.contextmanager
 def _spools(data_dir: Path, cluster: str) -> Iterator[list[SpoolFile]]:
-    """Held, so that no listener takes them up meanwhile. One that is cut off from the database has no lease to show."""
+    """Lock the cluster's spools. That also finds a listener that is cut off from the database, and has no lease."""
     with contextlib.ExitStack() as stack:
         spools = []
         for path in sorted(directory_for(data_dir, cluster).glob("*.sqlite")):
@@ -32,7 +32,7 @@ def _spools(data_dir: Path, cluster: str) -> Iterator[list[SpoolFile]]:
 async def retire(
     connection: Connection, cluster: str, data_dir: Path, scrubber: Scrubber, *, dry_run: bool
 ) -> Counter[str]:
-    """Returns what was still open. It ends as work does that a list no longer shows, and so by revisions."""
+    """End all that is live, by storing absent revisions as an empty list would. Returns what was still open."""
     async with transaction(connection):
         scheduler = scheduler_named((await clusters.select(connection, [cluster]))[cluster])
         await sql.require_unfollowed(connection, cluster)

@@ -11,9 +11,9 @@ _TEXTS = {"logs": ("logs", "text"), "gaps": ("spans", "gap_reason"), "streams": 
 
 
 async def delete_tombstones(connection: Connection, cluster: str, secret: str, *, dry_run: bool) -> int:
-    """Those of pruned objects that had it in their name."""
+    """Delete the tombstones of pruned objects that had the secret in their name."""
     rows = await connection.fetch("SELECT id, namespace FROM tombstones WHERE cluster = $1", cluster)
-    # By digest, since a server that logs statements would log the name.
+    # They are matched by digest, since a server that logs statements would log the name.
     found = [sha256(own.encode()).digest() for own, namespace in rows if secret in own or secret in (namespace or "")]
     if found and not dry_run:
         # Not convert_to, which Citus refuses here.

@@ -15,7 +15,7 @@ class End(NamedTuple):
     at: Micros
     position: int
     kinds: list[str]
-    """Those of which objects are still believed to exist."""
+    """The kinds of which some objects are still believed to exist."""
 
 
 async def require_unfollowed(connection: Connection, cluster: str) -> None:

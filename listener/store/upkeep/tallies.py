@@ -25,7 +25,7 @@ _ENOUGH = """
 _ANNOUNCE = """
     INSERT INTO tallied (cluster, start, stop) SELECT $1, $2, $3
     WHERE NOT EXISTS (SELECT FROM tallied WHERE cluster = $1 AND stop > $2 AND start < $3)"""
-# So that a quiet cluster does not gain a row every half hour.
+# Empty stretches are joined, so that a quiet cluster does not gain a row every half hour.
 _JOIN_EMPTY = """
     WITH empty AS (
         DELETE FROM tallied t WHERE cluster = $1 AND stop = $2 AND ready AND apart = '{}'
@@ -34,7 +34,7 @@ _JOIN_EMPTY = """
             AND NOT EXISTS (SELECT FROM usage_tallies WHERE cluster = $1 AND start >= t.start AND start < $2)
         RETURNING start)
     UPDATE tallied SET stop = $2 WHERE cluster = $1 AND stop = (SELECT start FROM empty)"""
-# Also those that another process announced and never summed.
+# This also claims the stretches that another process announced and never summed.
 _CLAIM = """
     SELECT start, stop FROM tallied WHERE cluster = $1 AND stop > $2 AND start < $3 AND NOT ready
     FOR UPDATE SKIP LOCKED"""

@@ -24,18 +24,18 @@ def id_of(subject: str) -> str:
 def holds(dossier: Dossier, fact: Fact) -> bool:
     series = dossier.stored.series.get(fact.series)
     held = series.facts.get(fact.key) if series else None
-    # Not the value too: a later release may have added fields to it.
+    # Only the rank is compared, since a later release may have added fields to the value.
     return held is not None and held[0] == fact.rank
 
 
 def withdraw(dossier: Dossier, fact: Fact) -> None:
-    """Make a whole dossier forget it."""
+    """Remove a fact from a dossier, whose archive must be loaded."""
     if holds(dossier, fact):
         series = dossier.stored.series[fact.series]
         del series.facts[fact.key]
         if not series.facts:
             del dossier.stored.series[fact.series]
-        # Or rows that went with the fact would not be written if it were imported again.
+        # Otherwise the rows that went with the fact would not be written if it were imported again.
         dossier.stored.written = set()
 
 
@@ -45,7 +45,7 @@ def spans(extraction: Extraction) -> list[Row]:
 
 
 def concerns(extraction: Extraction) -> set[str]:
-    """The ids of whatever else it speaks of, allocations among them."""
+    """The ids of the other objects that a revision says something about, allocations among them."""
     ids = {id_of(fact.subject) for fact in extraction.facts}
     for row in extraction.rows:
         ids.add(row.about if isinstance(row, Event) else getattr(row, "allocation_id", None) or "")
@@ -53,7 +53,7 @@ def concerns(extraction: Extraction) -> set[str]:
 
 
 class Evidence:
-    """For one transaction."""
+    """Caches what it extracts, so use it for one transaction only."""
 
     def __init__(self, remove: Removal, rules: Rules) -> None:
         self._remove = remove
@@ -62,7 +62,7 @@ class Evidence:
         self._extractions: dict[RevisionKey, Extraction] = {}
 
     async def extract(self, wanted: Collection[RevisionKey]) -> dict[str, list[Extraction]]:
-        """By subject, in order, without those that another listener has pruned meanwhile."""
+        """The revisions' extractions by subject, in order, without those that another listener has pruned."""
         for revision in await keys.read(*self._store, [key for key in wanted if key not in self._extractions]):
             extraction = Extraction(revision)
             try:

@@ -16,10 +16,10 @@ from listener.store.tombstones import BRIEF, Tombstone
 from listener.upkeep.retention.evidence import Evidence, concerns, holds, id_of, spans
 
 Waiting = dict[str, set[str]]
-"""For an id, the old objects that speak of it. They are judged again when it goes."""
+"""For an id, the old objects that refer to it. They are looked at again when it is pruned."""
 
 
-class Others:
+class OtherObjects:
     def __init__(self, remove: Removal, evidence: Evidence, waiting: Waiting, reached: datetime) -> None:
         self._remove = remove
         self._store = remove.store
@@ -31,7 +31,7 @@ class Others:
         released = {own for other in gone for own in self._waiting.pop(other, ())} - gone
         ids = ({id_of(subject) for subject in page} | released) - gone
         quiet = await finding.quiet(*self._store, ids, self._reached)
-        # Of an object that lives on, the page is all that matters, however many revisions follow.
+        # For an object that is still alive, only its revisions on this page are read, however many follow.
         passed = await keys.remaining(*self._store, [key_of(e.revision) for found in page.values() for e in found])
         left = {key for key in passed if key.id in ids} | {*await finding.revisions_of(*self._store, quiet | released)}
         standings = await finding.standings(*self._store, {key.subject for key in left})
@@ -96,7 +96,7 @@ def _concerned(extractions: Iterable[Extraction]) -> set[str]:
 
 
 def _shares(extraction: Extraction) -> list[Row]:
-    """Its rows of allocations."""
+    """The revision's rows that belong to allocations, as a claim's grants do."""
     return [row for row in extraction.rows if "allocation_id" in row.table.key]
 
 

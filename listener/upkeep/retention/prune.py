@@ -26,9 +26,9 @@ Dropped = dict[str, Counter[str]]
 _BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)
 _PAGE = 500
 _SAMPLE_PAGES = 2000
-# Well below the limit, so that it is not met again at once.
+# Pruning aims at this share of the size limit, so that the limit is not reached again at once.
 _AIM = 0.9
-# Less than a listener waits before it reports the database as away.
+# A dry run gives way after this long, which is before a waiting listener would report an outage.
 _HOLD_UP_SECONDS = 10
 YOUNGEST = timedelta(hours=1)
 """No size limit takes what is younger: its scheduler may have more to say of it."""
@@ -93,7 +93,7 @@ class Pruning:
         waiting: Waiting = {}
         after = _BEGINNING
         while scheduler and after < cutoff:
-            # Without the lock, since the way to it may lead past all that other clusters keep.
+            # The page is found without the lock, since the search may pass all that other clusters keep.
             async with self._transaction(read_only=True):
                 page, reached = await finding.page(self._connection, cluster, after, cutoff, self._page)
             # What a list or `db retire` found absent is one batch, however much. Its parts take two rounds: the first

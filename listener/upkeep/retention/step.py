@@ -17,7 +17,7 @@ from listener.store.retention.removing import Removal
 from listener.store.revisions import RevisionKey
 from listener.store.tombstones import BRIEF, LASTING, Tombstone
 from listener.upkeep.retention.evidence import Evidence, concerns, id_of, withdraw
-from listener.upkeep.retention.jobs_and_nodes import Others, Waiting
+from listener.upkeep.retention.jobs_and_nodes import OtherObjects, Waiting
 
 
 class Step:
@@ -30,7 +30,7 @@ class Step:
         self._remove = remove
 
     async def run(self, page: Sequence[RevisionKey], reached: datetime) -> None:
-        """Nothing goes whole before the steps have reached all of it, and so have met all that speaks of it."""
+        """An object is removed whole only if all its revisions, and all that refer to it, were stored by `reached`."""
         self._reached = reached
         allocations = await finding.allocations(*self._store, {key.id for key in page}, reached)
         others = await self._evidence.extract([key for key in page if key.id not in allocations])
@@ -60,8 +60,8 @@ class Step:
         owners = {subject: dossier for subject, dossier in dossiers.items() if rows[subject] or subject in owned}
         await self._remove_owners(owners, rows)
         await self._remove_lives({s: dossier for s, dossier in owners.items() if id_of(s) not in self._gone}, rows)
-        await self._thin([a for a in allocations.values() if a.expired and a.id not in self._gone], rows)
-        await Others(self._remove, self._evidence, self._waiting, reached).run(others, self._gone)
+        await self._remove_expired([a for a in allocations.values() if a.expired and a.id not in self._gone], rows)
+        await OtherObjects(self._remove, self._evidence, self._waiting, reached).run(others, self._gone)
 
     async def _remove_owners(self, owners: dict[str, Dossier], rows: dict[str, list[Row]]) -> None:
         quiet = await finding.quiet(*self._store, [id_of(subject) for subject in owners], self._reached)
@@ -94,7 +94,7 @@ class Step:
         await self._remove_whole(chosen, [row for subject in chosen for row in rows[subject]])
 
     async def _remove_lives(self, owners: dict[str, Dossier], rows: dict[str, list[Row]]) -> None:
-        """A name can be used again, for ever. What came before its last old deletion is then history by itself."""
+        """Prune the earlier lives of a job whose name is in use again: all that came before its last old deletion."""
         bounds = [(dossier.kind, dossier.id, Form.DELETED, FOREVER) for dossier in owners.values()]
         prefixes = await self._evidence.extract(await finding.prefixes(*self._store, bounds, self._reached))
         for subject, extractions in prefixes.items():
@@ -123,7 +123,7 @@ class Step:
             await self._remove.rows(lost)
             await self._evidence.drop(extractions)
 
-    async def _thin(self, expired: list[Allocation], rows: dict[str, list[Row]]) -> None:
+    async def _remove_expired(self, expired: list[Allocation], rows: dict[str, list[Row]]) -> None:
         """An instance that no owner accounts for, such as a bare pod, goes with the last of its allocations."""
         instances = {allocation.instance_id for allocation in expired if allocation.instance_id}
         owned = {own: subject for subject, found in rows.items() for own in _instances(found) & instances}
@@ -141,7 +141,7 @@ class Step:
         self._gone.update(allocation.id for allocation in allocations)
 
     async def _remove_members(self, subjects: Collection[str], owners: dict[str, Dossier]) -> None:
-        """What an owner has besides allocations."""
+        """Remove what belongs to an owner besides its allocations, such as evaluations."""
         standings = await finding.standings(*self._store, subjects)
         dossiers = await self._evidence.load(standings)
         rows = [
