@@ -18,7 +18,7 @@ from listener.store.revisions import first_payloads, read_revisions
 from listener.store.transactions import Connection, transaction
 
 MOST_OBJECTS = 20
-# Nomad can register a job's ID again after a purge, so an instance's id adds the index of its birth.
+# A job's ID can be registered again after a purge, so an instance's id adds the index of its birth.
 _BIRTH = re.compile(r"@\d+(\.\d+)?$")
 
 
@@ -43,7 +43,7 @@ async def object_ids(views: Snapshot, target: Target) -> list[str]:
     if target.kind == "allocation":
         sql = f"SELECT id FROM allocations WHERE {OF_JOB} AND name = $4 ORDER BY queued_at DESC, id {limit}"
         return [row["id"] for row in reversed(await views.rows(sql, *key, target.name))]
-    # A CronJob, or a periodic or parameterised job, is an object itself. Any other job is its instances.
+    # A scheduled or parameterised job is an object itself. Any other job is its instances.
     sql = f"SELECT id FROM job_versions WHERE {OF_JOB} AND job_instance_id IS NULL ORDER BY valid_from DESC, id"
     ids = [row["id"].rpartition("/")[0] for row in await views.rows(sql, *key)]
     sql = f"SELECT id FROM job_instances WHERE {OF_JOB} ORDER BY submitted_at DESC, id {limit}"
@@ -70,7 +70,7 @@ async def read(connection: Connection, target: Target, ids: list[str], dialects:
 
 
 async def _nodes_named(connection: Connection, target: Target, dialects: Dialects) -> list[str]:
-    """The views know a Kubernetes node by its name, and the revisions by its uid."""
+    """The views may know a node by its name, and the revisions by its uid."""
     payloads = await first_payloads(connection, target.cluster, "Node")
     documents = {own_id: _decoded(payload) for own_id, payload in payloads.items()}
     return [own_id for own_id, node in documents.items() if dialects.of(None, node).name(node) == target.name]

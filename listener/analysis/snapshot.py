@@ -38,6 +38,11 @@ class Snapshot:
         return next(iter(await self.all(record, f"{source} LIMIT 1", *arguments)), None)
 
 
+async def scheduler_of(views: Snapshot, cluster: str) -> str | None:
+    scheduler: str | None = await views.value("SELECT scheduler FROM streams WHERE cluster = $1 LIMIT 1", cluster)
+    return scheduler
+
+
 @contextlib.asynccontextmanager
 async def snapshot(connection: Connection) -> AsyncIterator[Snapshot]:
     await connection.set_type_codec("jsonb", schema="pg_catalog", encoder=_encode, decoder=msgspec.json.decode)

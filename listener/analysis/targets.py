@@ -82,7 +82,7 @@ async def find(views: Snapshot, wanted: Wanted, *, anything: bool = False) -> Ta
         long_enough = [reading for reading in readings if len(reading.name) >= _SHORTEST_PREFIX]
         found = [target for reading in long_enough for target in await _by_id(views, reading, _PREFIX, anything)]
     found = _distinct(found)
-    # A job has no id to tell it from a pod of the same name, so its full address must always mean the job.
+    # A job has no id to tell it from an allocation of the same name, so its full address always means the job.
     found = [target for target in found if target.kind == "job" and target.arguments == [wanted.name]] or found
     if not found:
         raise UnknownTargetError(wanted, await _near(views, wanted, readings))
@@ -149,7 +149,7 @@ async def _object(views: Snapshot, wanted: Wanted) -> list[Target]:
 
 
 async def _by_id(views: Snapshot, wanted: Wanted, match: str, nodes: bool) -> list[Target]:
-    # The id of a Nomad job instance starts with its namespace and name, and a part of those is no id.
+    # The id of a job instance may start with its namespace and name, and a part of those is no id.
     whole = "" if match == _EXACT else "AND (strpos(id, '/') = 0 OR NOT starts_with(id, namespace || '/'))"
     sql = f"""
         (SELECT 'allocation' AS kind, cluster, namespace, job, name, id FROM allocations
@@ -158,9 +158,9 @@ async def _by_id(views: Snapshot, wanted: Wanted, match: str, nodes: bool) -> li
         (SELECT 'instance', cluster, namespace, job, name, id FROM instance_names
             WHERE id {match} AND {_SCOPE} {whole} ORDER BY id LIMIT {MAX_CANDIDATES + 1})"""
     rows = await views.rows(sql, *wanted)
-    # A bare pod is its own instance, under the same id.
-    pods = {(row["cluster"], row["id"]) for row in rows if row["kind"] == "allocation"}
-    rows = [row for row in rows if row["kind"] == "allocation" or (row["cluster"], row["id"]) not in pods]
+    # An allocation without a controller is its own instance, under the same id.
+    bare = {(row["cluster"], row["id"]) for row in rows if row["kind"] == "allocation"}
+    rows = [row for row in rows if row["kind"] == "allocation" or (row["cluster"], row["id"]) not in bare]
     if nodes and wanted.namespace is None:
         sql = f"""
             SELECT 'node' AS kind, cluster, NULL AS namespace, NULL AS job, max(node) AS name, node_id AS id
@@ -173,7 +173,7 @@ async def _by_id(views: Snapshot, wanted: Wanted, match: str, nodes: bool) -> li
 
 
 def _distinct(found: list[Target]) -> list[Target]:
-    """A job, its instance and its pod under one name are one thing, and the widest of them stands for it."""
+    """A job, its instance and its allocation under one name are one thing, and the widest of them stands for it."""
     kinds = get_args(Kind)
     widest: dict[tuple[str | None, ...], Kind] = {}
     for target in sorted(found, key=lambda target: kinds.index(target.kind)):

@@ -7,6 +7,8 @@ from listener.model.differences import Difference, compare
 from listener.model.resources import Amount
 
 Json = dict[str, Any]
+Hints = Mapping[str, list[tuple[tuple[str, ...], str]]]
+"""Next steps by cause. The first applies that has a word which the message holds, in lower case."""
 
 
 def dig(value: Any, *path: str) -> Json:
@@ -21,6 +23,22 @@ def without(fields: Json, *names: str) -> Json:
 
 
 class Dialect:
+    noun: ClassVar[str] = "allocation"
+    """What the scheduler calls an allocation."""
+    bare_kind: ClassVar[str | None] = None
+    """The job_kind of an allocation that has no controller to replace it."""
+    batch_kinds: ClassVar[tuple[str, ...]] = ()
+    """The job_kinds of work that is meant to finish."""
+    retry_settings: ClassVar[tuple[str, ...]] = ()
+    """Settings that only say what follows a failure, and so can't have caused it."""
+    numa_zone_type: ClassVar[str | None] = None
+
+    placed_event: ClassVar[str | None] = None
+    unplaced_event: ClassVar[str | None] = None
+    start_events: ClassVar[tuple[str, ...]] = ()
+    """Of the events that share a time, these come first, in this order."""
+    stop_events: ClassVar[tuple[str, ...]] = ()
+    """Of the events that share a time, these come last."""
     routine_events: ClassVar[frozenset[str]] = frozenset()
     """Steps of every start and stop, and what the timeline takes from the runs instead."""
     final_events: ClassVar[frozenset[str]] = frozenset()
@@ -29,6 +47,7 @@ class Dialect:
     """In which a health check says what it found."""
     advice: ClassVar[Mapping[str, str]] = {}
     """Next steps by cause, in the scheduler's own terms."""
+    hints: ClassVar[Hints] = {}
     lost_toleration_advice: ClassVar[str | None] = None
     """What to do when a toleration that was asked for is missing from the allocation."""
 
@@ -70,6 +89,26 @@ class Dialect:
     def demands(self, spec: Json) -> list[str]:
         """What a node must have or be to take the work."""
         return []
+
+    def is_about_another(self, event: str | None, message: str, name: str | None) -> bool:
+        """Whether an event of the job concerns another allocation than the one with this name."""
+        return False
+
+    def is_joining(self, conditions: Json) -> bool:
+        """Whether a node has yet to take its first work."""
+        return False
+
+    def bad_conditions(self, conditions: Json) -> list[str]:
+        return ["draining"] if conditions.get("draining") else []
+
+    def bad_taints(self, taints: list[Any]) -> list[str]:
+        return []
+
+    def toleration_for(self, key: str, value: str) -> Json:
+        return {}
+
+    def tolerates_value(self, toleration: Json, value: str) -> bool:
+        return False
 
     def is_misaligned(self, message: str) -> bool:
         """Whether a node refused the work because of its NUMA zones."""

@@ -112,7 +112,7 @@ async def _job(asker: Asker, asked: parameters.Job) -> job.Job:
 async def _node(asker: Asker, asked: parameters.Node) -> node.NodeHistory:
     wanted, cursor = _filter(asked, *asker.times(asked), node=asked.name), Cursor.decode(asked.cursor)
     async with asker.views() as views:
-        return await node.node(views, asked.cluster, asked.name, wanted, cursor, asked.limit)
+        return await node.node(views, asked.cluster, asked.name, wanted, cursor, asked.limit, dialects())
 
 
 async def _allocation(asker: Asker, asked: parameters.One) -> allocation.Explained:

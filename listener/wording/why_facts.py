@@ -166,7 +166,7 @@ def _evidence(report: Postmortem, everything: bool) -> Iterator[Fact]:
         # The message of a clean exit explains itself.
         gloss = report.exit_meaning if bare and report.exit_code else dialects().gloss(report.message)
         yield "Message", fitted(report.message) + (f" ({gloss})" if gloss else "")
-    if word := latest_word(report):
+    if word := latest_word(report, dialect):
         yield "Latest", fitted(": ".join(filter(None, (word.name, word.type, word.message))))
     if report.demands:
         yield "Asked", fitted("; ".join(report.demands))

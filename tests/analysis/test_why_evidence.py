@@ -11,6 +11,7 @@ from listener.analysis.postmortem.surroundings import once_joined
 from listener.model import differences
 from listener.model.entries import LogTail, Progress
 from listener.sources import SCHEDULERS
+from listener.sources.nomad.dialect import NomadDialect
 from listener.streams import masks
 from listener.wording import why_markdown, why_text
 from tests.analysis.asking import first_five, why
@@ -244,7 +245,7 @@ def test_a_node_that_was_still_joining_is_trouble_only_after_the_placement():
         {"valid_from": placed_at + timedelta(seconds=n), "conditions": {"status": "initializing"}} for n in (-5, 5)
     )
     down = first | {"conditions": {"status": "down"}}
-    assert once_joined([first, down, again], placed_at) == [down, again]
+    assert once_joined(NomadDialect(), [first, down, again], placed_at) == [down, again]
 
 
 async def test_events_that_differ_in_a_generated_name_are_folded(history):

@@ -12,7 +12,8 @@ from listener.analysis.pages.gantt import Lanes, lanes, spanning
 from listener.analysis.pages.overview import gaps
 from listener.analysis.pages.paging import Cursor, NotFoundError
 from listener.analysis.postmortem.surroundings import troubles
-from listener.analysis.snapshot import Snapshot
+from listener.analysis.snapshot import Snapshot, scheduler_of
+from listener.model.dialects import Dialects
 
 _SPANS = 500
 _DURING = f"""(valid_from > $4) IS NOT TRUE AND (valid_to IS NULL OR valid_to >= $3)
@@ -82,7 +83,7 @@ class NodeHistory(Struct):
 
 
 async def node(
-    views: Snapshot, cluster: str, name: str, wanted: Filter, cursor: Cursor | None, limit: int
+    views: Snapshot, cluster: str, name: str, wanted: Filter, cursor: Cursor | None, limit: int, dialects: Dialects
 ) -> NodeHistory:
     """By default, the last day on which work ended there."""
     here = "cluster = $1 AND node = $2"
@@ -104,8 +105,9 @@ async def node(
     work.period = spanning([work.period.since, work.period.until, end, *changes], start, wanted.until)
     work.gaps = await gaps(views, cluster, work.period)
     states = [span for span in states if not span.valid_from or span.valid_from <= work.period.until]
+    dialect = dialects.of(await scheduler_of(views, cluster), {})
     for span in states:
-        span.troubles = troubles({field: getattr(span, field) for field in span.__struct_fields__})
+        span.troubles = troubles(dialect, {field: getattr(span, field) for field in span.__struct_fields__})
     during = (cluster, name, work.period.since, work.period.until if cursor else wanted.until)
     # Only the id narrows the view's work. The devices of a node that was never seen have its name for one.
     offered = f"node_resources WHERE node_id = ANY($5) AND {here} AND {_DURING}"

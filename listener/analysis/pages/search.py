@@ -87,7 +87,7 @@ def _best(hits: set[Hit], text: str) -> list[Hit]:
 
 
 def _by_id_or_name(rows: Rows, text: str) -> Rows:
-    """The id of a Nomad job instance starts with its namespace and name, and a part of those is no id."""
+    """The id of a job instance may start with its namespace and name, and a part of those is no id."""
     by_id = rows.where(_starts(_ID, text)).order_by(_ID).limit(_MOST).subquery()
     by_name = rows.where(_starts(_NAME, text)).order_by(_NAME).limit(_MOST)
     hits = union(

@@ -3,7 +3,7 @@
 from listener.analysis.postmortem import advice, attempts, changes, evidence, hardware, surroundings, timeline, verdict
 from listener.analysis.postmortem.report import Attempt, Failure, Postmortem
 from listener.analysis.postmortem.subject import NEVER, Subject, choose, is_fault, placements
-from listener.analysis.snapshot import Snapshot
+from listener.analysis.snapshot import Snapshot, scheduler_of
 from listener.analysis.targets import Target
 from listener.model.dialects import Dialects
 
@@ -14,7 +14,7 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
     subject = await choose(views, target)
     allocation, instance = subject.allocation, subject.instance
     documents = await changes.own_documents(views, subject)
-    dialect = dialects.of(allocation.scheduler if allocation else None, documents.version)
+    dialect = dialects.of(await scheduler_of(views, target.cluster), documents.version)
     runs = await attempts.attempts(views, subject)
     waits = await _waits(views, subject)
     imported = await evidence.is_imported(views, subject)
@@ -22,7 +22,7 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
     failure = subject.failure if is_fault(subject.cause) else None
     run = _run_behind(subject, runs)
     devices = await hardware.devices(views, subject)
-    eviction = await hardware.eviction(views, subject, devices)
+    eviction = await hardware.eviction(views, subject, dialect, devices)
     report = Postmortem(
         target=target,
         cluster=target.cluster,
@@ -47,7 +47,7 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
         waits=waits,
         preempted_by=await surroundings.preemptor(views, subject, dialect, documents),
         changes=await changes.changes(views, subject, dialect, documents) if subject.failure else None,
-        node=await surroundings.node(views, subject),
+        node=await surroundings.node(views, subject, dialect),
         record=await surroundings.record(views, subject),
         timeline=await timeline.timeline(views, subject, dialect, runs, waits, eviction),
         logs=await evidence.logs(views, subject, runs, imported),
@@ -56,19 +56,19 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
         eviction=eviction,
         topology=await hardware.topology(views, subject, dialect, documents.allocation),
     )
-    # The pod before its template, since defaults and resizing show only there.
+    # The allocation comes before its template, since defaults and resizing show only there.
     specs = [dialect.spec(document, allocation.task_group if allocation else None) for document in documents[::-1]]
     spec = next(filter(None, specs), {})
     task = subject.failure.task if subject.failure else None
     limit = dialect.memory_limit(spec, task) if task else None
     if subject.failure and subject.failure.cause == "deadline":
-        # A pod and its Job can each have one, and then either may be the one that passed.
+        # An allocation and its job can each have one, and then either may be the one that passed.
         seconds = {found for each in specs for found in dialect.time_limits(each)}
         limit = f"{seconds.pop()} s" if len(seconds) == 1 else None
     if subject.cause in ("unschedulable", "rejected"):
         report.demands = dialect.demands(spec)
     report.overcome = verdict.is_overcome(report)
-    report.summary = verdict.summary(report, limit)
+    report.summary = verdict.summary(report, dialect, limit)
     report.retry = verdict.retry(report, dialect)
     report.next_step = advice.next_step(report, dialect, spec)
     return report

@@ -2,12 +2,12 @@
 
 from listener.analysis.postmortem.report import Eviction, Postmortem
 from listener.analysis.postmortem.subject import is_fault
-from listener.analysis.postmortem.verdict import decisive_run, latest_word, runs_again
+from listener.analysis.postmortem.verdict import decisive_run, is_bare, latest_word, runs_again
 from listener.model.causes import Cause
-from listener.model.dialects import Dialect, Json
+from listener.model.dialects import Dialect, Hints, Json
 
-# The first entry with a word that the message holds. Each only says where to look.
-_BY_MESSAGE: dict[str, list[tuple[tuple[str, ...], str]]] = {
+# The words of registries and operating systems, which hold under any scheduler. A dialect's own hints come first.
+_HINTS: Hints = {
     "image_pull": [
         (("pull access denied",), "check that the repository exists, and the node's credentials for it"),
         (("unauthorized", "authentication", "denied", "forbidden"), "check the credentials for the registry"),
@@ -17,12 +17,6 @@ _BY_MESSAGE: dict[str, list[tuple[tuple[str, ...], str]]] = {
         (("dial tcp", "timeout", "no such host", "x509"), "check that {node} can reach the registry"),
     ],
     "setup_failed": [
-        (("exceeded quota",), "raise the namespace's quota, or request less"),
-        (("response code: 401", "response code: 403"), "check the credentials for the artifact"),
-        (("response code: 404",), "check the artifact's address, and that it was published"),
-        (("checksum",), "compare the artifact with the checksum in the spec"),
-        (("artifact",), "check the artifact's address, and that {node} can reach it"),
-        (("template",), "mend the template that the message names, or the data that it reads"),
         (("not found",), "create what the message says is missing, or correct its name in the spec"),
         (("hook",), "mend the hook that the message names"),
         (("volume",), "check the volume that the message names, and its driver on {node}"),
@@ -32,17 +26,6 @@ _BY_MESSAGE: dict[str, list[tuple[tuple[str, ...], str]]] = {
         (("exec format",), "build the program for the CPU of {node}"),
         (("permission denied",), "check that the command of {task} is executable by its user"),
         (("not found", "no such file", "not be found"), "correct the command of {task}, or install what it names"),
-    ],
-    "unschedulable": [
-        (("quota",), "raise the quota, or request less"),
-        (("insufficient", "exhausted"), "request less of what the message says is short, or add capacity"),
-        (("persistentvolumeclaim", "volume"), "provide the volume that it asks for"),
-        (("cannot allocate all claims",), "compare its device claims with the devices that are free"),
-        (("ruled out",), "compare its constraints and drivers with the nodes' attributes"),
-        (("didn't match", "taint"), "compare its constraints with the nodes' labels and taints"),
-    ],
-    "rejected": [
-        (("topology", "smtalignment"), "request what fits one NUMA zone of {node}, or let it run on another node"),
     ],
 }
 _BY_EXIT_CODE = {
@@ -55,29 +38,27 @@ _BY_EXIT_CODE = {
     139: "debug the crash of {task}, from a core dump if {node} kept one",
     143: "find what on {node} told {task} to stop",
 }
-# Settings that only say what follows a failure, and so can't have caused it.
-_AFTER_A_FAILURE = (".restart_policy", ".reschedule_policy", "job.backoffLimit")
 
 
 def next_step(report: Postmortem, dialect: Dialect, spec: Json) -> str:
     cause = report.cause if is_fault(report.cause) or report.failure is None else report.failure.cause
     if cause is None and report.eviction:
         return _untaint(report.eviction, dialect)
-    if cause is None and latest_word(report):
+    if cause is None and latest_word(report, dialect):
         return "if it stays so, start from the scheduler's latest word on it, above"
     if cause is None:
         return "if it stays so, ask the scheduler what it waits for" if report.state == "pending" else "nothing to do"
     step = _step(report, dialect, spec, cause)
     blame = report.failure.blame if report.failure else report.blame
-    if blame in ("workload", "setup") and (lead := _lead(report)):
+    if blame in ("workload", "setup") and (lead := _lead(report, dialect)):
         step = f"{lead}; {step}"
     if report.overcome and runs_again(report) and blame != "platform":
         # A crash loop runs again after each crash, too.
         return f"it runs again for now, but {step}"
     if report.overcome:
         return f"nothing urgent; if it recurs, {step}"
-    if blame == "platform" and report.allocation and report.allocation.job_kind == "Pod" and report.state != "pending":
-        return f"{step}; then create the pod again"
+    if blame == "platform" and is_bare(report, dialect) and report.state != "pending":
+        return f"{step}; then create the {dialect.noun} again"
     return step
 
 
@@ -86,7 +67,8 @@ def _step(report: Postmortem, dialect: Dialect, spec: Json, cause: str) -> str:
         return _untaint(report.eviction, dialect)
     failure, run = report.failure, decisive_run(report)
     message = ((failure.message if failure else report.message) or "").lower()
-    step = next((step for words, step in _BY_MESSAGE.get(cause, []) if any(word in message for word in words)), None)
+    hints = [*dialect.hints.get(cause, []), *_HINTS.get(cause, [])]
+    step = next((step for words, step in hints if any(word in message for word in words)), None)
     if cause in ("exit_code", "signal"):
         code = (128 + run.signal if run.signal else run.exit_code) if run else report.exit_code
         step = _BY_EXIT_CODE.get(code) if code is not None else None
@@ -111,12 +93,12 @@ def _untaint(taint: Eviction, dialect: Dialect) -> str:
     return "; ".join(filter(None, (step, dialect.lost_toleration_advice if taint.reason == "dropped" else None)))
 
 
-def _lead(report: Postmortem) -> str | None:
+def _lead(report: Postmortem, dialect: Dialect) -> str | None:
     """A likelier place to start than the cause alone suggests."""
     changes, record = report.changes, report.record
     if changes and changes.relation != "succeeded_after":
         paths = [found.path for found in changes.differences or [] if found.change != "incomparable"]
-        paths = [path for path in paths if not any(setting in path for setting in _AFTER_A_FAILURE)]
+        paths = [path for path in paths if not any(setting in path for setting in dialect.retry_settings)]
         if paths:
             more = f" and {len(paths) - 2} more" if len(paths) > 2 else ""
             return f"review the change to {', '.join(paths[:2])}{more}"

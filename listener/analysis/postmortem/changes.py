@@ -13,7 +13,7 @@ _SEARCHED = 10_000
 _EARLIER = "queued_at <= $5 ORDER BY queued_at DESC"
 # A service never succeeds. The best that it does is to run until it is replaced.
 _RAN_WELL = """started_at IS NOT NULL AND coalesce(cause, 'requested') = 'requested' AND state IN ('running', 'stopped')
-    AND job_kind NOT IN ('batch', 'sysbatch', 'Job', 'CronJob')
+    AND job_kind <> ALL (batch_kinds)
     AND NOT EXISTS (
         SELECT FROM task_runs r WHERE r.cluster = home AND r.allocation_id = a.id AND r.state = 'failed')"""
 _BASELINES: list[tuple[Literal["succeeded_before", "ran_before", "succeeded_after"], str, str]] = [
@@ -54,9 +54,10 @@ async def changes(views: Snapshot, subject: Subject, dialect: Dialect, own: Docu
     for relation, order, good in _BASELINES:
         source = f"""(
             SELECT * FROM allocations WHERE {OF_JOB} AND ($4::text IS NULL OR task_group = $4) AND id <> $6
-                AND {order} LIMIT {_SEARCHED}) a, {HOME}
+                AND {order} LIMIT {_SEARCHED}) a, {HOME}, (SELECT $7::text[] AS batch_kinds) kinds
             WHERE {good} AND {order}"""
-        if baseline := await views.first(Allocation, source, *subject.job_key, group, began_at, own_id):
+        arguments = (*subject.job_key, group, began_at, own_id, dialect.batch_kinds)
+        if baseline := await views.first(Allocation, source, *arguments):
             other = await documents(views, subject.cluster, baseline.id)
             pair = (own, other) if relation == "succeeded_after" else (other, own)
             at = baseline.finished_at or baseline.started_at
@@ -65,7 +66,7 @@ async def changes(views: Snapshot, subject: Subject, dialect: Dialect, own: Docu
 
 
 def differences(dialect: Dialect, before: Documents, after: Documents, group: str | None) -> list[Difference] | None:
-    """A template is compared with a template and a pod with a pod: admission adds much to a pod."""
+    """A template is compared only with a template, since a cluster adds much to the allocations made from it."""
     compared = (dialect.spec_differences(old, new, group) for old, new in zip(before, after, strict=True))
     found = next((pair for pair in compared if pair is not None), None)
     if found is None:

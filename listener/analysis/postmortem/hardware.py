@@ -19,7 +19,7 @@ async def devices(views: Snapshot, subject: Subject) -> list[Device]:
     return await views.all(Device, source, subject.cluster, subject.allocation.id)
 
 
-async def eviction(views: Snapshot, subject: Subject, held: list[Device]) -> Eviction | None:
+async def eviction(views: Snapshot, subject: Subject, dialect: Dialect, held: list[Device]) -> Eviction | None:
     """The taint that evicted it, or that is going to."""
     allocation, evicted = subject.allocation, subject.cause == "device_taint"
     if allocation is None or not (evicted or (held and allocation.finished_at is None)):
@@ -34,28 +34,22 @@ async def eviction(views: Snapshot, subject: Subject, held: list[Device]) -> Evi
     first = found[0]
     place = (first.driver, first.pool, first.device, first.claim)
     device = next((d for d in held if (d.driver, d.pool, d.device, d.claim) == place), None)
-    first.reason = _reason(first, device.tolerations if device else [])
+    first.reason = _reason(dialect, first, device.tolerations if device else [])
     taints = dict.fromkeys((each.key, each.value) for each in found if each is first or each.evict_at)
-    first.saving_tolerations = [_toleration(key, value) for key, value in taints]
+    first.saving_tolerations = [dialect.toleration_for(key, value) for key, value in taints]
     await _measure(views, subject, first)
     return first
 
 
-def _reason(taint: Eviction, tolerations: list[Json]) -> Untolerated:
+def _reason(dialect: Dialect, taint: Eviction, tolerations: list[Json]) -> Untolerated:
     if taint.toleration:
         return "expired"
     if taint.dropped_toleration:
         return "dropped"
     for near in tolerations:
         if near.get("key", "") in ("", taint.key):
-            fits = near.get("operator") == "Exists" or near.get("value", "") == taint.value
-            return "other_effect" if fits else "other_value"
+            return "other_effect" if dialect.tolerates_value(near, taint.value) else "other_value"
     return "no_toleration"
-
-
-def _toleration(key: str, value: str) -> Json:
-    match = {"operator": "Equal", "value": value} if value else {"operator": "Exists"}
-    return {"key": key, **match, "effect": "NoExecute"}
 
 
 async def _measure(views: Snapshot, subject: Subject, taint: Eviction) -> None:
@@ -94,8 +88,8 @@ async def topology(views: Snapshot, subject: Subject, dialect: Dialect, document
     zones = await views.rows(
         f"SELECT zone, type, policy, scope FROM topology_zones WHERE {then} ORDER BY valid_from DESC", *key
     )
-    # The kubelet aligns to NUMA nodes. A socket around them, or a cache within, says nothing of that.
-    numa = {row["zone"] for row in zones if row["type"] == "Node"}
+    # Work is aligned to NUMA nodes. A socket around them, or a cache within, says nothing of that.
+    numa = {row["zone"] for row in zones if row["type"] == dialect.numa_zone_type}
     free: dict[str, dict[str, Decimal]] = {}
     for row in await views.rows(sql, *key):
         if row["zone"] in numa or not numa:

@@ -76,7 +76,7 @@ async def choose(views: Snapshot, target: Target) -> Subject:
     if failure := failure or await _newest_failure(views, failed, *arguments):
         return await _subject(views, target, failure.allocation_id, failure.job_instance_id, failure)
     if target.kind == "job":
-        # A job can fail with nothing to show for it, as when its deadline passes before it has a pod.
+        # A job can fail with nothing to show for it, as when its deadline passes before it has an allocation.
         source = f"(SELECT * FROM job_instances WHERE {OF_JOB} ORDER BY submitted_at DESC LIMIT 100) newest"
         if instance := await views.first(Instance, f"{source} WHERE state = 'failed'", *arguments):
             return await _of_instance(views, target, instance.id)

@@ -17,32 +17,25 @@ _INSTANCES_COUNTED = 100
 _ALLOCATIONS_COUNTED = 1000
 
 
-def once_joined(spans: list[dict[str, Any]], placed_at: datetime | None) -> list[dict[str, Any]]:
-    """Nomad places nothing on a node that is still joining, so such a span only seems to reach past the placement."""
+def once_joined(dialect: Dialect, spans: list[dict[str, Any]], placed_at: datetime | None) -> list[dict[str, Any]]:
+    """Nothing is placed on a node that is still joining, so such a span only seems to reach past the placement."""
 
     def joining(span: dict[str, Any]) -> bool:
-        status = dig(span, "conditions").get("status")
-        return status == "initializing" and placed_at is not None and span["valid_from"] <= placed_at
+        return dialect.is_joining(dig(span, "conditions")) and placed_at is not None and span["valid_from"] <= placed_at
 
     return [span for span in spans if not joining(span)]
 
 
-def troubles(state: dict[str, Any]) -> list[str]:
+def troubles(dialect: Dialect, state: dict[str, Any]) -> list[str]:
     """What is amiss in a row of `nodes`."""
-    conditions = state["conditions"] if isinstance(state["conditions"], dict) else {}
     found = ["not ready"] if state["ready"] is False else []
-    found += [name for name, status in conditions.items() if name != "Ready" and status in ("True", True)]
+    found += dialect.bad_conditions(dig(state, "conditions"))
     if state["schedulable"] is False and "draining" not in found:
         found.append("closed to new work")
-    for taint in state["taints"]:
-        # Other taints only keep new work off, and mostly repeat the conditions.
-        if isinstance(taint, dict) and taint.get("effect") == "NoExecute":
-            value = f"={taint['value']}" if taint.get("value") else ""
-            found.append(f"tainted {taint.get('key')}{value}:NoExecute")
-    return found
+    return found + [f"tainted {taint}" for taint in dialect.bad_taints(state["taints"])]
 
 
-async def node(views: Snapshot, subject: Subject) -> Node | None:
+async def node(views: Snapshot, subject: Subject, dialect: Dialect) -> Node | None:
     allocation = subject.allocation
     at = subject.failure.at if subject.failure else None
     if allocation is None or allocation.node is None or at is None:
@@ -66,8 +59,10 @@ async def node(views: Snapshot, subject: Subject) -> Node | None:
         WHERE cluster = $1 AND node_id = $2 AND valid_from <= $3 AND (valid_to IS NULL OR valid_to >= $4)
         ORDER BY valid_from"""
     since = min(at, max(at - _GRACE, allocation.placed_at or at))
-    states = once_joined(await views.rows(sql, subject.cluster, allocation.node_id, at, since), allocation.placed_at)
-    amiss = list(dict.fromkeys(trouble for state in states for trouble in troubles(state))) if states else None
+    states = once_joined(
+        dialect, await views.rows(sql, subject.cluster, allocation.node_id, at, since), allocation.placed_at
+    )
+    amiss = list(dict.fromkeys(trouble for state in states for trouble in troubles(dialect, state))) if states else None
     return Node(allocation.node, amiss, WINDOW.seconds, counts["failed"], counts["succeeded"], neighbours)
 
 

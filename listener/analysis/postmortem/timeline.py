@@ -24,12 +24,13 @@ async def timeline(
     waits: list[Failure],
     taint: Eviction | None,
 ) -> list[Moment]:
-    own = await _own_events(views, subject)
-    placing = [moment for moment in own if moment.type in ("FailedScheduling", "Scheduled")]
-    own = [moment for moment in own if moment.type not in ("FailedScheduling", "Scheduled")]
-    # Kubernetes's times are whole seconds. Within one, this order stands, which puts causes before their effects.
-    moments = [*_beginning(subject), *placing, *await _node_events(views, subject), *_tainting(taint), *own]
-    moments += await _job_events(views, subject)
+    own = await _own_events(views, subject, dialect)
+    of_placing = {dialect.unplaced_event, dialect.placed_event} - {None}
+    placing = [moment for moment in own if moment.type in of_placing]
+    own = [moment for moment in own if moment.type not in of_placing]
+    # Times may be whole seconds. Within one, this order stands, which puts causes before their effects.
+    moments = [*_beginning(subject), *placing, *await _node_events(views, subject, dialect), *_tainting(taint), *own]
+    moments += await _job_events(views, subject, dialect)
     for moment in moments:
         moment.routine |= moment.type in dialect.routine_events
     told = {moment.message for moment in moments}
@@ -57,15 +58,15 @@ def _tainting(taint: Eviction | None) -> Iterator[Moment]:
         yield Moment(taint.tainted_at, "node", taint.node, "Device", f"{taint.device} tainted {taint.key}")
 
 
-async def _own_events(views: Snapshot, subject: Subject) -> list[Moment]:
+async def _own_events(views: Snapshot, subject: Subject, dialect: Dialect) -> list[Moment]:
     if subject.allocation is None:
         return []
-    # The name spares the view from matching every Event that lacks an id.
+    # The name spares the view from matching every event that lacks an id.
     sql = f"""
         {_EVENT} WHERE cluster = $1 AND allocation_id = $2 AND ($3::text IS NULL OR object_name = $3)
-        ORDER BY at, type = 'Killing', array_position('{{Pulling,Pulled,Created,Started}}', type),
-            task, type, message"""
-    rows = await views.rows(sql, subject.cluster, subject.allocation.id, subject.allocation.name)
+        ORDER BY at, type = ANY($5), array_position($4::text[], type), task, type, message"""
+    own = (subject.cluster, subject.allocation.id, subject.allocation.name)
+    rows = await views.rows(sql, *own, dialect.start_events, dialect.stop_events)
     return [
         Moment(
             row["at"], "task" if row["task"] else "allocation", row["task"], row["type"], row["message"], row["count"]
@@ -75,7 +76,7 @@ async def _own_events(views: Snapshot, subject: Subject) -> list[Moment]:
 
 
 def _runs(attempts: list[Attempt], failure: Failure | None) -> Iterator[Moment]:
-    """Kubernetes has no Event for an exit, and one for all of a container's starts."""
+    """A scheduler may have no event for an exit, and only one for all of a task's starts."""
     telling = {run.task: run.id for run in attempts}.values()
     for run in attempts:
         routine = run.id not in telling and not (failure and failure.run_id == run.id)
@@ -95,12 +96,12 @@ def _window(subject: Subject) -> tuple[datetime, datetime] | None:
     return at - _BEFORE, min(max(at, subject.finished_at or at), at + _BEFORE) + _AFTER
 
 
-async def _job_events(views: Snapshot, subject: Subject) -> list[Moment]:
+async def _job_events(views: Snapshot, subject: Subject, dialect: Dialect) -> list[Moment]:
     window, instance = _window(subject), subject.instance
     if window is None or instance is None:
         return []
     since = max(window[0], subject.began_at or NEVER)
-    # An Event that repeats is dated by its last time, which for work that has no allocation may be any time since.
+    # An event that repeats is dated by its last time, which for work that has no allocation may be any time since.
     until = window[1] if subject.allocation else None
     sql = f"""
         ({_EVENT} WHERE cluster = $1 AND job_instance_id = $4 AND object_name = $5 AND allocation_id IS NULL
@@ -113,8 +114,7 @@ async def _job_events(views: Snapshot, subject: Subject) -> list[Moment]:
     name = subject.allocation.name if subject.allocation else None
     moments = []
     for row in rows:
-        # Owners report on each thing that they own, and only the deletion of this one matters here.
-        of_another = row["type"] == "SuccessfulDelete" and (row["message"] or "").split()[-1:] != [name]
+        of_another = dialect.is_about_another(row["type"], row["message"] or "", name)
         moments.append(
             Moment(row["at"], "job", row["object_name"], row["type"], row["message"], row["count"], of_another)
         )
@@ -126,7 +126,7 @@ async def _job_events(views: Snapshot, subject: Subject) -> list[Moment]:
     return moments
 
 
-async def _node_events(views: Snapshot, subject: Subject) -> list[Moment]:
+async def _node_events(views: Snapshot, subject: Subject, dialect: Dialect) -> list[Moment]:
     window, allocation = _window(subject), subject.allocation
     if window is None or allocation is None or allocation.node is None:
         return []
@@ -141,10 +141,12 @@ async def _node_events(views: Snapshot, subject: Subject) -> list[Moment]:
         SELECT valid_from, valid_to, ready, schedulable, conditions, taints FROM nodes
         WHERE cluster = $1 AND node_id = $2 AND valid_from <= $4 AND (valid_to IS NULL OR valid_to >= $3)
         ORDER BY valid_from"""
-    spans = once_joined(await views.rows(sql, subject.cluster, allocation.node_id, *window), allocation.placed_at)
+    spans = once_joined(
+        dialect, await views.rows(sql, subject.cluster, allocation.node_id, *window), allocation.placed_at
+    )
     before: list[str] = []
     for span in spans:
-        if (amiss := troubles(span)) != before:
+        if (amiss := troubles(dialect, span)) != before:
             moments.append(Moment(span["valid_from"], "node", allocation.node, "State", ", ".join(amiss) or "healthy"))
         before = amiss
     if spans and spans[-1]["valid_to"] and spans[-1]["valid_to"] <= window[1]:

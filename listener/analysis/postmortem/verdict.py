@@ -18,15 +18,17 @@ def decisive_run(report: Postmortem) -> Attempt | None:
     return next((run for run in report.attempts if report.failure and run.id == report.failure.run_id), None)
 
 
-def latest_word(report: Postmortem) -> Moment | None:
+def is_bare(report: Postmortem, dialect: Dialect) -> bool:
+    return bool(dialect.bare_kind and report.allocation and report.allocation.job_kind == dialect.bare_kind)
+
+
+def latest_word(report: Postmortem, dialect: Dialect) -> Moment | None:
     """For work that has no fault and yet has not started, the scheduler's last remark on it."""
     if report.state != "pending" or report.cause:
         return None
     own = (moment for moment in reversed(report.timeline) if moment.source in ("task", "allocation"))
-    remarks = (
-        m for m in own if m.message and not m.routine and m.type not in ("Queued", "Scheduled", "Started", "Exited")
-    )
-    return next(remarks, None)
+    steps = {"Queued", "Started", "Exited", dialect.placed_event} - {None}
+    return next((m for m in own if m.message and not m.routine and m.type not in steps), None)
 
 
 def _is_down(report: Postmortem) -> bool:
@@ -57,19 +59,19 @@ def is_overcome(report: Postmortem) -> bool:
     return report.failure is not None and bool(succeeded or runs_again(report))
 
 
-def summary(report: Postmortem, limit: str | None) -> str:
+def summary(report: Postmortem, dialect: Dialect, limit: str | None) -> str:
     kinds = {caveat.kind for caveat in report.caveats}
     notes = [f"{report.cause}, blame: {report.blame}"] if report.cause else []
     notes += ["end inferred"] * ("end_inferred" in kinds) + ["the recording has a gap"] * ("gap" in kinds)
     if is_fault(report.cause):
-        words = _fault(report, report.cause or "", limit)
+        words = _fault(report, dialect, report.cause or "", limit)
     else:
         words = Cause.REQUESTED.row.headline if report.cause else _HEALTHY.get(report.state, Cause.UNKNOWN.row.headline)
     words += f" ({'; '.join(notes)})" if notes else ""
-    return "; ".join(filter(None, (words, _aside(report, limit))))
+    return "; ".join(filter(None, (words, _aside(report, dialect, limit))))
 
 
-def _aside(report: Postmortem, limit: str | None) -> str | None:
+def _aside(report: Postmortem, dialect: Dialect, limit: str | None) -> str | None:
     failure, instance = report.failure, report.instance
     if is_fault(report.cause):
         if not report.overcome:
@@ -78,7 +80,7 @@ def _aside(report: Postmortem, limit: str | None) -> str | None:
             return "a replacement is running" if runs_again(report) else "a retry succeeded"
         return "the job succeeded all the same"
     if failure:
-        return f"earlier, {_fault(report, failure.cause, limit)} ({failure.cause}, blame: {failure.blame})"
+        return f"earlier, {_fault(report, dialect, failure.cause, limit)} ({failure.cause}, blame: {failure.blame})"
     if instance and instance.state == "failed":
         return f"its job failed ({instance.cause})"
     if report.target.kind != "job":
@@ -86,7 +88,7 @@ def _aside(report: Postmortem, limit: str | None) -> str | None:
     return "the job has no recorded failure" + (" but a wait for a node" if report.waits else "")
 
 
-def _fault(report: Postmortem, cause: str, limit: str | None) -> str:
+def _fault(report: Postmortem, dialect: Dialect, cause: str, limit: str | None) -> str:
     run, allocation = decisive_run(report), report.allocation
     task = (report.failure.task if report.failure else None) or "it"
     if run and run.role != "main":
@@ -109,7 +111,7 @@ def _fault(report: Postmortem, cause: str, limit: str | None) -> str:
     elif cause == "rejected" and report.topology and report.topology.fits_no_zone:
         words = f"node {report.topology.node} refused it, as no NUMA zone had room for it"
     elif cause == "setup_failed" and allocation is None:
-        words = "no pod could be created"
+        words = f"no {dialect.noun} could be created"
     elif cause == "unschedulable" and report.state not in ("pending", "running"):
         words = "no node fitted"
     elif cause == "unknown" and report.state == "unknown":
@@ -130,7 +132,7 @@ def retry(report: Postmortem, dialect: Dialect) -> str | None:
         if report.waits and report.instance and report.instance.finished_at:
             return "none: the job ended while it still waited"
         return "the scheduler keeps trying" if is_fault(report.cause) and report.state == "pending" else None
-    # Nomad counts a restart when it decides on one, before the delay.
+    # A scheduler may count a restart when it decides on one, before the delay.
     begun = sum({run.task: run.attempt for run in report.attempts}.values())
     due = _is_down(report) and allocation.restarts > begun
     restarts = allocation.restarts - due
@@ -164,11 +166,11 @@ def is_for_replacement(report: Postmortem, wait: Failure) -> bool:
 
 
 def _not_replaced(report: Postmortem, dialect: Dialect) -> str:
-    instance, allocation = report.instance, report.allocation
+    instance = report.instance
     if any(is_for_replacement(report, wait) for wait in report.waits):
         return "its replacement could not be placed"
-    if allocation and allocation.job_kind == "Pod":
-        return "not replaced: a bare pod has no controller"
+    if is_bare(report, dialect):
+        return f"not replaced: a bare {dialect.noun} has no controller"
     final = [m for m in report.timeline if m.type in dialect.final_events and m.name and m.message != report.message]
     final = [m for m in final if m.source == "job" or m.name == report.task]
     said = f" ({final[-1].message})" if final else ""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from listener.model.dialects import Dialect, Json, dig, without
+from listener.model.dialects import Dialect, Hints, Json, dig, without
 from listener.model.differences import Difference
 from listener.model.resources import Amount
 from listener.model.words import Role
@@ -76,6 +76,15 @@ def _condition(condition: Json) -> str:
 
 
 class KubernetesDialect(Dialect):
+    noun = "pod"
+    bare_kind = "Pod"
+    batch_kinds = ("Job", "CronJob")
+    retry_settings = ("job.backoffLimit",)
+    numa_zone_type = "Node"
+    placed_event = "Scheduled"
+    unplaced_event = "FailedScheduling"
+    start_events = ("Pulling", "Pulled", "Created", "Started")
+    stop_events = ("Killing",)
     routine_events = frozenset(
         {"Pulling", "Pulled", "Created", "Started", "SuccessfulCreate", "SawCompletedJob", "SuccessfulAttachVolume"}
         | {"AddedInterface", "RegisteredNode", "NodeAllocatableEnforced", "InvalidDiskCapacity"}
@@ -91,6 +100,19 @@ class KubernetesDialect(Dialect):
         "preempted": "give it a higher priorityClassName, or add capacity",
         "drained": "check whether the eviction from {node} was planned",
         "requested": "nothing, if that was meant; the API server's audit log tells who asked",
+    }
+    hints: ClassVar[Hints] = {
+        "setup_failed": [(("exceeded quota",), "raise the namespace's quota, or request less")],
+        "unschedulable": [
+            (("quota",), "raise the quota, or request less"),
+            (("insufficient", "exhausted"), "request less of what the message says is short, or add capacity"),
+            (("volume",), "provide the volume that it asks for"),
+            (("cannot allocate all claims",), "compare its device claims with the devices that are free"),
+            (("didn't match", "taint"), "compare its constraints with the nodes' labels and taints"),
+        ],
+        "rejected": [
+            (("topology", "smtalignment"), "request what fits one NUMA zone of {node}, or let it run on another node"),
+        ],
     }
     lost_toleration_advice = "upgrade kube-scheduler, which in 1.34.3 drops every device toleration"
 
@@ -166,6 +188,24 @@ class KubernetesDialect(Dialect):
             if dig(spec, "settings", "affinity", kind).get("requiredDuringSchedulingIgnoredDuringExecution"):
                 found.append(f"a required {kind}")
         return found
+
+    def is_about_another(self, event: str | None, message: str, name: str | None) -> bool:
+        return event == "SuccessfulDelete" and message.split()[-1:] != [name]
+
+    def bad_conditions(self, conditions: Json) -> list[str]:
+        return [name for name, status in conditions.items() if name != "Ready" and status == "True"]
+
+    def bad_taints(self, taints: list[Any]) -> list[str]:
+        """Other taints only keep new work off, and mostly repeat the conditions."""
+        evicting = (taint for taint in mappings(taints) if taint.get("effect") == "NoExecute")
+        return [f"{t.get('key')}{'=' + str(t['value']) if t.get('value') else ''}:NoExecute" for t in evicting]
+
+    def toleration_for(self, key: str, value: str) -> Json:
+        match = {"operator": "Equal", "value": value} if value else {"operator": "Exists"}
+        return {"key": key, **match, "effect": "NoExecute"}
+
+    def tolerates_value(self, toleration: Json, value: str) -> bool:
+        return bool(toleration.get("operator") == "Exists" or toleration.get("value", "") == value)
 
     def is_misaligned(self, message: str) -> bool:
         return message.startswith(("TopologyAffinityError", "SMTAlignmentError"))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import ClassVar
 
-from listener.model.dialects import Dialect, Json, dig, without
+from listener.model.dialects import Dialect, Hints, Json, dig, without
 from listener.model.differences import Difference
 from listener.streams.decoding import mappings
 
@@ -35,6 +35,10 @@ def _with_events_told(holder: Json) -> Json:
 
 
 class NomadDialect(Dialect):
+    batch_kinds = ("batch", "sysbatch")
+    retry_settings = (".restart_policy", ".reschedule_policy")
+    start_events = ("Started",)
+    stop_events = ("Killing",)
     routine_events = frozenset(
         {"Received", "Task Setup", "Driver", "Downloading Artifacts", "Terminated", "Killed", "Restarting", "Started"}
     )
@@ -44,6 +48,21 @@ class NomadDialect(Dialect):
         "disk_limit": "raise ephemeral_disk.size, or have it write less",
         "deadline": "find what made it slow, or raise max_run_duration",
         "unhealthy": "find why its check fails; for a slow start, raise check_restart.grace or healthy_deadline",
+    }
+    hints: ClassVar[Hints] = {
+        "setup_failed": [
+            (("response code: 401", "response code: 403"), "check the credentials for the artifact"),
+            (("response code: 404",), "check the artifact's address, and that it was published"),
+            (("checksum",), "compare the artifact with the checksum in the spec"),
+            (("artifact",), "check the artifact's address, and that {node} can reach it"),
+            (("template",), "mend the template that the message names, or the data that it reads"),
+        ],
+        "unschedulable": [
+            (("quota",), "raise the quota, or request less"),
+            (("exhausted",), "request less of what the message says is short, or add capacity"),
+            (("volume",), "provide the volume that it asks for"),
+            (("ruled out",), "compare its constraints and drivers with the nodes' attributes"),
+        ],
     }
 
     glosses: ClassVar[Mapping[str, str]] = {
@@ -100,6 +119,9 @@ class NomadDialect(Dialect):
                 parts = (constraint.get(name) for name in ("LTarget", "Operand", "RTarget"))
                 found.append(" ".join(str(part) for part in parts if part))
         return list(dict.fromkeys(found))
+
+    def is_joining(self, conditions: Json) -> bool:
+        return conditions.get("status") == "initializing"
 
     def priority(self, document: Json) -> int | None:
         return priority if isinstance(priority := document.get("Priority"), int) else None
