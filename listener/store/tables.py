@@ -92,6 +92,7 @@ _table(
     PrimaryKeyConstraint("id", "cluster", "kind", "epoch", "position", "form", "digest"),
     # A batch's revisions share one stored_at, which the index holds once.
     Index("revisions_by_age", "stored_at", "cluster"),
+    Index("revisions_imported", "cluster", "observed_at", postgresql_where=text("NOT live")),
     ends="with its object",
 )
 # A payload of format 2 names its dictionary by digest. One is never changed, and the newest is the one in use.

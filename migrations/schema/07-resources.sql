@@ -1,5 +1,18 @@
 -- What allocations hold and nodes offer, and the hours that this adds up to.
 
+-- A listener's revisions lie within its spans, so an index of the imported ones is enough.
+CREATE OR REPLACE VIEW alloclog.recordings AS
+SELECT c.cluster,
+    CASE WHEN EXISTS (SELECT FROM leases l WHERE l.cluster = c.cluster AND alive_until > now() AND problem IS NULL) THEN now()
+    ELSE least(now(), greatest(
+        (SELECT max(observed_at) FROM revisions r WHERE r.cluster = c.cluster AND NOT live),
+        (SELECT max(to_at) FROM spans s WHERE s.cluster = c.cluster))) END AS recorded_until
+FROM clusters c;
+
+COMMENT ON VIEW alloclog.recordings IS 'A recorded cluster, with the end of its recording.';
+COMMENT ON COLUMN alloclog.recordings.cluster IS 'The name that the cluster is recorded under.';
+COMMENT ON COLUMN alloclog.recordings.recorded_until IS 'Now while a listener is connected; else the end of its coverage, or the newest time that was imported. Hours and durations stop here.';
+
 CREATE OR REPLACE FUNCTION shares(own tstzrange, spans tstzrange[])
 RETURNS TABLE (valid_from timestamptz, valid_to timestamptz, holders numeric) LANGUAGE sql IMMUTABLE STRICT ROWS 1 AS $$
     SELECT at, lead(at, 1, upper(own)) OVER (ORDER BY at), sum(sum(step)) OVER (ORDER BY at)
@@ -68,7 +81,8 @@ SELECT a.cluster, a.id AS allocation_id, a.namespace, a.job, a.labels, a.state, 
             AND h.resources @> jsonb_build_array(jsonb_build_object(
                 'shared', true, 'reservations', r -> 'reservations',
                 'disk', jsonb_build_object('persistence', r -> 'disk' -> 'persistence')))
-    ) ELSE (r ->> 'holders')::tstzrange[] END AS holders
+    ) ELSE (r ->> 'holders')::tstzrange[] END AS holders,
+    a.cause, a.job_kind, a.started_at
 FROM (
     SELECT a.*,
         coalesce((SELECT h.resources FROM holdings h WHERE h.cluster = a.cluster AND h.allocation_id = a.id), '[]')
@@ -106,7 +120,12 @@ SELECT r.cluster, r.allocation_id, r.resource ->> 'task' AS task, r.name, r.unit
             WHERE v.cluster = r.cluster AND v.id = r.allocation_id AND v.observed_at < r.finished_at),
         (SELECT min(g.to_at) FROM proofs g
             WHERE g.cluster = r.cluster AND g.to_at < r.finished_at AND g.next_at > r.finished_at - interval '1 minute')
-    )) END AS inferred_from
+    )) END AS inferred_from,
+    r.cause,
+    CASE WHEN r.started_at IS NULL OR r.job_kind IN ('batch', 'sysbatch', 'Job', 'CronJob', 'Task') THEN false
+        WHEN r.job_kind IN ('service', 'system', 'Deployment', 'ReplicaSet', 'StatefulSet', 'DaemonSet') THEN true
+        ELSE (SELECT v.document @> '{"spec": {"restartPolicy": "Always"}}' FROM alloclog.allocations v
+            WHERE v.cluster = r.cluster AND v.id = r.allocation_id) IS TRUE END AS served
 FROM held_resources r
 LEFT JOIN LATERAL shares(
     CASE WHEN r.valid_from < coalesce(r.valid_to, 'infinity') THEN tstzrange(r.valid_from, r.valid_to) END, r.holders
@@ -143,6 +162,8 @@ COMMENT ON COLUMN alloclog.resources.node IS 'The allocation''s node.';
 COMMENT ON COLUMN alloclog.resources.placed_at IS 'When the allocation got its node.';
 COMMENT ON COLUMN alloclog.resources.finished_at IS 'When the allocation ended. A condition on this is quick; one on valid_to is not.';
 COMMENT ON COLUMN alloclog.resources.inferred_from IS 'If the allocation''s end is inferred, when it was last known to be there.';
+COMMENT ON COLUMN alloclog.resources.cause IS 'The allocation''s cause.';
+COMMENT ON COLUMN alloclog.resources.served IS 'Whether the allocation is a service, which is meant to keep running, and has started.';
 
 -- Revisions are dated as in the view nodes. One that shows no resources leaves those before it standing.
 CREATE OR REPLACE VIEW offer_spans AS
@@ -169,9 +190,15 @@ SELECT cluster, node_id, node, r.name, r.unit, coalesce(r.capacity, r.amount) AS
     CASE WHEN r.name = 'cpu' THEN
         CASE WHEN r.unit = 'cores' THEN r.amount ELSE trim_scale(round(r.amount / speed, 6)) END END AS cores,
     r.ranges, r.items, r.reservations -> -1 ->> 'role' AS role, coalesce(r.reservations, '[]') AS reservations,
-    r.revocable IS TRUE AS revocable, r.shared IS TRUE AS shared, r.provider_id, r.disk, r.problem
+    r.revocable IS TRUE AS revocable, r.shared IS TRUE AS shared, r.provider_id, r.disk, r.problem,
+    -- A node that is first seen with work on it has been there since that work was placed.
+    CASE WHEN lower(span) = first_seen THEN least(first_seen, (
+        SELECT min(a.placed_at) FROM allocations a
+        WHERE a.cluster = merged.cluster AND a.node = merged.node AND a.node_id = merged.node_id
+    )) ELSE lower(span) END AS counted_from
 FROM (
-    SELECT cluster, node_id, node, resource, speed, range_agg(span) AS spans
+    SELECT cluster, node_id, node, resource, speed, range_agg(span) AS spans,
+        min(min(lower(span))) OVER (PARTITION BY cluster, node_id) AS first_seen
     FROM (
         -- Two resources can be alike in all, such as disks.
         SELECT cluster, node_id, node, span, resource, CASE WHEN resource ->> 'unit' = 'mhz' THEN mhz_per_core END AS speed,
@@ -186,7 +213,7 @@ CREATE OR REPLACE VIEW alloclog.node_resources AS
 SELECT * FROM offered_resources
 UNION ALL
 SELECT cluster, node, node, resource, 'count', 1, 1, valid_from, valid_to, NULL, NULL,
-    jsonb_build_array(pool || '/' || device), NULL, '[]', false, false, driver, NULL, NULL
+    jsonb_build_array(pool || '/' || device), NULL, '[]', false, false, driver, NULL, NULL, valid_from
 FROM offered_devices;
 
 COMMENT ON VIEW alloclog.node_resources IS 'A span of a resource that a node had. Each DRA device has a row of its own.';
@@ -209,8 +236,10 @@ COMMENT ON COLUMN alloclog.node_resources.shared IS 'Whether it is a shareable v
 COMMENT ON COLUMN alloclog.node_resources.provider_id IS 'What supplies it: a Mesos resource provider, a device plugin''s resource name, a DRA driver, or Nomad''s vendor/type/model.';
 COMMENT ON COLUMN alloclog.node_resources.disk IS 'A Mesos disk''s persistence, volume and source.';
 COMMENT ON COLUMN alloclog.node_resources.problem IS 'Why it is invalid, in which case it has no amount; else NULL.';
+COMMENT ON COLUMN alloclog.node_resources.counted_from IS 'When it begins to count as capacity: valid_from, or for what the node had when it was first seen, the placement of its first allocation if that is earlier.';
 
 -- Usage. The conditions on placed_at and finished_at repeat those on the span, and let an index do the work.
+-- The ends of the recordings are read as one JSON object, so that they are worked out once and not for each row.
 
 -- A step is turned into seconds, so that a day has 24 hours in any time zone, as it does for date_bin.
 CREATE OR REPLACE FUNCTION alloclog.steps(start timestamptz, till timestamptz, origin timestamptz, step interval)
@@ -235,7 +264,7 @@ CREATE OR REPLACE FUNCTION alloclog.usage_spans(
         amount * extract(epoch FROM till - start) / 3600,
         CASE WHEN inferred_from < till
             THEN amount * extract(epoch FROM till - greatest(start, inferred_from)) / 3600 ELSE 0 END,
-        CASE WHEN state IN ('failed', 'lost') THEN amount * extract(epoch FROM till - start) / 3600
+        CASE WHEN in_vain THEN amount * extract(epoch FROM till - start) / 3600
             WHEN failing IS NULL THEN 0
             ELSE amount * (SELECT coalesce(extract(epoch FROM sum(upper(run) - lower(run))), 0)
                 FROM unnest(failing * tstzmultirange(tstzrange(start, till))) run) / 3600 END,
@@ -248,17 +277,27 @@ CREATE OR REPLACE FUNCTION alloclog.usage_spans(
                 r.placed_at, r.finished_at, CASE WHEN r.name = 'cpu' THEN 'cores' ELSE r.unit END AS unit,
                 CASE WHEN r.name = 'cpu' THEN r.cores ELSE r.amount END AS amount,
                 coalesce(r.allocation_role, r.role) AS role, greatest(r.valid_from, since) AS valid_from,
-                greatest(least(coalesce(r.valid_to, now()), until), r.valid_from, since) AS valid_to,
-                CASE WHEN r.restarts > 0 AND r.state NOT IN ('failed', 'lost') THEN (
+                greatest(least(coalesce(r.valid_to,
+                    ((SELECT jsonb_object_agg(cluster, recorded_until) FROM alloclog.recordings) ->> r.cluster)::timestamptz
+                ), until), r.valid_from, since) AS valid_to,
+                -- What a service did before the platform failed it was of use. A batch job has to start again.
+                CASE WHEN r.state NOT IN ('failed', 'lost') THEN false
+                    WHEN r.state = 'lost' OR r.cause IN (SELECT cause FROM alloclog.causes WHERE blame = 'platform')
+                    THEN NOT r.served ELSE true END AS in_vain,
+                CASE WHEN r.restarts > 0 THEN (
                     SELECT range_agg(tstzrange(t.started_at, t.finished_at)) FROM alloclog.task_runs t
                     WHERE t.cluster = r.cluster AND t.allocation_id = r.allocation_id AND t.state = 'failed'
-                        AND t.started_at < t.finished_at AND t.task = coalesce(r.task, t.task)) END AS failing
+                        AND t.started_at < t.finished_at AND t.task = coalesce(r.task, t.task)
+                        AND CASE WHEN t.cause IN (SELECT cause FROM alloclog.causes WHERE blame = 'platform')
+                            THEN NOT r.served ELSE true END) END AS failing
             FROM alloclog.resources r
             WHERE r.amount IS NOT NULL AND (clusters IS NULL OR r.cluster = ANY (clusters))
                 AND (allocation_ids IS NULL OR r.allocation_id = ANY (allocation_ids))
                 AND (since IS NULL OR r.finished_at IS NULL OR r.finished_at > since)
                 AND (until IS NULL OR r.placed_at < until)
-                AND (since IS NULL OR coalesce(r.valid_to, now()) > since) AND (until IS NULL OR r.valid_from < until)
+                AND (since IS NULL OR since < coalesce(r.valid_to,
+                    ((SELECT jsonb_object_agg(cluster, recorded_until) FROM alloclog.recordings) ->> r.cluster)::timestamptz))
+                AND (until IS NULL OR r.valid_from < until)
                 AND (since < until) IS NOT FALSE
             OFFSET 0
         ) clipped, alloclog.steps(valid_from, valid_to, since, step) at
@@ -278,7 +317,7 @@ CREATE OR REPLACE FUNCTION alloclog.usage("from" timestamptz DEFAULT NULL, "to" 
     GROUP BY allocation_id, name, cluster, unit, namespace, job, state, labels
 $$;
 
-COMMENT ON FUNCTION alloclog.usage IS 'For each allocation and resource: the amount times the hours held within the period, CPU in cores; the part that rests on an inferred end; and the part that failed work held. What has not ended counts up to now.';
+COMMENT ON FUNCTION alloclog.usage IS 'For each allocation and resource: the amount times the hours held within the period, CPU in cores; the part that rests on an inferred end; and the part that failed work held. What has not ended counts up to the end of the recording.';
 
 CREATE OR REPLACE FUNCTION alloclog.capacity_spans(
     since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, step interval DEFAULT NULL
@@ -292,10 +331,17 @@ CREATE OR REPLACE FUNCTION alloclog.capacity_spans(
     FROM (
         SELECT r.cluster, r.node, r.name, CASE WHEN r.name = 'cpu' THEN 'cores' ELSE r.unit END AS unit,
             CASE WHEN r.name = 'cpu' THEN r.cores ELSE r.allocatable END AS amount, n.ready IS NOT FALSE AS ready,
-            greatest(r.valid_from, n.valid_from, since) AS start,
-            least(coalesce(least(r.valid_to, n.valid_to), now()), until) AS till
-        FROM alloclog.node_resources r LEFT JOIN alloclog.nodes n ON n.cluster = r.cluster AND n.node_id = r.node_id
+            greatest(r.counted_from, n.valid_from, since) AS start,
+            least(coalesce(least(r.valid_to, n.valid_to),
+                ((SELECT jsonb_object_agg(cluster, recorded_until) FROM alloclog.recordings) ->> r.cluster)::timestamptz
+            ), until) AS till
+        FROM alloclog.node_resources r LEFT JOIN (
+            SELECT cluster, node_id, valid_from, valid_to, ready FROM alloclog.nodes
+            UNION ALL
+            SELECT cluster, node_id, NULL, min(valid_from), NULL FROM alloclog.nodes GROUP BY cluster, node_id
+        ) n ON n.cluster = r.cluster AND n.node_id = r.node_id
         WHERE NOT r.revocable AND r.allocatable IS NOT NULL
+        OFFSET 0
     ) clipped, alloclog.steps(start, till, since, step) at
     WHERE start < till
 $$;

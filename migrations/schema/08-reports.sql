@@ -184,10 +184,8 @@ CREATE OR REPLACE FUNCTION alloclog.waits(
         FROM placements WHERE placed IS NULL OR resolved_at IS NULL
     ), ends AS MATERIALIZED (
         -- What still waited when a history ended is not known to have waited longer.
-        SELECT c.cluster, least(until, now(), coalesce(
-            (SELECT max(to_at) FROM alloclog.coverage WHERE cluster = c.cluster),
-            (SELECT max(observed_at) FROM alloclog.revisions WHERE cluster = c.cluster))) AS at
-        FROM alloclog.last_changes c WHERE c.cluster IN (SELECT cluster FROM spans WHERE to_at IS NULL)
+        SELECT c.cluster, least(until, recorded_until) AS at
+        FROM alloclog.recordings c WHERE c.cluster IN (SELECT cluster FROM spans WHERE to_at IS NULL)
     )
     SELECT cluster, namespace, job, job_instance_id, allocation_id, from_at, to_at,
         round(greatest(extract(epoch FROM coalesce(to_at, ends.at) - from_at), 0), 3), started, cause, message

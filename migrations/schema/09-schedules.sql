@@ -21,7 +21,7 @@ WITH versions AS (
         END AS expressions,
         coalesce(
             substring(document #>> '{spec,schedule}' FROM '^(?:CRON_)?TZ=(\S+)'),
-            nullif(document #>> '{Periodic,TimeZone}', ''), nullif(document #>> '{spec,timeZone}', ''), 'UTC'
+            nullif(document #>> '{Periodic,TimeZone}', ''), nullif(document #>> '{spec,timeZone}', '')
         ) AS time_zone,
         NOT (document @> '{"Stop": true}' OR document @> '{"Periodic": {"Enabled": false}}'
             OR document @> '{"spec": {"suspend": true}}'
@@ -34,14 +34,19 @@ WITH versions AS (
             AS created
     FROM versions
 )
-SELECT s.cluster, s.namespace, s.job, s.name, s.id AS job_version_id, s.scheduler, s.expressions, s.time_zone,
-    s.active, s.may_overlap, s.valid_from,
+SELECT s.cluster, s.namespace, s.job, s.name, s.id AS job_version_id, s.scheduler, s.expressions,
+    coalesce(s.time_zone, 'UTC') AS time_zone, s.active, s.may_overlap, s.valid_from,
     -- A purged job's ID can be registered again at once, so the index tells whose purge it was, not the clock.
     least(s.replaced_at, (
         SELECT min(greatest(r.observed_at, s.valid_from)) FROM alloclog.revisions r
         WHERE r.cluster = s.cluster AND r.id = s.object AND r.kind IN ('Job', 'CronJob') AND CASE r.form
             WHEN 'deleted' THEN r.position >= s.created AND r.observed_at > s.valid_from - interval '1 minute'
-            WHEN 'absent' THEN r.observed_at > s.valid_from END)) AS valid_to
+            WHEN 'absent' THEN r.observed_at > s.valid_from END)) AS valid_to,
+    s.scheduler = 'kubernetes' AND s.time_zone IS NULL AS time_zone_assumed,
+    -- Nomad has one stream for all namespaces, whose cursor names those that are followed.
+    s.scheduler = 'nomad' AND EXISTS (
+        SELECT FROM cursors k WHERE k.cluster = s.cluster AND CASE WHEN k.cursor LIKE '{%"places":{"%}'
+            THEN NOT k.cursor::jsonb -> 'places' ?| ARRAY['*', s.namespace] END) AS namespace_dropped
 FROM specs s WHERE s.expressions IS NOT NULL;
 
 COMMENT ON VIEW alloclog.schedules IS 'A span of time in which a periodic Nomad job or a CronJob had one spec.';
@@ -57,6 +62,8 @@ COMMENT ON COLUMN alloclog.schedules.active IS 'False if stopped, disabled or su
 COMMENT ON COLUMN alloclog.schedules.may_overlap IS 'False if a run is left out while the one before still runs.';
 COMMENT ON COLUMN alloclog.schedules.valid_from IS 'When it was submitted, or first seen.';
 COMMENT ON COLUMN alloclog.schedules.valid_to IS 'When it was replaced, deleted or found gone; NULL while it lasts.';
+COMMENT ON COLUMN alloclog.schedules.time_zone_assumed IS 'True for a CronJob that names no time zone.';
+COMMENT ON COLUMN alloclog.schedules.namespace_dropped IS 'True if the last listener of a Nomad cluster left out its namespace.';
 
 -- Nomad parses with hashicorp/cronexpr and Kubernetes with robfig/cron. Both fire at each instant whose local time
 -- matches: never in the hour that a change of clocks skips, and twice in the hour that it repeats.
@@ -196,19 +203,57 @@ CREATE OR REPLACE FUNCTION alloclog.scheduled_runs(
             -- A change is dated when it is seen, a moment after it took effect.
             WHEN s.valid_to < due.at + interval '5 seconds' THEN ARRAY['unknown', 'its spec changed at that moment']
             WHEN due.at > now() - interval '1 minute' THEN ARRAY['unknown', 'it may yet be launched']
+            WHEN zone.is_other THEN ARRAY['unknown', 'it names no time zone, and its launches show that it is not in UTC']
             WHEN (
-                SELECT count(DISTINCT c.stream) FROM alloclog.coverage c
-                WHERE c.cluster = s.cluster AND c.from_at <= due.at AND c.to_at >= due.at + interval '1 minute'
-                    AND c.stream = ANY (CASE s.scheduler WHEN 'nomad' THEN '{events}' ELSE '{jobs, cronjobs}'::text[] END)
+                SELECT count(DISTINCT split_part(c.stream, '/', 1)) FROM alloclog.coverage c
+                WHERE c.cluster = s.cluster AND c.stream = ANY (s.streams)
+                    AND c.from_at <= due.at AND c.to_at >= due.at + interval '1 minute'
             ) < CASE s.scheduler WHEN 'nomad' THEN 1 ELSE 2 END
                 THEN ARRAY['unknown', 'the history of that time is not proven complete']
+            -- Time zones are up to 14 hours from UTC.
+            WHEN zone.is_open AND (
+                SELECT count(DISTINCT split_part(c.stream, '/', 1)) FROM alloclog.coverage c
+                WHERE c.cluster = s.cluster AND c.stream = ANY (s.streams)
+                    AND c.from_at <= due.at - interval '14 hours' AND c.to_at >= due.at + interval '14 hours'
+            ) < 2
+                THEN ARRAY['unknown', 'it names no time zone, and no launch shows which one it is in']
+            -- Before a change of the recorded namespaces, only a later sight of the job shows that its own was among them.
+            WHEN s.scheduler = 'nomad' AND (
+                SELECT coalesce(min(g.from_at), CASE WHEN s.namespace_dropped THEN now() END) FROM alloclog.gaps g
+                WHERE g.cluster = s.cluster AND g.from_at > due.at AND g.reason LIKE '%recorded namespaces changed%'
+            ) < (
+                SELECT coalesce(min(r.observed_at), 'infinity') FROM alloclog.revisions r
+                WHERE r.cluster = s.cluster AND r.kind = 'Job' AND r.observed_at > due.at
+                    AND r.id >= s.namespace || '/' || s.name AND r.id < s.namespace || '/' || s.name || '0'
+            ) THEN ARRAY['unknown', 'its namespace may not have been recorded at that time']
             WHEN NOT s.may_overlap AND (
                 SELECT coalesce(i.finished_at > due.at, true) FROM alloclog.job_instances i
                 WHERE i.cluster = s.cluster AND i.namespace = s.namespace AND i.job = s.job AND i.submitted_at < due.at
                 ORDER BY i.submitted_at DESC LIMIT 1
             ) THEN ARRAY['missed', 'the run before had not ended, and overlap is forbidden']
             ELSE ARRAY['missed', 'nothing was launched'] END AS verdict
-        FROM alloclog.schedules s
+        FROM (
+            SELECT *, time_zone_assumed AND expressions ->> 0 !~ '^(@hourly|\S+\s+\*\s+[*?]\s+\*\s+[*?])$' AS by_the_clock,
+                CASE scheduler WHEN 'nomad' THEN '{events}'
+                    ELSE ARRAY['jobs', 'cronjobs', 'jobs/' || namespace, 'cronjobs/' || namespace] END AS streams
+            FROM alloclog.schedules
+        ) s
+        -- A CronJob without a time zone is in that of its controller, which only its launches can show.
+        CROSS JOIN LATERAL (
+            SELECT greatest(s.valid_from, since - CASE WHEN s.by_the_clock THEN interval '8 days' ELSE '1 hour' END) AS from_at,
+                least(s.valid_to, until + interval '1 day', now()) AS to_at
+        ) near
+        CROSS JOIN LATERAL (
+            SELECT s.by_the_clock AND count(*) = 0 AS is_open,
+                CASE WHEN count(*) > 0 THEN NOT range_agg(tstzrange(i.scheduled_for, i.scheduled_for, '[]')) <@ (
+                    SELECT coalesce(range_agg(tstzrange(at, at, '[]')), '{}')
+                    FROM unnest(ARRAY(
+                        SELECT alloclog.cron_times(s.expressions ->> 0, 'UTC', s.scheduler, near.from_at, near.to_at))) at
+                ) END AS is_other
+            FROM alloclog.job_instances i
+            WHERE s.time_zone_assumed AND i.cluster = s.cluster AND i.namespace = s.namespace AND i.job = s.job
+                AND i.submitted_at >= near.from_at AND i.scheduled_for > near.from_at AND i.scheduled_for < near.to_at
+        ) zone
         CROSS JOIN LATERAL (
             SELECT DISTINCT alloclog.cron_times(
                 expression, s.time_zone, s.scheduler, greatest(since, s.valid_from + interval '1 microsecond'),

@@ -8,7 +8,7 @@ CREATE OR REPLACE FUNCTION stretch(at timestamptz) RETURNS timestamptz LANGUAGE 
 $$;
 
 CREATE OR REPLACE VIEW node_capacities AS
-SELECT valid_from, valid_to, cluster, node_id, name, CASE WHEN name = 'cpu' THEN cores ELSE allocatable END AS amount
+SELECT counted_from AS valid_from, valid_to, cluster, node_id, name, CASE WHEN name = 'cpu' THEN cores ELSE allocatable END AS amount
 FROM offered_resources WHERE name IN ('cpu', 'memory', 'gpu') AND NOT revocable;
 
 CREATE OR REPLACE FUNCTION untallied_nodes(home text) RETURNS text[] LANGUAGE sql STABLE AS $$
@@ -98,14 +98,20 @@ CREATE OR REPLACE FUNCTION capacity_parts(home text)
 RETURNS TABLE (since timestamptz, until timestamptz, resource text, quantity numeric) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     nodes text[] := untallied_nodes(home);
+    ended timestamptz := (SELECT recorded_until FROM alloclog.recordings WHERE cluster = home);
 BEGIN
     RETURN QUERY
-    SELECT valid_from, valid_to, name COLLATE "default", amount FROM node_tallies WHERE cluster = home AND name IS NOT NULL
+    SELECT valid_from, coalesce(valid_to, ended), name COLLATE "default", amount FROM node_tallies
+    WHERE cluster = home AND name IS NOT NULL
     UNION ALL
-    SELECT valid_from, valid_to, name, amount FROM node_capacities WHERE cluster = home AND node_id = ANY (nodes);
+    SELECT valid_from, coalesce(valid_to, ended), name, amount FROM node_capacities WHERE cluster = home AND node_id = ANY (nodes);
     IF EXISTS (SELECT 1 FROM device_offers WHERE cluster = home) THEN
-        RETURN QUERY SELECT greatest(d.valid_from, n.valid_from), least(d.valid_to, n.valid_to), 'gpu', 1::numeric
-        FROM offered_devices d LEFT JOIN alloclog.nodes n ON n.cluster = d.cluster AND n.node_id = d.node
+        RETURN QUERY SELECT greatest(d.valid_from, n.valid_from), coalesce(least(d.valid_to, n.valid_to), ended), 'gpu', 1::numeric
+        FROM offered_devices d LEFT JOIN (
+            SELECT cluster, node_id, valid_to,
+                CASE WHEN valid_from > min(valid_from) OVER (PARTITION BY cluster, node_id) THEN valid_from END AS valid_from
+            FROM alloclog.nodes
+        ) n ON n.cluster = d.cluster AND n.node_id = d.node
         WHERE d.cluster = home AND d.resource = 'gpu';
     END IF;
 END $$;
@@ -189,7 +195,7 @@ SET search_path = alloclog_data, pg_temp SET jit = off SET plan_cache_mode = for
     SELECT home, resource, sum(quantity * extract(epoch FROM till - start)) / 3600
     FROM (
         SELECT home, resource, quantity, greatest(p.since, lower(period)) AS start,
-            least(coalesce(p.until, now()), upper(period)) AS till
+            least(p.until, upper(period)) AS till
         FROM chosen_clusters(since, until, clusters), capacity_parts(home) p
     ) clipped WHERE start < till AND quantity IS NOT NULL GROUP BY 1, 2
 $$;

@@ -38,11 +38,22 @@ DECLARE
 BEGIN
     IF coalesce(OLD.finished_at, NEW.finished_at) IS NOT NULL
         AND (OLD.finished_at, OLD.placed_at, OLD.end_inferred, OLD.state, OLD.restarts, OLD.namespace, OLD.job, OLD.node,
-            OLD.node_id, OLD.labels)
+            OLD.node_id, OLD.labels, OLD.cause, OLD.job_kind, OLD.started_at)
         IS DISTINCT FROM (NEW.finished_at, NEW.placed_at, NEW.end_inferred, NEW.state, NEW.restarts, NEW.namespace, NEW.job,
-            NEW.node, NEW.node_id, NEW.labels)
+            NEW.node, NEW.node_id, NEW.labels, NEW.cause, NEW.job_kind, NEW.started_at)
     THEN
         PERFORM alloclog_data.reopen(coalesce(NEW.cluster, OLD.cluster), OLD.finished_at, NEW.finished_at);
+    END IF;
+    -- A node's capacity counts from its first allocation at the latest.
+    IF (OLD.placed_at, OLD.node, OLD.node_id) IS DISTINCT FROM (NEW.placed_at, NEW.node, NEW.node_id) THEN
+        FOREACH a IN ARRAY ARRAY[OLD, NEW] LOOP
+            CONTINUE WHEN a.placed_at IS NULL;
+            IF a.placed_at <= (
+                SELECT min(valid_from) FROM alloclog_data.node_tallies WHERE cluster = a.cluster AND node_id = a.node_id)
+            THEN
+                DELETE FROM alloclog_data.node_tallies WHERE cluster = a.cluster AND node_id = a.node_id;
+            END IF;
+        END LOOP;
     END IF;
     -- Its failures are written with it, and take these from it.
     IF TG_OP = 'UPDATE' AND (OLD.namespace, OLD.job, OLD.node) IS DISTINCT FROM (NEW.namespace, NEW.job, NEW.node) THEN

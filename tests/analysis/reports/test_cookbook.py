@@ -92,10 +92,10 @@ def held(rows):
 
 
 def capacity(rows):
-    """For a tenth of an hour, three pods hold one of twelve GPUs each, and one node of 32 cores is silent."""
+    """For a minute, three pods hold one of twelve GPUs each, and one node of 32 cores is silent."""
     named = {row["name"]: row for row in rows}
-    assert columns([named["gpu"]], "capacity_hours", "held_hours", "idle_hours") == [(1.2, 0.3, 0.9)]
-    assert (named["cpu"]["down_hours"], set(named)) == (3.2, {"cpu", "memory", "disk", "gpu"})
+    assert columns([named["gpu"]], "capacity_hours", "held_hours", "idle_hours") == [(0.2, 0.05, 0.15)]
+    assert (named["cpu"]["down_hours"], set(named)) == (0.533333, {"cpu", "memory", "disk", "gpu"})
 
 
 def gpu_holder(rows):

@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from listener.model.entries import Progress
+from listener.sources.nomad.follow.continuity import Cursor, Place
 from tests.analysis.reports.made_up import HOUR, at, moment
 from tests.support import payloads as p
 
@@ -158,3 +159,40 @@ async def test_the_recordings_runs_are_all_accounted_for(recorded):
         *(("cronjob-children", state) for state in ("succeeded", "failed", "succeeded")),
         *[("periodic", "succeeded")] * 2,
     ]
+
+
+async def test_a_cron_job_in_its_controllers_time_zone_misses_nothing(history):
+    await history.add("kubernetes", cron_job(1, -60, schedule="0 11 * * *"))
+    await cover(history, "kubernetes", (3, 12))
+    assert await states(history, 12) == [(11, "unknown")]
+    await history.add("kubernetes", launch(2), launch(26))
+    await cover(history, "kubernetes", (-24, 72))
+    assert await states(history, 48) == [(2, "succeeded"), (11, "unknown"), (26, "succeeded"), (35, "unknown")]
+
+
+async def test_a_cron_job_without_a_time_zone_misses_a_run_once_a_launch_shows_utc(history):
+    await history.add("kubernetes", cron_job(1, -60, schedule="0 11 * * *"), launch(11))
+    await cover(history, "kubernetes", (0, 36))
+    assert await states(history, 48) == [(11, "succeeded"), (35, "missed")]
+
+
+async def test_only_the_streams_of_its_own_namespace_prove_a_run_missed(history):
+    await history.add("kubernetes", cron_job(1, -60))
+    await cover(history, "kubernetes", (-1, 1.5), streams=["jobs/ns", "cronjobs/ns"])
+    await cover(history, "kubernetes", (-1, 9), streams=["jobs/other", "cronjobs/other"])
+    assert await states(history, 3) == [(0, "missed"), (1, "missed"), (2, "unknown")]
+
+
+async def test_no_run_is_missed_in_a_nomad_namespace_while_it_is_not_recorded(history):
+    async def follow(namespace, since, until, reason=None):
+        span = (int(moment(hour * HOUR).timestamp()) * 10**6 for hour in (since, until))
+        cursor = Cursor(places={namespace: Place()}).text()
+        await history.store("nomad", [Progress("events", cursor, *span, reason)])
+
+    periodic = {"Periodic": {"Enabled": True, "Spec": "0 * * * *"}}
+    await history.add("nomad", p.job(10, at(-60), **periodic), p.job(11, at(600), 1, **periodic))
+    await follow("default", -1, 0.5)
+    await follow("other", 0.5, 2.5)
+    assert await states(history, 3) == [(0, "missed"), (1, "unknown"), (2, "unknown")]
+    await follow("default", 2.6, 9, "the recorded namespaces changed")
+    assert await states(history, 4) == [(0, "missed"), (1, "unknown"), (2, "unknown"), (3, "missed")]

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from listener.analysis import usage
 from listener.model.entries import Form, Progress
 from listener.model.times import from_datetime
+from listener.store.upkeep.tallies import tally
 from tests.model.resources import made_up as m
 from tests.model.resources.made_up import GIB, asks, moment
 from tests.sources.mesos import made_up as mesos
@@ -25,6 +26,10 @@ async def hours(history, since, until, name="cpu", column="unit_hours"):
     rows = await history.tuples(sql, moment(since), moment(until), name)
     assert len(rows) == len(dict(rows))
     return {allocation.removesuffix("-uid"): amount for allocation, amount in rows}
+
+
+async def recorded_until(history, hour):
+    await history.store("kubernetes", [Progress("pods", "", from_datetime(moment(0)), from_datetime(moment(hour)))])
 
 
 async def test_work_counts_only_while_it_is_placed_and_within_the_period(history):
@@ -47,14 +52,12 @@ async def test_work_counts_only_while_it_is_placed_and_within_the_period(history
     assert await hours(history, 10, 20, "memory") == {name: cores * GIB // 2 for name, cores in wanted.items()}
     assert Counter(await hours(history, 10, 14)) + Counter(await hours(history, 14, 20)) == wanted
     assert await hours(history, 20, 10) == {}
-    so_far = "SELECT unit_hours / 2, now() FROM usage(NULL, '2100-01-01') WHERE job = 'running' AND name = 'cpu'"
-    held, now = await history.one(so_far)
-    assert float(held) == pytest.approx((now - moment(17)) / timedelta(hours=1))
 
 
 async def test_a_resized_pod_counts_at_each_size(history):
     steps = [(0, "500m"), (2, "3"), (5, "500m")]
     await history.add("kubernetes", *(m.resizing(n, hour, n, *[cpu] * 3) for n, (hour, cpu) in enumerate(steps, 1)))
+    await recorded_until(history, 8)
     assert await hours(history, 1, 8) == {"p": 1 * 0.5 + 3 * 3 + 3 * 0.5}
 
 
@@ -118,6 +121,7 @@ async def test_a_shared_device_is_split_among_its_holders_over_time(history):
         m.pod(7, 6, asks(), name="c", born=3),
         m.pod(8, 8, asks(limits={"nvidia.com/gpu": 1}), name="b", born=2, code=0),
     )
+    await recorded_until(history, 10)
     # gpu-0: a alone to 2, a and b to 3, all three to 6, b and c to 8, then c alone.
     assert await hours(history, 0, 10, "gpu") == {"a": 2 + 0.5 + 1, "b": 0.5 + 1 + 1 + 6, "c": 1 + 1 + 2 + 7}
     held = """SELECT round(sum(amount), 9) FROM resources
@@ -136,6 +140,7 @@ async def test_claims_with_a_share_each_split_a_device_however_many_came_between
     for n in range(1, 9):
         documents += [sharing(2 * n + 1, n, f"p{n}"), m.pod(2 * n + 2, n + 0.5, asks(), name=f"p{n}", born=n, code=0)]
     await history.add("kubernetes", *documents)
+    await recorded_until(history, 10)
     assert await hours(history, 0, 10, "gpu") == {"long": 8} | {f"p{n}": 0.25 for n in range(1, 9)}
 
 
@@ -226,6 +231,7 @@ async def teams(history):
         m.pod(4, 6, asks(limits={"amd.com/gpu": 2}, cpu="1"), name="b", born=2, code=0, namespace="other"),
         m.node(5, 8, "Unknown", since=8, cpu="8", memory="16Gi"),
     )
+    await recorded_until(history, 10)
     return history
 
 
@@ -256,3 +262,67 @@ async def test_the_command_names_the_cpu_that_it_can_not_count(history, alloclog
     assert done.stdout.splitlines()[1].startswith("test,,,1,0,1,0,")
     assert "leaves out 1 of the allocations" in done.stderr
     assert "label:KEY" in alloclog("report", "usage", "--by", "team", status=2).stderr
+
+
+CPU_SUMS = """SELECT (SELECT sum(unit_hours) FROM usage() WHERE name = 'cpu'),
+    (SELECT sum(cpu_hours) FROM usage_totals()),
+    (SELECT capacity_hours FROM capacity() WHERE name = 'cpu'),
+    (SELECT unit_hours FROM capacity_totals() WHERE name = 'cpu')"""
+
+
+async def tallied(history):
+    async for _ in tally(history.connection):
+        pass
+
+
+async def test_hours_stop_at_the_end_of_the_recording_and_states_stay(history):
+    await history.add("kubernetes", m.node(1, 0, cpu="8"), m.pod(2, 3, asks(cpu="2")))
+    assert await history.one(CPU_SUMS) == (6, 6, 24, 24)
+    assert await history.one("SELECT state, finished_at FROM allocations") == ("running", None)
+    assert await hours(history, 4, 9) == {}
+    await tallied(history)
+    await recorded_until(history, 5)
+    assert await history.one(CPU_SUMS) == (10, 10, 40, 40)
+
+
+async def test_hours_count_up_to_now_while_a_listener_is_connected(history):
+    await history.add("kubernetes", m.pod(2, 3, asks(cpu="1")))
+    await history.connection.execute("""
+        INSERT INTO alloclog_data.leases (cluster, stream, listener, alive_until, optional, spool_records, spool_bytes)
+        VALUES ('test', 'pods', 'one', now() + interval '1 hour', false, 0, 0)""")
+    held, now = await history.one("SELECT unit_hours, now() FROM usage()")
+    assert float(held) == pytest.approx((now - moment(0)) / timedelta(hours=1))
+
+
+@pytest.mark.parametrize(("kind", "wasted"), [("service", 0), ("system", 0), ("batch", 1.5)])
+async def test_a_lost_node_wastes_the_hours_of_batch_work_but_not_of_a_service(history, kind, wasted):
+    tasks = {"main": m.task(1000, 512)}
+    states = {"main": p.task_state(p.task_event(m.at(0), "Started"), state="running")}
+    await history.add(
+        "nomad",
+        m.client(5, 0, 8000, 4),
+        p.job(10, m.at(0), Type=kind),
+        m.allocation(11, 0, "running", tasks, TaskStates=states),
+        m.allocation(12, 3, "lost", tasks, TaskStates=states, DesiredStatus="stop"),
+    )
+    await tallied(history)
+    assert await history.one("SELECT name, cpu_hours, cpu_wasted_hours FROM usage_totals()") == ("lost", 1.5, wasted)
+
+
+async def test_an_eviction_wastes_no_hours_of_a_pod_that_always_restarts(history):
+    evicted = {"reason": "Evicted", "message": "The node was low on resource: memory."}
+    for n, policy in enumerate(("Always", "Never"), 1):
+        spec = {"restartPolicy": policy}
+        await history.add("kubernetes", m.pod(n, 4, asks(cpu="1"), name=policy, code=137, spec=spec, status=evicted))
+    assert await hours(history, 0, 9, column="wasted_hours") == {"Always": 0, "Never": 4}
+
+
+async def test_a_node_is_capacity_since_its_first_work_even_if_it_was_seen_later(history):
+    await history.add("kubernetes", m.node(1, 9, since=9, cpu="8"))
+    await recorded_until(history, 10)
+    await tallied(history)
+    await history.add("kubernetes", m.pod(2, 10, asks(cpu="2"), born=1))
+    assert await history.one(CPU_SUMS) == (18, 18, 72, 72)
+    await tallied(history)
+    table = await usage.UsageQuery(moment(0), moment(10)).report(history.connection)
+    assert table.dicts()[0]["cpu_of_capacity"] == Decimal("0.25")

@@ -1,0 +1,8 @@
+-- Finds the end of an imported recording.
+CREATE INDEX revisions_imported ON revisions (cluster, observed_at) WHERE NOT live;
+
+-- Wasted hours and capacity are counted differently now. Upkeep works the sums out again.
+DELETE FROM usage_tallies;
+DELETE FROM failure_tallies;
+DELETE FROM tallied;
+DELETE FROM node_tallies;
