@@ -1,5 +1,8 @@
 """Kubernetes watch events, list items and saved objects as revisions."""
 
+import re
+from typing import Any
+
 from listener.model.entries import Entry, Form
 from listener.model.times import from_text
 from listener.sources.kubernetes import masking
@@ -23,6 +26,34 @@ GROUPS = {
 
 _CHANGES = ("ADDED", "MODIFIED", "DELETED")
 
+# The Python client's to_dict() writes the API's fields in snake_case. The keys of these maps are the user's own.
+_FREE_MAPS = frozenset(
+    {
+        *("labels", "annotations", "match_labels", "node_selector", "requests", "limits", "overhead", "capacity"),
+        *(
+            "allocatable",
+            "allocated_resources",
+            "volume_attributes",
+            "options",
+            "attributes",
+            "parameters",
+            "fields_v1",
+        ),
+    }
+)
+_ACRONYMS = {
+    "id": "ID",
+    "ip": "IP",
+    "uid": "UID",
+    "uuid": "UUID",
+    "pid": "PID",
+    "ipc": "IPC",
+    "cidr": "CIDR",
+    "fqdn": "FQDN",
+}
+_PLURALS = {"_i_ps": "IPs", "_ips": "IPs", "_cid_rs": "CIDRs", "_cidrs": "CIDRs"}
+_PYTHON_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d(?:\.\d+)?)\+00:00")
+
 
 def object_id(item: Document) -> str | None:
     """The uid. A saved object may have none, and then its kind keeps it apart from a pod or any other namesake."""
@@ -34,6 +65,34 @@ def object_id(item: Document) -> str | None:
         return None
     kind = "" if item.get("kind") in (None, "Pod") else f"{item['kind']}/".lower()
     return storable(f"{metadata.get('namespace') or ''}/{kind}{name}")
+
+
+def _as_the_api_has_it(item: Any) -> Any:
+    """Undo the Python client's to_dict(). Any other object is returned as it is."""
+    metadata = mapping(mapping(item).get("metadata"))
+    is_snake_case = "api_version" in mapping(item) or "creation_timestamp" in metadata or "resource_version" in metadata
+    return _camel_case(item) if is_snake_case else item
+
+
+def _camel_case(value: Any, name: str = "") -> Any:
+    if isinstance(value, dict) and name not in _FREE_MAPS:
+        return {_field_name(key): _camel_case(part, key) for key, part in value.items() if part is not None}
+    if isinstance(value, list):
+        return [_camel_case(part) for part in value]
+    if (
+        isinstance(value, str)
+        and name.endswith(("_at", "_time", "_timestamp", "time_added"))
+        and (time := _PYTHON_TIME.fullmatch(value))
+    ):
+        return f"{time[1]}T{time[2]}Z"
+    return value
+
+
+def _field_name(name: str) -> str:
+    plural = next((ending for ending in _PLURALS if name.endswith(ending)), "")
+    # The client writes `_exec` and `_from`, since Python reserves those words.
+    first, *others = name.removesuffix(plural).lstrip("_").split("_")
+    return first + "".join(_ACRONYMS.get(word, word.capitalize()) for word in others) + _PLURALS.get(plural, "")
 
 
 def _kind_by_shape(item: Document) -> str | None:
@@ -81,9 +140,10 @@ class KubernetesIntake(Intake):
     def saved(self, document: Document, list_kind: str | None = None) -> list[Entry] | None:
         listed_kind = (list_kind or "").removesuffix("List")
         if "type" in document and "object" in document:
-            return self.change(document, listed_kind)
+            return self.change(document | {"object": _as_the_api_has_it(document["object"])}, listed_kind)
         if not isinstance(document.get("metadata"), dict):
             return None
+        document = _as_the_api_has_it(document)
         kind = document.get("kind") or listed_kind or _kind_by_shape(document)
         return self._object(document, kind, Form.FULL) if isinstance(kind, str) else None
 

@@ -67,6 +67,20 @@ class NomadIntake(Intake):
             return self._event(document, 0)
         if kind := _kind_of(document):
             return self.listed(kind, document)
+        if "Allocations" in document and "Summary" in document:
+            # `nomad job status -json` prints these, and not the job itself.
+            parts = {
+                "Allocation": document["Allocations"],
+                "Evaluation": document.get("Evaluations"),
+                "Deployment": document.get("LatestDeployment"),
+            }
+            return [
+                entry
+                for kind, part in parts.items()
+                if part
+                for item in (part if isinstance(part, list) else [part])
+                for entry in self.listed(kind, item)
+            ]
         # `nomad job inspect` wraps a job, and a job's versions come as a list beside their differences.
         jobs = mappings(document.get("Versions")) or mappings([document.get("Job")])
         if jobs and all(_kind_of(job) == "Job" for job in jobs):

@@ -64,7 +64,7 @@ async def test_reservations_volumes_and_a_failover_read_right(history):
     assert await history.tuples(sql) == [("hello-world-role", "dynamic")]
     sql = """SELECT namespace, node, cause, message, host(addresses[1]), (finished_at - started_at)::text
         FROM allocations WHERE state = 'failed'"""
-    row = ("marathon", "172.17.0.4", "unknown", "Executor terminated", "172.31.254.9", "00:03:33.223844")
+    row = ("marathon", "172.17.0.4", "node_fault", "Executor terminated", "172.31.254.9", "00:03:33.223844")
     assert await history.one(sql) == row
     sql = "SELECT name, allocatable FROM node_resources WHERE node_id LIKE '65fccc5d%' AND name <> 'ports' ORDER BY 1"
     assert await history.tuples(sql) == [("cpu", 4), ("disk", 31119 * 2**20), ("memory", 6949 * 2**20)]

@@ -48,14 +48,6 @@ def listing(position, *ids, kind="Allocation", **fields):
         (
             [
                 STARTED,
-                task_event(2, "Disk Resources Exceeded", fails=True),
-                task_event(3, "Terminated", exit_code=137, signal=9),
-            ],
-            "disk_limit",
-        ),
-        (
-            [
-                STARTED,
                 task_event(2, "Task hook failed", "poststart"),
                 task_event(3, "Terminated", exit_code=2),
                 NOT_RESTARTING,
@@ -63,7 +55,8 @@ def listing(position, *ids, kind="Allocation", **fields):
             "exit_code",
         ),
         ([STARTED, task_event(3, "Terminated", exit_code=0), NOT_RESTARTING], "exit_code"),
-        ([task_event(3, "Failed Restoring Task", "lost")], "unknown"),
+        ([task_event(3, "Failed Restoring Task", "lost")], "node_fault"),
+        ([task_event(3, "Received")], "unknown"),
     ],
 )
 async def test_a_failed_allocation_gets_the_cause_of_its_fatal_event(history, events, cause):

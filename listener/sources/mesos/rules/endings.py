@@ -17,6 +17,7 @@ _BY_REASON = {
     **dict.fromkeys(("AGENT_REMOVED", "AGENT_REMOVED_BY_OPERATOR", "AGENT_DISCONNECTED"), Cause.NODE_LOST),
     **dict.fromkeys(("AGENT_RESTARTED", "AGENT_UNKNOWN", "EXECUTOR_REREGISTRATION_TIMEOUT"), Cause.NODE_LOST),
     **dict.fromkeys(("EXECUTOR_REGISTRATION_TIMEOUT", "CONTAINER_UPDATE_FAILED"), Cause.START_FAILED),
+    "IO_SWITCHBOARD_EXITED": Cause.NODE_FAULT,
     **dict.fromkeys(("TASK_INVALID", "TASK_UNAUTHORIZED", "GC_ERROR"), Cause.SETUP_FAILED),
     **dict.fromkeys(("TASK_GROUP_INVALID", "TASK_GROUP_UNAUTHORIZED"), Cause.SETUP_FAILED),
     **dict.fromkeys(("INVALID_OFFERS", "RESOURCES_UNKNOWN"), Cause.REJECTED),
@@ -43,6 +44,9 @@ _LAUNCH = ("Failed to launch container", "Failed to run docker container")
 _PULL = re.compile(
     r"(?i)docker\b.{0,200} pull |\bpull(ing)? (access|image)|manifest|\bblob\b|(fetch|find|get) image|perform 'curl'"
 )
+_MACHINERY = re.compile(
+    r"(?i)no space left on device|cannot connect to the docker daemon|CNI plugin '[^']*' failed to attach"
+)
 _FETCH = re.compile(r"(?i)failed to fetch|\bsecret\b|\bvolume\b")
 
 
@@ -64,6 +68,8 @@ def ending(status: Status) -> Ending:
         cause = None
     elif status.reason in _BY_REASON:
         cause = _BY_REASON[status.reason]
+    elif launching and _MACHINERY.search(message):
+        cause = Cause.NODE_FAULT
     elif launching:
         fetching = Cause.SETUP_FAILED if _FETCH.search(message) else Cause.START_FAILED
         # A URI's own name can be anything.
@@ -73,6 +79,9 @@ def ending(status: Status) -> Ending:
         cause = Cause.UNHEALTHY
     elif status.state in _BY_STATE and (status.state == "TASK_KILLED" or status.reason != "EXECUTOR_TERMINATED"):
         cause = _BY_STATE[status.state]
+    elif status.reason == "EXECUTOR_TERMINATED" and not (exited or signalled):
+        # The agent reports this for a task whose executor went without a word about it.
+        cause = Cause.NODE_FAULT
     else:
         cause = Cause.EXIT_CODE if exited else Cause.SIGNAL if signalled else Cause.UNKNOWN
     return Ending(cause, exit_code, signal)

@@ -78,4 +78,6 @@ def may_show_failure(revision: Revision) -> bool:
     payload = revision.payload
     if revision.kind != "Allocation":
         return False
-    return b'"Alloc Unhealthy"' in payload or (b'"Terminated"' in payload and _TROUBLE.search(payload) is not None)
+    if b'"Alloc Unhealthy"' in payload or b'"Failed Restoring Task"' in payload:
+        return True
+    return b'"Terminated"' in payload and _TROUBLE.search(payload) is not None

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from listener.model.causes import Cause
 from listener.model.dossier import Extraction, Slot, lowest
 from listener.model.entries import Form
 from listener.model.resources import Packed, note_held, pack
@@ -76,7 +77,7 @@ ALLOC_INDEX = Slot("index", int)
 PREVIOUS = Slot("previous", str)
 ADDRESSES = Slot("addresses", list[str])
 ROLES = Slot("roles", dict[str, Role])
-UNHEALTHY = Slot("unhealthy", tuple[int, str, str])
+UNHEALTHY = Slot("unhealthy", tuple[int, str, Cause, str])
 """When, in which task and why it missed its deployment's deadline for becoming healthy."""
 ABSENCE = Slot("absence", jobs.Removal)
 
@@ -186,15 +187,19 @@ def _extract_tasks(out: Extraction, now: Latest, tasks: dict[str, payloads.TaskS
     for name, state in tasks.items():
         runs.extract_task(out, name, state)
         starts.append(from_text(state.StartedAt))
-        for event in state.Events or ():
+        events = state.Events or []
+        for number, event in enumerate(events):
             if event.Type == "Started":
                 starts.append(from_nanos(event.Time))
-            elif event.Type in ("Restarting", "Reconnected"):
+            elif event.Type in ("Restarting", "Reconnected", "Failed Restoring Task"):
                 eventful = True
             elif event.Type == "Alloc Unhealthy":
-                message, at = event.DisplayMessage or "", from_nanos(event.Time)
-                if at and "deadline" in message:
-                    out.note(UNHEALTHY, (at, name, message), lowest(at))
+                at = from_nanos(event.Time)
+                if at and "deadline" in (event.DisplayMessage or ""):
+                    cause, message = runs.missed_deadline(events, number)
+                    # Every task gets the event, also those that only wait for the one that is held up.
+                    telling = (cause is not Cause.DEADLINE) + (cause in (Cause.IMAGE_PULL, Cause.SETUP_FAILED))
+                    out.note(UNHEALTHY, (at, name, cause, message), bytes([telling]) + lowest(at))
     if first := min(filter(None, starts), default=None):
         out.note(FIRST_START, first, lowest(first))
     # An allocation that simply starts and ends needs no sightings: its own times tell the story.

@@ -3,7 +3,7 @@
 from listener.model.causes import Cause
 from listener.model.dossier import Dossier
 from listener.model.times import Micros, latest
-from listener.model.verdicts import END_MISSED, OUT_OF_CONTACT, Reason, Verdict, first_to_fail
+from listener.model.verdicts import END_MISSED, OUT_OF_CONTACT, Reason, Verdict, end_run, first_to_fail
 from listener.model.words import Role, State
 from listener.sources.nomad.rules import allocation_facts as facts
 from listener.sources.nomad.rules import jobs, nodes
@@ -47,15 +47,37 @@ class Judge:
         self._deletion = deletion
         self._faults: dict[Cause, Reason] = {}
         self._overcome: dict[Cause, Micros | None] = {}
+        if stop and stop.cause is Cause.NODE_LOST:
+            self._blame_the_lost_node(stop)
         blocked = self._read_blocked_templates()
-        self._stuck = first_to_fail(task.runs for task in tasks) or blocked
-        if self._stuck is None and (missed := allocation.get(facts.UNHEALTHY)):
-            self._stuck = self._faults[Cause.UNHEALTHY] = Reason(Cause.UNHEALTHY, missed[2], missed[0], task=missed[1])
+        self._stuck = first_to_fail(task.runs for task in tasks) or blocked or self._read_missed_deadline()
 
     def verdict(self) -> Verdict:
         verdict = self._ended() if self._now.client_status in facts.ENDED else self._not_reported_ended()
         verdict.faults, verdict.overcome = self._faults, self._overcome
         return verdict
+
+    def _blame_the_lost_node(self, stop: Reason) -> None:
+        """A node that returns after it was given up finds its tasks gone. That is no second failure."""
+        for task in self._tasks:
+            if task.vanished:
+                run = task.runs[-1]
+                end_run(run, min(filter(None, (run.finished_at, stop.at)), default=None), stop.cause, stop.message)
+                task.killed = True
+
+    def _read_missed_deadline(self) -> Reason | None:
+        """Note the missed health deadline as a fault, and return it if it lasts."""
+        missed = self._allocation.get(facts.UNHEALTHY)
+        if missed is None:
+            return None
+        at, name, cause, message = missed
+        reason = Reason(cause, message, at, task=name)
+        self._faults.setdefault(cause, reason)
+        started = any(task.name == name and task.runs and task.runs[-1].started_at for task in self._tasks)
+        if started and cause is not Cause.UNHEALTHY:
+            self._overcome[cause] = self._allocation.get(FIRST_TRY, part=name)
+            return None
+        return reason
 
     def _read_blocked_templates(self) -> Reason | None:
         """Note the wait as a fault, and return it if it lasts."""
@@ -88,17 +110,25 @@ class Judge:
             )
             if reason := fatal or self._stuck:
                 return self._close(Verdict(State.FAILED, reason, at), stop or Reason(Cause.SIBLING, None))
-            return self._stopped(stop or Reason(Cause.UNKNOWN, now.client_description), at)
+            return self._stopped(self._signalled() or stop or Reason(Cause.UNKNOWN, now.client_description), at)
         if self._finished_by_itself():
             return self._close(Verdict(State.SUCCEEDED, None, at), Reason(Cause.SIBLING, None))
-        return self._stopped(stop or Reason(Cause.REQUESTED, "stopped by its node's agent"), at)
+        return self._stopped(stop or self._signalled() or Reason(Cause.REQUESTED, "stopped by its node's agent"), at)
+
+    def _signalled(self) -> Reason | None:
+        """The request that ended a task for good, if it went to the task itself and not through the servers."""
+        for task in self._tasks:
+            decides = task.role is Role.MAIN or self._now.tasks[task.name].failed
+            if decides and task.runs and not task.killed and (run := task.runs[-1]).cause is Cause.REQUESTED:
+                return Reason(Cause.REQUESTED, run.message, run.finished_at, run, run.task)
+        return None
 
     def _finished_by_itself(self) -> bool:
         """`complete` is also how stopped, drained and preempted allocations end."""
         main = [task for task in self._tasks if task.role is Role.MAIN]
         succeeded = [task for task in main if task.runs and task.runs[-1].state is State.SUCCEEDED]
         if self._stop is None:
-            return bool(succeeded) or not any(task.killed for task in main)
+            return not self._signalled() and (bool(succeeded) or not any(task.killed or task.vanished for task in main))
         return bool(succeeded) and all(task in succeeded or task.ended_by_sibling for task in main)
 
     def _not_reported_ended(self) -> Verdict:

@@ -36,7 +36,11 @@ def diagnose(allocation: Dossier, job: Dossier, node: Dossier) -> list[Row]:
     version = _version(allocation, now, job, birth) if birth else None
     group = version.groups.get(now.group or "") if version else None
     specs = group.tasks if group else {task: (role, None) for task, role in (allocation.get(facts.ROLES) or {}).items()}
-    tasks = [TaskRuns(allocation, task, *specs.get(task, (Role.MAIN, None))) for task in now.tasks]
+    # Nomad lists task states by name. Where tasks fail at the same moment, the first in the job's spec is blamed.
+    names = [task for task in specs if task in now.tasks] if group else []
+    tasks = [
+        TaskRuns(allocation, task, *specs.get(task, (Role.MAIN, None))) for task in dict.fromkeys([*names, *now.tasks])
+    ]
     started_at = allocation.get(facts.FIRST_START)
     deletion = jobs.deletion_of(job, life, now.seen) if life and now.client_status not in facts.ENDED else None
 

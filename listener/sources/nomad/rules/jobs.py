@@ -16,7 +16,8 @@ from listener.sources.nomad.rules import payloads
 from listener.streams.values import count, texts
 
 _decode = msgspec.json.Decoder(payloads.Job).decode
-_CHILD = re.compile(r"(/dispatch-\d+-[0-9a-f]+|/periodic-\d+)+\Z")
+# `nomad job dispatch -id-prefix-template` puts words of its own before the time.
+_CHILD = re.compile(r"(/dispatch-(\d+-[0-9a-f]+|[^/]+-\d{10}-[0-9a-f]{8})|/periodic-\d+)+\Z")
 _LAUNCH = re.compile(r"/periodic-(\d{1,12})\Z")
 
 
@@ -172,7 +173,7 @@ def diagnose(job: Dossier) -> list[Row]:
     births = job.recent(BIRTHS)
     if not births:
         return []
-    name = name_of(job_id)
+    name = name_of(job_id, births[-1][1].parent)
     rows: list[Row] = []
     for (key, birth), following in zip(births, [*births[1:], None], strict=True):
         status = job.get(STATUSES, key)
