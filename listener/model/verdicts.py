@@ -94,8 +94,8 @@ class Verdict:
         return self.reason.run.exit_code if self.reason and self.reason.run else None
 
     def cut_short(self, runs: list[Run], by: Reason) -> None:
-        """End the runs that one event ended together. It is one failure, shown by the foremost of them."""
-        runs.sort(key=lambda run: (run.role is not Role.MAIN, run.task))
+        """End the runs that one event ended together. It is one failure, shown by the first main task given."""
+        runs.sort(key=lambda run: run.role is not Role.MAIN)
         for run in runs:
             end_run(run, run.finished_at or self.finished_at, by.cause, by.message)
             run.is_failure &= run is runs[0]

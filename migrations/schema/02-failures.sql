@@ -75,7 +75,7 @@ WHERE f.is_failure AND o.is_owner;
 COMMENT ON VIEW alloclog.failures IS 'A fault, once: a failed run, an allocation ended or held up by something that no run shows, or a placement that failed.';
 COMMENT ON COLUMN alloclog.failures.cluster IS 'The name that the cluster is recorded under.';
 COMMENT ON COLUMN alloclog.failures.id IS 'Stays the same when more evidence arrives.';
-COMMENT ON COLUMN alloclog.failures.kind IS 'run, allocation or placement.';
+COMMENT ON COLUMN alloclog.failures.kind IS 'run, allocation or placement. A placement is a failure without an allocation, which includes a failed Job whose pods were never recorded.';
 COMMENT ON COLUMN alloclog.failures.at IS 'When it happened or began.';
 COMMENT ON COLUMN alloclog.failures.resolved_at IS 'When it stopped holding the work up, by a new attempt or by the end of the work; NULL while it still does.';
 COMMENT ON COLUMN alloclog.failures.namespace IS 'The scheduler''s namespace.';

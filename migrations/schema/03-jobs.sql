@@ -19,17 +19,19 @@ SELECT i.cluster, i.id, i.namespace, i.job, i.job_kind, i.name, i.scheduled_for,
     CASE
         WHEN NOT i.ended THEN coalesce(
             CASE WHEN i.placement_resolved_at IS NULL THEN i.placement_cause END, i.stuck_by,
-            CASE WHEN i.alive = 0 THEN nullif(i.deciding_cause, 'requested') END)
+            CASE WHEN i.alive = 0 THEN nullif(nullif(i.deciding_cause, 'requested'), 'sibling') END)
         WHEN i.verdict = 'succeeded' THEN NULL
         WHEN i.unplaced THEN i.placement_cause
-        WHEN i.verdict = 'failed' THEN coalesce(nullif(i.deciding_cause, 'requested'), i.cause)
+        WHEN i.verdict = 'failed' THEN coalesce(nullif(nullif(i.deciding_cause, 'requested'), 'sibling'), i.cause)
         WHEN i.verdict IS NULL AND i.deciding_state = 'succeeded' THEN NULL
         ELSE coalesce(i.deciding_cause, i.cause, 'unknown')
     END AS cause,
-    coalesce(i.placement_message, (
+    coalesce(CASE WHEN i.placement_cause IN ('unschedulable', 'setup_failed') THEN i.placement_message END, (
         SELECT f.message FROM allocations w JOIN faults f ON f.cluster = w.cluster AND f.allocation_id = w.id
         WHERE w.cluster = i.cluster AND w.job_instance_id = i.id AND f.cause = 'unschedulable'
-        ORDER BY f.at DESC, f.id LIMIT 1)) AS waited_for,
+        ORDER BY f.at DESC, f.id LIMIT 1), (
+        SELECT min(w.message) FROM allocations w
+        WHERE w.cluster = i.cluster AND w.job_instance_id = i.id AND w.placed_at IS NULL AND w.cause IS NULL)) AS waited_for,
     i.total AS allocations, i.labels, i.deciding_allocation_id
 FROM (
     SELECT i.*, a.total, a.started_at, a.finished_at AS last_finished_at, a.alive, a.running, a.silent, a.stuck_by,
@@ -37,7 +39,7 @@ FROM (
         p.resolved_at AS placement_resolved_at, p.cause AS placement_cause, p.message AS placement_message,
         coalesce(i.verdict IN ('succeeded', 'failed'), false)
             OR (a.alive = 0 AND coalesce(NOT i.active, a.total > 0)) AS ended,
-        p.id IS NOT NULL AND coalesce(d.cause, 'requested') = 'requested' AND NOT EXISTS (
+        p.id IS NOT NULL AND coalesce(d.cause, 'requested') IN ('requested', 'sibling') AND NOT EXISTS (
             SELECT FROM allocations later
             WHERE later.cluster = i.cluster AND later.job_instance_id = i.id AND later.queued_at >= p.at
                 AND later.task_group IS NOT DISTINCT FROM p.task_group) AS unplaced
@@ -62,7 +64,7 @@ FROM (
         ORDER BY
             CASE WHEN i.verdict IS NULL THEN
                 array_position(ARRAY['failed', 'lost', 'unknown', 'stopped', 'succeeded'], state) END,
-            CASE WHEN i.verdict = 'failed' THEN coalesce(cause, 'requested') = 'requested' END,
+            CASE WHEN i.verdict = 'failed' THEN coalesce(cause, 'requested') IN ('requested', 'sibling') END,
             finished_at DESC, id
         LIMIT 1
     ) d ON true
@@ -84,7 +86,7 @@ COMMENT ON COLUMN alloclog.job_instances.started_at IS 'When its first allocatio
 COMMENT ON COLUMN alloclog.job_instances.finished_at IS 'When it ended; NULL while it has not.';
 COMMENT ON COLUMN alloclog.job_instances.state IS 'As in allocations, after all retries.';
 COMMENT ON COLUMN alloclog.job_instances.cause IS 'The root cause of its end, or the fault that holds it up.';
-COMMENT ON COLUMN alloclog.job_instances.waited_for IS 'Why it, or one of its pods, last could not be placed.';
+COMMENT ON COLUMN alloclog.job_instances.waited_for IS 'Why it, or one of its pods, last could not be placed; or the suspension or scheduling gate that holds it now.';
 COMMENT ON COLUMN alloclog.job_instances.allocations IS 'How many it got.';
 COMMENT ON COLUMN alloclog.job_instances.labels IS 'The job''s meta, or the owner''s labels.';
 COMMENT ON COLUMN alloclog.job_instances.deciding_allocation_id IS 'The ended allocation that best tells its outcome.';

@@ -11,6 +11,7 @@ from listener.model.times import Micros
 from listener.sources.kubernetes.follow.api import Api, Query, fetch
 from listener.sources.kubernetes.follow.errors import ClusterError
 from listener.sources.kubernetes.intake import KubernetesIntake
+from listener.sources.kubernetes.rules import tools
 from listener.streams.decoding import Document, mapping, mappings, storable
 from listener.streams.feed import FetchedLog, LogRequest, NoLogError
 from listener.streams.masks import Masker
@@ -127,8 +128,10 @@ def _tail(log: bytes, limit: int) -> str:
 
 
 _FAILED_EXIT = re.compile(rb'"exitCode":(?!0[,}])')
-_TROUBLE = (b'"lastState":{"terminated"', b'"phase":"Failed"', b'"DisruptionTarget"')
+_TROUBLE = (b'"lastState":{"terminated"', b'"phase":"Failed"', b'"DisruptionTarget"', b'"OOMKilled"')
+_REMOVALS = (b'"TerminationTarget"', b'"reason":"Evict"')
 _KILLS = (b"failed liveness probe", b"failed startup probe", b"FailedPostStartHook")
+_NOTICE = re.compile(rb'"reason":"(%b)"|/descheduler' % "|".join(tools.NOTICE_REASONS).encode())
 _GIVING_UP = (b'"DeadlineExceeded"', b'"FailureTarget"', b'"BackoffLimitExceeded"')
 
 
@@ -139,7 +142,8 @@ def may_show_failure(revision: Revision) -> bool:
     if revision.kind == "Pod":
         # A pod that its Job deletes as it gives up looks like any deleted pod.
         leaving = b'"deletionTimestamp"' in payload and b'"kind":"Job"' in payload
-        return leaving or any(sign in payload for sign in _TROUBLE) or _FAILED_EXIT.search(payload) is not None
+        signs = _TROUBLE + _REMOVALS
+        return leaving or any(sign in payload for sign in signs) or _FAILED_EXIT.search(payload) is not None
     if revision.kind == "Event":
-        return any(sign in payload for sign in _KILLS)
+        return any(sign in payload for sign in _KILLS) or _NOTICE.search(payload) is not None
     return revision.kind == "Job" and any(sign in payload for sign in _GIVING_UP)

@@ -2,8 +2,9 @@
 
 from listener.model.causes import Cause
 from listener.model.dossier import Dossier
+from listener.model.times import MINUTE, SECOND
 from listener.model.verdicts import Reason
-from listener.sources.kubernetes.rules import nodes, owners
+from listener.sources.kubernetes.rules import nodes, owners, tools
 from listener.sources.kubernetes.rules.pod_facts import Latest, Milestone
 
 _DISRUPTIONS = {
@@ -35,6 +36,8 @@ _REFUSALS = (
     "PodOS",
 )
 _OWN_STORAGE = ("ephemeral local storage usage exceeds", "Usage of EmptyDir volume", "local ephemeral storage limit")
+# A tool may announce an eviction and then retry it for minutes, or write its Event just after the deletion.
+_NOTICE_BEFORE, _NOTICE_AFTER = 3 * MINUTE, 30 * SECOND
 
 
 def by_kubelet(now: Latest) -> Reason | None:
@@ -55,9 +58,14 @@ def by_kubelet(now: Latest) -> Reason | None:
     return Reason(cause, message or reason or None) if cause else None
 
 
-def by_deletion(now: Latest, deletion: Milestone, owner: Dossier, node: Dossier) -> tuple[Reason, bool]:
-    """Why the pod was deleted, and whether it was its Job giving up."""
-    if now.disruption and (cause := _DISRUPTIONS.get(now.disruption[0])):
+def by_deletion(pod: Dossier, now: Latest, deletion: Milestone, owner: Dossier, node: Dossier) -> tuple[Reason, bool]:
+    """Why the pod was deleted, and whether it was its Job giving up on this pod."""
+    cause = _DISRUPTIONS.get(now.disruption[0]) if now.disruption else None
+    notice = now.notice or _notice(pod, now, deletion)
+    # An eviction's or a preemption's condition doesn't say who asked for it.
+    if notice and cause in (None, Cause.DRAINED, Cause.PREEMPTED):
+        return Reason(notice.cause, notice.message, deletion.at), False
+    if now.disruption and cause:
         message = now.disruption[1]
         # The condition doesn't name the taint.
         contact = nodes.contact_since(node, deletion.at, deletion.at)
@@ -67,6 +75,37 @@ def by_deletion(now: Latest, deletion: Milestone, owner: Dossier, node: Dossier)
     # A pod that its Job deletes looks just like one that a person deleted.
     giving_up = owner.get(owners.GIVING_UP)
     if giving_up and giving_up.since <= deletion.at:
-        cause = Cause.DEADLINE if giving_up.reason == "DeadlineExceeded" else Cause.REQUESTED
-        return Reason(cause, giving_up.message or giving_up.reason, deletion.at), True
+        return _given_up(now, deletion, owner, giving_up)
+    if notice := _notice(owner, now, deletion):
+        return Reason(notice.cause, notice.message, deletion.at), False
+    if owners.was_replaced(owner):
+        message = (
+            "its CronJob deleted the Job, which was still active when the next was due (concurrencyPolicy Replace)"
+        )
+        return Reason(Cause.DEADLINE, message, deletion.at), False
     return Reason(Cause.REQUESTED, "the pod was deleted", deletion.at), False
+
+
+def _notice(subject: Dossier, now: Latest, deletion: Milestone) -> tools.Notice | None:
+    since = max(deletion.at - _NOTICE_BEFORE, now.created_at or 0)
+    vague = None
+    for key, notice in subject.backwards(tools.NOTICES, (deletion.at + _NOTICE_AFTER,)):
+        if int(key[0]) < since:
+            break
+        if not notice.is_vague:
+            return notice
+        vague = vague or notice
+    return vague
+
+
+def _given_up(now: Latest, deletion: Milestone, job: Dossier, giving_up: owners.GivingUp) -> tuple[Reason, bool]:
+    said = giving_up.message or giving_up.reason
+    if giving_up.reason == "DeadlineExceeded":
+        return Reason(Cause.DEADLINE, said, deletion.at), True
+    failed = next(job.backwards(owners.FAILED_PODS, (deletion.at + SECOND,)), None)
+    if failed and failed[0][1] != now.name:
+        message = f"its Job gave up after the pod {failed[0][1]} failed ({failed[1]}): {said}"
+        return Reason(Cause.SIBLING, message, deletion.at), False
+    if failed is None and job.get(owners.SERIAL) is False and not any(task.restarts for task in now.tasks.values()):
+        return Reason(Cause.SIBLING, f"its Job gave up after another pod failed: {said}", deletion.at), False
+    return Reason(Cause.REQUESTED, said, deletion.at), True

@@ -5,27 +5,28 @@ import re
 import msgspec
 
 from listener.model.causes import Cause
-from listener.model.dossier import Extraction
+from listener.model.dossier import Extraction, highest
 from listener.model.rows import Event
 from listener.model.times import SECOND, Micros, from_text
-from listener.sources.kubernetes.rules import owners, payloads, pod_facts, runs
+from listener.sources.kubernetes.rules import nodes, owners, payloads, pod_facts, runs, tools
 from listener.streams.values import count
 
 _decode = msgspec.json.Decoder(payloads.Event).decode
 _CONTAINER = re.compile(r"spec\.\w+\{(.+)\}")
 _PROBE_KILL = re.compile(r"failed (liveness|startup) probe")
 _PREEMPTOR = re.compile(r"Preempted by pod ([0-9a-f-]{36})")
-_SETUP_FAILURES = frozenset(
-    {
-        "FailedMount",
-        "FailedAttachVolume",
-        "FailedMapVolume",
-        "FailedCreatePodSandBox",
-        "FailedCreatePodContainer",
-        "FailedPrepareDynamicResources",
-        "FailedResourceClaimCreation",
-    }
-)
+_REQUESTED_KILL = re.compile(r"Container \S+ (definition changed|resize requires restart)")
+# The Events that hold up a whole pod, each with the step of starting it that failed.
+_SETUP_FAILURES = {
+    "FailedMount": "volume",
+    "FailedAttachVolume": "volume",
+    "FailedMapVolume": "volume",
+    "FailedPrepareDynamicResources": "volume",
+    "FailedResourceClaimCreation": "volume",
+    "FailedCreatePodSandBox": "sandbox",
+    "FailedCreatePodContainer": "sandbox",
+    "NetworkNotReady": "sandbox",
+}
 
 
 def extract(out: Extraction) -> None:
@@ -58,32 +59,54 @@ def extract(out: Extraction) -> None:
         count=count(series.count or event.count or event.deprecated_count) or 1,
     )
     out.rows.append(row)
-    if about.uid and row.of_allocation:
-        _note_evidence(out, event, row, first)
+    if about.kind == "Node" and about.name:
+        nodes.note_event(out, about.name, row.type, row.message or "", {first, last})
+    elif about.uid and row.of_allocation:
+        _note_evidence(out, event, row, first, last)
     elif about.uid:
         owners.note_event(out, about, event, first, last)
+    if about.uid and about.kind != "Node" and (notice := tools.notice(row.type, row.message or "")):
+        for at in {first, last}:
+            subject, reach = f"{about.kind}/{about.uid}", None if row.of_allocation else owners.DELETED_PODS
+            out.note(tools.NOTICES, notice, out.first, key=(at, row.type or ""), about=subject, reach=reach)
 
 
-def _note_evidence(out: Extraction, event: payloads.Event, row: Event, first: Micros) -> None:
+def _note_evidence(out: Extraction, event: payloads.Event, row: Event, first: Micros, last: Micros) -> None:
     pod, message = f"Pod/{row.about}", row.message or ""
-    if event.reason in _SETUP_FAILURES:
+    if step := _SETUP_FAILURES.get(event.reason or ""):
         # The kubelet follows each volume's error with a summary that only says that it timed out.
         telling = not message.startswith("Unable to attach or mount volumes")
-        obstacle = pod_facts.Obstacle(0, message)
-        pod_facts.note_obstacle(out, "", Cause.SETUP_FAILED, obstacle, first, telling=telling, about=pod)
+        cause, obstacle = tools.cause_of(step, message, Cause.SETUP_FAILED), pod_facts.Obstacle(0, message)
+        pod_facts.note_obstacle(out, "", cause, obstacle, first, telling=telling, about=pod)
+        rank = highest(last) + out.last
+        out.note(pod_facts.OBSTACLES_LAST, (first, last), rank, key=("", cause.value), about=pod)
+    elif event.reason in ("Pulling", "Pulled"):
+        pulled = event.reason == "Pulled"
+        out.note(pod_facts.IS_PULLING, not pulled, highest(last) + bytes([pulled]), about=pod)
+    elif event.reason == "Failed" and row.task and _is_the_nodes_fault(message):
+        pod_facts.note_obstacle(out, row.task, Cause.NODE_FAULT, pod_facts.Obstacle(0, message), first, about=pod)
     elif event.reason == "Preempted":
         named = _PREEMPTOR.match(message)
         if winner := (event.related.uid if event.related else None) or (named[1] if named else None):
             out.note(pod_facts.PREEMPTED_BY, winner, out.last, about=pod)
     elif row.task and (kill := _kill(event.reason, message)):
-        for at in {first, row.at or first}:
+        for at in {first, last}:
             rank = bytes([event.reason != "Killing"]) + out.first
             out.note(runs.KILLS, kill, rank, key=(at - at % SECOND,), part=row.task, about=pod)
+
+
+def _is_the_nodes_fault(message: str) -> bool:
+    """Of the errors that leave no container behind, and that the pod's status may never show."""
+    if message.startswith("Failed to pull image"):
+        return tools.cause_of("pull", message, Cause.IMAGE_PULL) is Cause.NODE_FAULT
+    return message == "Error: context deadline exceeded"
 
 
 def _kill(reason: str | None, message: str) -> runs.Kill | None:
     if reason == "Killing" and _PROBE_KILL.search(message):
         return runs.Kill(Cause.UNHEALTHY, message)
+    if reason == "Killing" and _REQUESTED_KILL.search(message):
+        return runs.Kill(Cause.REQUESTED, message)
     if reason == "FailedPostStartHook" or (reason == "Killing" and "FailedPostStartHook" in message):
         return runs.Kill(Cause.SETUP_FAILED, message)
     return None

@@ -21,11 +21,11 @@ def _extract(out: Extraction) -> None:
 
 
 def _links(subject: Dossier) -> Links:
-    return pods.links(subject) if subject.kind == "Pod" else Links()
+    return pods.links(subject) if subject.kind == "Pod" else owners.links(subject)
 
 
 def _diagnose(subject: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
     return pods.diagnose(subject, owner, node) if subject.kind == "Pod" else owners.diagnose(subject)
 
 
-RULES = Rules(_extract, _links, _diagnose)
+RULES = Rules(_extract, _links, _diagnose, owned_owners=("Job",))

@@ -6,13 +6,22 @@ from listener.model.dossier import Dossier, Extraction, Slot
 from listener.model.entries import Form
 from listener.model.resources import Offer
 from listener.model.rows import NodeState
-from listener.model.times import Micros, from_text, latest
+from listener.model.times import MINUTE, SECOND, Micros, from_text, latest
 from listener.sources.kubernetes.rules import payloads, requests
 
 _decode = msgspec.json.Decoder(payloads.Node).decode
 
 CONTACT = Slot("contact", bool, keep=64)
 """By the time that its Ready condition changed: whether the control plane heard from it from then on."""
+REBOOTS = Slot("reboots", str, keep=64)
+OOM_KILLS = Slot("oom-kills", str, keep=64)
+"""By time, the messages of the Events `Rebooted` and `SystemOOM`."""
+
+OOM_LAG = 5 * SECOND
+"""How far apart the kubelet's Event and the runtime's record of the same kill can be."""
+BOOT_LAG = 2 * MINUTE
+"""How long before the kubelet reports a reboot the runtime can have noticed that its containers are gone."""
+_EVENTS = {"Rebooted": REBOOTS, "SystemOOM": OOM_KILLS}
 
 
 def subject_of(name: str) -> str:
@@ -52,6 +61,18 @@ def extract(out: Extraction) -> None:
         out.rows.append(Offer(node_id=name, order=out.order, resources=resources))
     if ready and (at := from_text(ready.last_transition_time)):
         out.note(CONTACT, ready.status != "Unknown", out.last, key=(at,), about=subject_of(name), reach=at)
+
+
+def note_event(out: Extraction, name: str, reason: str | None, message: str, moments: set[Micros]) -> None:
+    if slot := _EVENTS.get(reason or ""):
+        for at in moments:
+            out.note(slot, message, out.first, key=(at,), about=subject_of(name), reach=at - BOOT_LAG)
+
+
+def reported(node: Dossier, slot: Slot[str], since: Micros, until: Micros) -> str | None:
+    """The newest message of that kind in a period."""
+    found = next(node.backwards(slot, (until,)), None)
+    return found[1] if found and int(found[0][0]) >= since else None
 
 
 def contact_since(node: Dossier, since: Micros, until: Micros | None) -> list[tuple[Micros, bool]]:

@@ -1,17 +1,18 @@
 """What owns pods: Jobs, ReplicaSets and the rest as job instances."""
 
+import re
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from listener.model.causes import Cause
-from listener.model.dossier import Dossier, Extraction, Slot, highest, lowest
+from listener.model.dossier import Dossier, Extraction, Links, Slot, highest, lowest
 from listener.model.entries import Form
 from listener.model.rows import Fault, Instance, Row
 from listener.model.times import MINUTE, SECOND, Micros, from_text, plausible
 from listener.model.words import State
-from listener.sources.kubernetes.rules import payloads, versions
+from listener.sources.kubernetes.rules import payloads, tools, versions
 from listener.sources.kubernetes.rules.runs import Seen
 from listener.streams.values import count, integer, texts
 
@@ -21,6 +22,10 @@ KINDS = ("Job", "ReplicaSet", "CronJob")
 _decode = msgspec.json.Decoder(payloads.Owner).decode
 # The controller deletes a failing Job's pods around the time that it writes the condition, before it in old releases.
 _GIVING_UP = 30 * SECOND
+_DELETED_JOB = re.compile(r"Deleted job \S+-(\d+)$")
+
+DELETED_PODS = 1
+"""The reach of an owner's evidence that concerns only those of its pods that were deleted before they ended."""
 
 
 class Name(Struct, array_like=True):
@@ -48,6 +53,20 @@ class Outcome(Struct, array_like=True):
     seen: Seen
     verdict: State | None
     at: Micros | None
+    counts_running: bool = False
+    """Its own status counts pods that run."""
+    waits_for: str | None = None
+    is_refused: bool = False
+    """Its status says that it cannot create pods."""
+
+
+class Refusal(Struct, array_like=True):
+    """A CronJob could not create a Job."""
+
+    last: Micros
+    namespace: str | None
+    name: str | None
+    message: str | None
 
 
 class GivingUp(Struct, array_like=True):
@@ -67,6 +86,15 @@ GIVING_UP = Slot("giving-up", GivingUp)
 REFUSED_SINCE = Slot("refused", tuple[int, str | None, str | None])
 REFUSED_LAST = Slot("refusal", tuple[int, str | None])
 """From the Events that say a pod could not be created: times, namespace, name and message."""
+HAS_PODS = Slot("has-pods", bool)
+FAILED_PODS = Slot("failed-pods", str)
+"""Of a Job, by time and the pod's name: how it failed."""
+INTERRUPTED = Slot("interrupted", tuple[str, int])
+"""Of a Job that was deleted unfinished: its CronJob's subject, and the time that it was scheduled for."""
+DELETED_JOBS = Slot("deleted-jobs", bool)
+"""Of a CronJob, by their scheduled times: the Jobs that it deleted itself."""
+REFUSALS = Slot("refusals", Refusal, keep=10_000)
+LAST_LAUNCH = Slot("launch", int)
 
 
 def note_pod(out: Extraction, pod: payloads.Metadata) -> Name | None:
@@ -88,6 +116,22 @@ def note_pod(out: Extraction, pod: payloads.Metadata) -> Name | None:
     return name
 
 
+def note_failed_pod(out: Extraction, job: Name, pod: str, at: Micros, how: str) -> None:
+    out.note(FAILED_PODS, how, out.first, key=(at, pod), about=job.subject, reach=DELETED_PODS)
+
+
+def links(owner: Dossier) -> Links:
+    """A CronJob's Event names the Job that it deletes, but not its uid, so that Job has to look it up."""
+    interrupted = owner.get(INTERRUPTED)
+    return Links(*interrupted) if interrupted else Links()
+
+
+def was_replaced(job: Dossier) -> bool:
+    """A CronJob deletes an unfinished Job only under the concurrency policy Replace."""
+    interrupted = job.get(INTERRUPTED)
+    return bool(interrupted and job.owner and job.owner.get(DELETED_JOBS, (interrupted[1],)))
+
+
 def extract(out: Extraction) -> None:
     revision = out.revision
     seen = (revision.epoch, revision.position)
@@ -106,21 +150,35 @@ def extract(out: Extraction) -> None:
     # Deleting a CronJob or a Deployment can orphan what it owned, which stays part of the same job.
     out.note(NAME, name, b"\2" + out.first if top else b"\1" + out.last, reach=0)
     created_at = from_text(metadata.creation_timestamp)
+    status = owner.status or payloads.OwnerStatus()
     if revision.kind == "CronJob":
         versions.note_cron_version(out, metadata, created_at)
+        if launched_at := from_text(status.last_schedule_time):
+            out.note(LAST_LAUNCH, launched_at, highest(launched_at))
         return
     description = Description(created_at, _scheduled_for(metadata, top), texts(metadata.labels))
     out.note(DESCRIPTION, description, b"\1" + out.last)
     versions.note_template(out, metadata, spec)
     if revision.kind == "Job":
-        _extract_job(out, spec, owner.status or payloads.OwnerStatus())
+        _extract_job(out, metadata, spec, status, description.scheduled_for)
     else:
-        retired = integer(spec.replicas) == 0
-        out.note(
-            OUTCOME,
-            Outcome(seen, State.STOPPED, revision.observed_at) if retired else Outcome(seen, None, None),
-            out.last,
-        )
+        _extract_replica_set(out, metadata, spec, status)
+
+
+def _extract_replica_set(
+    out: Extraction, metadata: payloads.Metadata, spec: payloads.OwnerSpec, status: payloads.OwnerStatus
+) -> None:
+    revision = out.revision
+    outcome = Outcome((revision.epoch, revision.position), None, None, count(status.ready_replicas) > 0)
+    if integer(spec.replicas) == 0:
+        outcome.verdict, outcome.at = State.STOPPED, revision.observed_at
+    for condition in status.conditions or []:
+        if condition.type == "ReplicaFailure" and condition.holds and condition.reason == "FailedCreate":
+            outcome.is_refused = True
+            at = from_text(condition.last_transition_time) or revision.observed_at
+            out.note(REFUSED_SINCE, (at, metadata.namespace, metadata.name), lowest(at))
+            out.note(REFUSED_LAST, (at, condition.message), highest(at))
+    out.note(OUTCOME, outcome, out.last)
 
 
 def _scheduled_for(metadata: payloads.Metadata, top: payloads.Reference | None) -> Micros | None:
@@ -132,12 +190,30 @@ def _scheduled_for(metadata: payloads.Metadata, top: payloads.Reference | None) 
     return annotated or (plausible(minutes * MINUTE) if minutes else None)
 
 
-def _extract_job(out: Extraction, spec: payloads.OwnerSpec, status: payloads.OwnerStatus) -> None:
+def _extract_job(
+    out: Extraction,
+    metadata: payloads.Metadata,
+    spec: payloads.OwnerSpec,
+    status: payloads.OwnerStatus,
+    scheduled_for: Micros | None,
+) -> None:
     conditions = {condition.type: condition for condition in status.conditions or [] if condition.holds}
     ended = conditions.get("Failed") or conditions.get("Complete")
     verdict = None if ended is None else State.FAILED if ended.type == "Failed" else State.SUCCEEDED
     at = from_text(ended.last_transition_time) if ended else None
-    out.note(OUTCOME, Outcome((out.revision.epoch, out.revision.position), verdict, at), out.last)
+    # Releases before 1.24 don't count the ready pods.
+    counts_running = count(status.active if status.ready is None else status.ready) > 0
+    outcome = Outcome((out.revision.epoch, out.revision.position), verdict, at, counts_running)
+    if spec.suspend and ended is None:
+        queue = (metadata.labels or {}).get(tools.KUEUE_QUEUE_LABEL)
+        outcome.waits_for = "the Job is suspended" + (f" until Kueue admits it from the queue {queue}" if queue else "")
+    out.note(OUTCOME, outcome, out.last)
+    if (suspended := conditions.get("Suspended")) and (since := from_text(suspended.last_transition_time)):
+        notice = tools.Notice(Cause.REQUESTED, "its Job was suspended", is_vague=True)
+        out.note(tools.NOTICES, notice, out.first, key=(since, ""), reach=DELETED_PODS)
+    is_deleted = out.revision.form is Form.DELETED or metadata.deletion_timestamp
+    if is_deleted and ended is None and scheduled_for and metadata.owner:
+        out.note(INTERRUPTED, (f"CronJob/{metadata.owner.uid}", scheduled_for), out.first, reach=DELETED_PODS)
     out.note(SERIAL, count(spec.parallelism) <= 1 and count(spec.completions) <= 1, out.first, reach=0)
     if failing := conditions.get("FailureTarget") or conditions.get("Failed"):
         since = (from_text(failing.last_transition_time) or out.revision.observed_at) - _GIVING_UP
@@ -149,7 +225,9 @@ def _extract_job(out: Extraction, spec: payloads.OwnerSpec, status: payloads.Own
 
 def note_event(out: Extraction, about: payloads.Reference, event: payloads.Event, first: Micros, last: Micros) -> None:
     subject, message = f"{about.kind}/{about.uid}", event.message or event.note
-    if event.reason == "FailedCreate" and about.kind != "CronJob":
+    if about.kind == "CronJob":
+        _note_cron_event(out, subject, event.reason, first, Refusal(last, about.namespace, about.name, message))
+    elif event.reason == "FailedCreate":
         out.note(REFUSED_SINCE, (first, about.namespace, about.name), lowest(first), about=subject)
         out.note(REFUSED_LAST, (last, message), highest(last), about=subject)
     elif about.kind == "Job" and event.reason in ("DeadlineExceeded", "BackoffLimitExceeded"):
@@ -157,7 +235,43 @@ def note_event(out: Extraction, about: payloads.Reference, event: payloads.Event
         out.note(GIVING_UP, giving_up, b"\0" + out.first, about=subject, reach=0)
 
 
+def _note_cron_event(out: Extraction, subject: str, reason: str | None, first: Micros, said: Refusal) -> None:
+    message = said.message or ""
+    # A Job that already exists was launched: the controller merely acted on an outdated cache.
+    if reason == "FailedCreate" and not message.endswith("already exists"):
+        out.note(REFUSALS, said, highest(said.last) + out.last, key=(first,), about=subject)
+    elif reason == "SuccessfulCreate":
+        out.note(LAST_LAUNCH, said.last, highest(said.last), about=subject)
+    elif reason == "SuccessfulDelete":
+        job = _DELETED_JOB.search(message)
+        if job and (scheduled_for := plausible(count(job[1]) * MINUTE)):
+            out.note(DELETED_JOBS, True, b"", key=(scheduled_for,), about=subject, reach=scheduled_for)
+
+
+def _refused_launches(cron: Dossier) -> list[Row]:
+    """A refusal stands until the CronJob launches a Job or is refused anew. It then ended with its last repeat."""
+    refusals, launched_at = cron.recent(REFUSALS), cron.get(LAST_LAUNCH) or 0
+    rows: list[Row] = []
+    for number, (key, refusal) in enumerate(refusals, 1):
+        at = int(key[0])
+        is_over = number < len(refusals) or launched_at >= at - at % MINUTE or cron.get(REMOVAL) is not None
+        rows.append(
+            Fault(
+                id=f"{cron.id}/placement/{at}",
+                at=at,
+                resolved_at=max(at, refusal.last) if is_over else None,
+                namespace=refusal.namespace,
+                job=refusal.name,
+                cause=Cause.SETUP_FAILED,
+                message=refusal.message,
+            )
+        )
+    return rows
+
+
 def diagnose(owner: Dossier) -> list[Row]:
+    if owner.kind == "CronJob" and (refusals := _refused_launches(owner)):
+        return refusals
     name, description = owner.get(NAME), owner.get(DESCRIPTION)
     refused = owner.get(REFUSED_SINCE)
     if name is None and refused:
@@ -165,14 +279,15 @@ def diagnose(owner: Dossier) -> list[Row]:
     if name is None or (description is None and refused is None):
         return []
     description = description or Description(refused[0] if refused else None, None, {})
-    rows: list[Row] = [_instance(owner, name, description)]
+    instance, outcome = _instance(owner, name, description), owner.get(OUTCOME)
+    rows: list[Row] = [instance]
     rows += versions.diagnose(owner, name.namespace, name.job, description.created_at)
     if refused and (last := owner.get(REFUSED_LAST)):
         rows.append(
             Fault(
                 id=f"{owner.id}/placement",
                 at=refused[0],
-                retried_at=last[0],
+                retried_at=None if outcome and outcome.is_refused else last[0],
                 namespace=name.namespace,
                 job=name.job,
                 job_instance_id=owner.id,
@@ -180,7 +295,23 @@ def diagnose(owner: Dossier) -> list[Row]:
                 message=last[1],
             )
         )
+    elif instance.verdict is State.FAILED and not owner.get(HAS_PODS):
+        rows.append(_failure_without_pods(instance, owner.get(GIVING_UP)))
     return rows
+
+
+def _failure_without_pods(job: Instance, giving_up: GivingUp | None) -> Fault:
+    said = ": ".join(filter(None, [giving_up.reason, giving_up.message])) if giving_up else ""
+    return Fault(
+        id=f"{job.id}/outcome",
+        at=job.finished_at,
+        resolved_at=job.finished_at,
+        namespace=job.namespace,
+        job=job.job,
+        job_instance_id=job.id,
+        cause=Cause.EXIT_CODE if "failed with exit code" in said else job.cause or Cause.UNKNOWN,
+        message=f"{said or 'the Job failed'} (none of its pods was recorded)",
+    )
 
 
 def _instance(owner: Dossier, name: Name, description: Description) -> Instance:

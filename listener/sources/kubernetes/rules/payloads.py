@@ -56,6 +56,7 @@ class Container(Payload):
     name: str | None = None
     image: str | None = None
     restart_policy: str | None = None
+    restart_policy_rules: list[dict[str, Any]] | None = None
     resources: Raw = _ABSENT
     ports: Raw = _ABSENT
 
@@ -88,7 +89,12 @@ class ContainerStatus(Payload):
     container_id: str | None = field(default=None, name="containerID")
 
 
+class Gate(Payload):
+    name: str | None = None
+
+
 class PodSpec(Payload):
+    scheduling_gates: list[Gate] | None = None
     node_name: str | None = None
     restart_policy: str | None = None
     init_containers: list[Container] | None = None
@@ -131,10 +137,16 @@ class OwnerSpec(Payload):
     parallelism: Number = None
     completions: Number = None
     active_deadline_seconds: Number = None
+    suspend: bool | None = None
     template: dict[str, Any] | None = None
 
 
 class OwnerStatus(Payload):
+    active: Any = None
+    """A Job's is a count, and a CronJob's a list."""
+    ready: Number = None
+    ready_replicas: Number = None
+    last_schedule_time: str | None = None
     start_time: str | None = None
     conditions: list[Condition] | None = None
 

@@ -12,9 +12,9 @@ from listener.model.resources import note_held
 from listener.model.rows import Document
 from listener.model.times import SECOND, Micros, from_text, latest
 from listener.model.words import Role
-from listener.sources.kubernetes.rules import owners, payloads, requests, runs
+from listener.sources.kubernetes.rules import owners, payloads, requests, runs, tools
 from listener.sources.kubernetes.rules.runs import Seen
-from listener.streams.values import addresses, count, texts
+from listener.streams.values import addresses, count, integer, texts
 
 _decode = msgspec.json.Decoder(payloads.Pod).decode
 ENDED = ("Succeeded", "Failed")
@@ -29,9 +29,11 @@ _WAITING_FAULTS = {
     "CreateContainerConfigError": Cause.SETUP_FAILED,
     "PreCreateHookError": Cause.SETUP_FAILED,
     "PreStartHookError": Cause.SETUP_FAILED,
+    "PostStartHookError": Cause.SETUP_FAILED,
     "CreateContainerError": Cause.START_FAILED,
     "RunContainerError": Cause.START_FAILED,
 }
+_STEPS = {Cause.IMAGE_PULL: "pull", Cause.START_FAILED: "start"}
 
 
 class Task(Struct, array_like=True):
@@ -39,6 +41,8 @@ class Task(Struct, array_like=True):
     keeps_running: bool
     restarts_on_failure: bool
     restarts: int = 0
+    is_helper: bool = False
+    """An ordinary container that only a tool's convention makes a sidecar. The kubelet doesn't stop it."""
 
 
 class Latest(Struct, array_like=True):
@@ -56,6 +60,10 @@ class Latest(Struct, array_like=True):
     disruption: tuple[str, str | None] | None
     """The reason and message of its DisruptionTarget condition."""
     tasks: dict[str, Task]
+    """In the spec's order."""
+    notice: tools.Notice | None = None
+    """What a condition says of why it is deleted."""
+    gates: list[str] = []
 
 
 class Milestone(Struct, array_like=True):
@@ -88,6 +96,9 @@ ABSENCE = Slot("absence", Milestone)
 # By task (empty for the pod's own) and cause, so there are few.
 OBSTACLES = Slot("obstacles", Obstacle, keep=10_000)
 OBSTACLES_SINCE = Slot("since", int, keep=10_000)
+OBSTACLES_LAST = Slot("until", tuple[int, int], keep=10_000)
+"""For the pod's own obstacles: the first and the last time of the Event that was repeated last."""
+IS_PULLING = Slot("pulling", bool)
 PREEMPTED_BY = Slot("preempted", str)
 
 
@@ -127,8 +138,14 @@ def extract(out: Extraction) -> None:
         reason=status.reason,
         message=status.message,
         disruption=(disruption.reason or "", disruption.message) if disruption and disruption.holds else None,
-        tasks=_extract_tasks(out, spec, status),
+        tasks=_extract_tasks(out, metadata, spec, status),
+        notice=_notice(conditions.get(tools.KUEUE_CONDITION)),
+        gates=[gate.name or "" for gate in spec.scheduling_gates or []],
     )
+    # Volcano gives its reason in the condition Ready, which the kubelet soon overwrites.
+    if (ready := conditions.get("Ready")) and ready.message and (notice := tools.notice(ready.reason, ready.message)):
+        at = from_text(ready.last_transition_time) or revision.observed_at
+        out.note(tools.NOTICES, notice, out.first, key=(at, ""))
     out.note(LATEST, now, out.last)
     out.note(FIRST_SEEN, seen, out.first)
     out.expect(metadata.namespace, metadata.name, listed=status.phase not in ENDED)
@@ -152,6 +169,35 @@ def extract(out: Extraction) -> None:
     # Once no grace is left, only finalizers keep the object, and no kubelet need report on it again.
     if revision.form is Form.DELETED or (deadline and metadata.deletion_grace_period_seconds == 0):
         out.note(DELETED, deletion, out.first_in_epoch)
+    if now.owner and now.owner.kind == "Job":
+        out.note(owners.HAS_PODS, True, b"", about=now.owner.subject)
+        if failure := _failure(now, status, own_time, deletion.at if deadline else None):
+            owners.note_failed_pod(out, now.owner, now.name or revision.id, *failure)
+
+
+def _notice(condition: payloads.Condition | None) -> tools.Notice | None:
+    if condition is None or not condition.holds:
+        return None
+    return tools.notice("Stopped", ": ".join(filter(None, [condition.reason, condition.message])))
+
+
+def _failure(
+    now: Latest, status: payloads.PodStatus, own_time: Micros, deleted_at: Micros | None
+) -> tuple[Micros, str] | None:
+    """When and how the pod last did what its Job counts as a failure."""
+    if now.disruption and (deleted_at or now.phase == "Failed"):
+        return deleted_at or own_time, now.disruption[0]
+    exits = [
+        (at, "OOMKilled" if end.reason == "OOMKilled" else f"exit code {end.exit_code}")
+        for container in (*(status.init_container_statuses or ()), *(status.container_statuses or ()))
+        if now.tasks[container.name or ""].role is not Role.SIDECAR
+        for state in (container.state, container.last_state)
+        if state and (end := state.terminated) and integer(end.exit_code) and (at := from_text(end.finished_at))
+        if deleted_at is None or at < deleted_at
+    ]
+    if exits:
+        return max(exits)
+    return (own_time, now.reason) if now.phase == "Failed" and now.reason else None
 
 
 def _slot(metadata: payloads.Metadata) -> str | None:
@@ -172,24 +218,52 @@ def _extract_placement(out: Extraction, now: Latest, scheduled: payloads.Conditi
         note_obstacle(out, "", Cause.UNSCHEDULABLE, Obstacle(0, scheduled.message), at)
 
 
-def _extract_tasks(out: Extraction, spec: payloads.PodSpec, status: payloads.PodStatus) -> dict[str, Task]:
+def _extract_tasks(
+    out: Extraction, metadata: payloads.Metadata, spec: payloads.PodSpec, status: payloads.PodStatus
+) -> dict[str, Task]:
     tasks = {}
-    for role, containers, statuses in (
-        (Role.INIT, spec.init_containers, status.init_container_statuses),
-        (Role.MAIN, spec.containers, status.container_statuses),
-        (Role.EPHEMERAL, spec.ephemeral_containers, status.ephemeral_container_statuses),
-    ):
-        specs = {container.name: container for container in containers or []}
-        for reported in statuses or []:
-            name, container = reported.name or "", specs.get(reported.name) or payloads.Container()
-            policy = container.restart_policy or (spec.restart_policy if role is Role.MAIN else None)
-            retried = role is not Role.EPHEMERAL and (container.restart_policy or spec.restart_policy) != "Never"
-            task = Task(Role.SIDECAR if role is Role.INIT and policy == "Always" else role, policy == "Always", retried)
-            task.restarts, attempt = runs.extract_container(out, name, container.image, reported)
-            tasks[name] = task
-            if role is not Role.EPHEMERAL:
-                _extract_progress(out, name, task, reported, attempt)
+    helpers: set[str] = set()
+    if spec.containers and len(spec.containers) > 1:
+        layout = tools.layout_of(metadata.owner.kind if metadata.owner else None, metadata.labels or {})
+        helpers = tools.helpers(layout, (container.name or "" for container in spec.containers))
+    listed = [
+        (role, container, reported)
+        for role, containers, statuses in (
+            (Role.INIT, spec.init_containers, status.init_container_statuses),
+            (Role.MAIN, spec.containers, status.container_statuses),
+            (Role.EPHEMERAL, spec.ephemeral_containers, status.ephemeral_container_statuses),
+        )
+        if statuses
+        for container, reported in _in_spec_order(containers or [], statuses)
+    ]
+    losses = [
+        (role is not Role.MAIN or reported.name in helpers, from_text(end.finished_at) or 0, reported.name or "")
+        for role, _, reported in listed
+        for state in (reported.state, reported.last_state)
+        if state and (end := state.terminated) and runs.is_lost(end.reason, end.exit_code)
+    ]
+    foremost_first = [(at, name) for _, at, name in sorted(losses, key=lambda loss: loss[0])]
+    for role, container, reported in listed:
+        name = reported.name or ""
+        policy = container.restart_policy or (spec.restart_policy if role is Role.MAIN else None)
+        retried = role is not Role.EPHEMERAL and (container.restart_policy or spec.restart_policy) != "Never"
+        is_helper = role is Role.MAIN and name in helpers
+        is_sidecar = is_helper or (role is Role.INIT and policy == "Always")
+        task = Task(Role.SIDECAR if is_sidecar else role, policy == "Always", retried, is_helper=is_helper)
+        task.restarts, attempt = runs.extract_container(out, container, reported, foremost_first)
+        tasks[name] = task
+        if role is not Role.EPHEMERAL:
+            _extract_progress(out, name, task, reported, attempt)
     return tasks
+
+
+def _in_spec_order(
+    containers: list[payloads.Container], statuses: list[payloads.ContainerStatus]
+) -> list[tuple[payloads.Container, payloads.ContainerStatus]]:
+    """The kubelet sorts the statuses by name."""
+    reported = {status.name: status for status in statuses}
+    known = [(container, reported.pop(container.name)) for container in containers if container.name in reported]
+    return known + [(payloads.Container(), status) for status in reported.values()]
 
 
 def _extract_progress(out: Extraction, name: str, task: Task, status: payloads.ContainerStatus, attempt: int) -> None:
@@ -199,12 +273,16 @@ def _extract_progress(out: Extraction, name: str, task: Task, status: payloads.C
             out.note(FIRST_START, at, lowest(at))
             if task.role is Role.MAIN:
                 out.note(FIRST_RUNNING, at, lowest(at))
-    waiting = state.waiting
-    if waiting is None or (cause := _WAITING_FAULTS.get(waiting.reason or "")) is None:
+    waiting, previous = state.waiting, last.terminated
+    # Old kubelets append the hook's error to the reason.
+    reason = (waiting.reason or "").partition(":")[0] if waiting else ""
+    if waiting is None or (cause := _WAITING_FAULTS.get(reason)) is None:
         return
-    # A failed start that left a container behind is a run, and shows as one.
-    if not (cause is Cause.START_FAILED and last.terminated and last.terminated.reason in runs.NEVER_RAN):
-        obstacle = Obstacle(attempt, waiting.message or waiting.reason)
-        note_obstacle(
-            out, name, cause, obstacle, out.revision.observed_at, telling=waiting.reason != "ImagePullBackOff"
-        )
+    message = waiting.message or waiting.reason or reason
+    # A failed start or hook that left a container behind is a run, and shows as one.
+    if reason == "PostStartHookError" and previous and (at := from_text(previous.started_at)):
+        out.note(runs.KILLS, runs.Kill(cause, message), b"\2" + out.first, key=(at,), part=name)
+    elif not (cause is Cause.START_FAILED and previous and previous.reason in runs.NEVER_RAN):
+        cause = tools.cause_of(_STEPS.get(cause, "volume"), message, cause)
+        obstacle = Obstacle(attempt, message)
+        note_obstacle(out, name, cause, obstacle, out.revision.observed_at, telling=reason != "ImagePullBackOff")

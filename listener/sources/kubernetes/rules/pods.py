@@ -1,10 +1,11 @@
 """A pod's rows."""
 
+from listener.model.causes import Cause
 from listener.model.dossier import FOREVER, Dossier, Links
 from listener.model.resources import holdings
 from listener.model.rows import Allocation, Instance, Row, Sighting
 from listener.model.times import latest
-from listener.model.words import State
+from listener.model.words import Role, State
 from listener.sources.kubernetes.rules import nodes, owners, versions
 from listener.sources.kubernetes.rules import pod_facts as facts
 from listener.sources.kubernetes.rules.pod_verdicts import Judge
@@ -20,20 +21,26 @@ def links(pod: Dossier) -> Links:
     deletion = pod.get(facts.DELETION)
     moments = [max(end.at, end.observed_at) for end in ends] + ([deletion.at] if deletion else [])
     owner = now.owner.subject if now.owner else None
-    return Links(owner, FOREVER, nodes.subject_of(now.node) if now.node else None, max(moments) if over else FOREVER)
+    end = pod.get(facts.END)
+    owner_until = owners.DELETED_PODS if deletion and not (end and end.seen < deletion.seen) else 0
+    return Links(
+        owner, owner_until, nodes.subject_of(now.node) if now.node else None, max(moments) if over else FOREVER
+    )
 
 
 def diagnose(pod: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
     now = pod.get(facts.LATEST)
     if now is None:
         return []
-    tasks = [ContainerRuns(pod, name, task.role, keeps_running=task.keeps_running) for name, task in now.tasks.items()]
+    tasks = [ContainerRuns(pod, node, name, t.role, keeps_running=t.keeps_running) for name, t in now.tasks.items()]
     placed_at, started_at = pod.get(facts.PLACED), pod.get(facts.FIRST_START)
     verdict = Judge(pod, now, tasks, owner, node).verdict()
     if verdict.finished_at is not None:
         verdict.finished_at = latest(verdict.finished_at, started_at, placed_at, now.created_at)
     runs = [task.runs for task in tasks]
     faults = verdict.conclude(pod.id, runs)
+    _tidy_failures(tasks)
+    gated = f"held by the scheduling gates {', '.join(now.gates)}" if now.gates and not verdict.finished_at else None
     name = (owner.get(owners.NAME) or now.owner) if now.owner else None
     slot = now.slot or ("only" if owner.get(owners.SERIAL) else None)
     row = Allocation(
@@ -50,7 +57,7 @@ def diagnose(pod: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
         addresses=pod.get(facts.ADDRESSES) or [],
         state=verdict.state,
         cause=verdict.cause,
-        message=verdict.message,
+        message=verdict.message or gated,
         exit_code=verdict.exit_code(runs),
         restarts=sum(max(now.tasks[t.task].restarts, t.runs[-1].attempt if t.runs else 0) for t in tasks),
         queued_at=now.created_at,
@@ -77,6 +84,16 @@ def diagnose(pod: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
             )
         )
     return rows
+
+
+def _tidy_failures(tasks: list[ContainerRuns]) -> None:
+    """A reboot is one failure however many containers it ends, and an init container that exits 0 holds nothing up."""
+    for task in tasks:
+        for run in task.lost_with_another:
+            if run.cause is Cause.NODE_FAULT:
+                run.is_failure, run.resolved_at = False, None
+        if task.role is Role.INIT and task.runs and task.runs[-1].is_failure and task.runs[-1].exit_code == 0:
+            task.runs[-1].resolved_at = task.runs[-1].finished_at
 
 
 def _version_id(pod: Dossier, now: facts.Latest, owner: Dossier) -> str | None:

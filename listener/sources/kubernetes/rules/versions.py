@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from listener.model.dossier import Dossier, Extraction, Slot, lowest
+from listener.model.dossier import Dossier, Extraction, Slot, highest, lowest
 from listener.model.rows import Document, JobVersion
 from listener.model.times import Micros, from_text
 from listener.sources.kubernetes import masking
@@ -79,7 +79,9 @@ def note_template(out: Extraction, metadata: payloads.Metadata, spec: payloads.O
     version = rollout or count(metadata.generation) or 1
     template = Template((revision.epoch, revision.position), str(version), revision.observed_at)
     out.note(TEMPLATES, template, out.first, key=(name,), reach=0)
-    out.rows.append(Document(f"{revision.id}/{name}", False, out.first, _without_status(revision.payload)))
+    # A Job's limits can be patched while it runs, and those that held at its end are the ones that explain it.
+    rank = highest(count(metadata.generation)) + out.first if revision.kind == "Job" else out.first
+    out.rows.append(Document(f"{revision.id}/{name}", False, rank, _without_status(revision.payload)))
 
 
 @lru_cache(maxsize=256)
