@@ -2,18 +2,20 @@
 
 import asyncio
 import json
+import os
+import signal
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from tests.live.support import collect, expect, following
 from tests.support.waiting import until
-from tools.lab.nomad import shell_job
+from tools.lab.nomad import NomadLab, shell_job
 
 OUTCOMES = "SELECT state, cause, exit_code, restarts FROM allocations WHERE job = $1 ORDER BY queued_at"
 RUNS = """
     SELECT r.task, r.attempt, r.exit_code, r.cause FROM task_runs r JOIN allocations a ON a.id = r.allocation_id
-    WHERE a.job = $1 ORDER BY a.queued_at, r.task, r.attempt"""
+    WHERE a.job = $1 ORDER BY a.queued_at, r.task, r.attempt, r.id"""
 INSTANCES = "SELECT state, cause, allocations FROM job_instances WHERE job = $1 ORDER BY submitted_at"
 FIELDS = {
     "id": "ID",
@@ -154,6 +156,54 @@ async def test_a_purge_ends_running_work_and_the_name_can_be_used_again(recorded
     query = "SELECT state, cause, end_inferred FROM allocations WHERE job = $1 ORDER BY queued_at"
     await expect(recorded, query, name, rows=[("stopped", "requested", True), ("succeeded", None, False)])
     await expect(recorded, INSTANCES, name, rows=[("stopped", "requested", 1), ("succeeded", None, 1)])
+
+
+async def test_a_batch_job_that_is_run_again_keeps_its_failed_instance(recorded, nomad, name):
+    await nomad.run(name, "exit 3")
+    await expect(recorded, INSTANCES, name, rows=[("failed", "exit_code", 1)])
+    await nomad.run(name, "exit 0")
+    await expect(recorded, INSTANCES, name, rows=[("failed", "exit_code", 1), ("succeeded", None, 1)])
+
+
+async def written(path):
+    async def content():
+        return path.exists() and path.read_text().strip()
+
+    await until(content)
+    return path.read_text()
+
+
+async def test_a_killed_executor_is_the_nodes_fault(recorded, nomad, name):
+    await nomad.run(name, "echo $PPID > local/executor; exec sleep 600")
+    allocation = await nomad.wait_for(name, "running")
+    agent = nomad.agents[0]
+    executor = int(await written(agent.directory / "data/alloc" / allocation["ID"] / "main/local/executor"))
+    assert executor in agent.offspring()
+    os.kill(executor, signal.SIGKILL)
+    query = "SELECT cause, blame, message LIKE '%executor: error waiting on process%' FROM failures WHERE job = $1"
+    await expect(recorded, query, name, rows=[("node_fault", "platform", True)])
+
+
+async def test_a_batch_task_that_exits_0_on_a_signal_was_stopped(recorded, nomad, name):
+    await nomad.run(name, "trap 'exit 0' TERM; echo yes > local/ready; while :; do sleep 0.1; done")
+    allocation = await nomad.wait_for(name, "running")
+    await written(nomad.agents[0].directory / "data/alloc" / allocation["ID"] / "main/local/ready")
+    await nomad.put(f"/v1/client/allocation/{allocation['ID']}/signal", {"Signal": "SIGTERM"})
+    await expect(recorded, OUTCOMES, name, rows=[("stopped", "requested", 0, 0)])
+
+
+async def test_a_reboot_ends_a_run_by_the_nodes_fault_and_begins_another(alloclog, tmp_path):
+    async with NomadLab(tmp_path / "nomad") as nomad:
+        alloclog.start("--nomad", nomad.url)
+        for kind in ("service", "system"):
+            await nomad.run(kind, "sleep 600", type=kind)
+        for kind in ("service", "system"):
+            await expect(alloclog, RUNS, kind, rows=[("main", 0, None, None)])
+        nomad.close()  # The agent, its executors and their tasks all die at once.
+        await nomad.start()
+        for kind in ("service", "system"):
+            await expect(alloclog, RUNS, kind, rows=[("main", 0, None, "node_fault"), ("main", 0, None, None)])
+            await expect(alloclog, OUTCOMES, kind, rows=[("running", None, None, 0)])
 
 
 async def test_work_that_fits_no_node_is_a_failure_without_an_allocation(recorded, nomad, name):

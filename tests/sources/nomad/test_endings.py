@@ -69,6 +69,8 @@ async def test_a_driver_failure_names_the_image_the_node_or_the_command(history)
         ("node_fault", "failed to start task after driver exited unexpectedly: plugin is shut down"),
         ("oom_killed", "runc create failed: container init was OOM-killed (memory limit too low?)"),
         ("start_failed", 'Failed to start container 1: exec: "docker-credential-x": executable file not found'),
+        ("start_failed", "error while creating mount source path '/srv/data': mkdir /srv: read-only file system"),
+        ("start_failed", "failed to write 1: write /sys/fs/cgroup/cpu/docker/a/cpu.cfs_quota_us: invalid argument"),
         ("start_failed", "failed to create container: bind source path does not exist: /var/run/docker.sock"),
         ("start_failed", "failed to launch command with executor: rpc error: code = Unknown desc = file x not found"),
     ]
@@ -87,6 +89,7 @@ async def test_set_up_that_the_nodes_network_or_disk_failed_is_the_nodes_fault(h
         ("node_fault", "Failed Artifact Download", "failed to download artifact: write a: no space left on device"),
         ("setup_failed", "Setup Failure", f'{NETWORK}network hostname "a_b" is not a valid DNS name'),
         ("setup_failed", "Task hook failed", "template: write /opt/nomad/a/main/secrets/1: no space left on device"),
+        ("setup_failed", "Task hook failed", "template: no such file local/logmon: x"),
         ("setup_failed", "Failed Artifact Download", "failed to download artifact: context deadline exceeded"),
     ]
     await assert_causes(history, [(cause, task_event(3, kind, said)) for cause, kind, said in errors])

@@ -57,7 +57,7 @@ def diagnose(allocation: Dossier, job: Dossier, node: Dossier) -> list[Row]:
         namespace=now.namespace,
         job=jobs.name_of(now.job_id, birth.parent if birth else None),
         job_kind=kind,
-        job_instance_id=birth.instance_id if birth else None,
+        job_instance_id=jobs.instance_at(job, birth, now.lineage, now.create_index) if birth else None,
         job_version_id=version.id if version else None,
         task_group=now.group,
         # A system job's allocations have the same name on every node.

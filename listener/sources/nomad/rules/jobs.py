@@ -1,10 +1,16 @@
-"""Nomad jobs: their instances, from registration to purge, and the versions of their specs."""
+"""Nomad jobs: their instances, and the versions of their specs.
+
+A job's life lasts from its registration to its purge, and is one instance. But a batch job that is submitted again
+after its work has ended runs anew, so each such submission begins another instance.
+"""
 
 import re
+from itertools import pairwise
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from listener.model.causes import Cause
 from listener.model.dossier import Dossier, Extraction, Key, Slot, highest, lowest
@@ -19,6 +25,7 @@ _decode = msgspec.json.Decoder(payloads.Job).decode
 # `nomad job dispatch -id-prefix-template` puts words of its own before the time.
 _CHILD = re.compile(r"(/dispatch-(\d+-[0-9a-f]+|[^/]+-\d{10}-[0-9a-f]{8})|/periodic-\d+)+\Z")
 _LAUNCH = re.compile(r"/periodic-(\d{1,12})\Z")
+_BATCH = ("batch", "sysbatch")
 
 
 class Birth(Struct, array_like=True):
@@ -54,6 +61,7 @@ class Group(Struct, array_like=True):
 class Version(Struct, array_like=True):
     id: str
     instance_id: str
+    """That of the first instance in its job's life."""
     number: int
     submitted_at: Micros | None
     observed_at: Micros
@@ -61,6 +69,9 @@ class Version(Struct, array_like=True):
     dispatched: list[str]
     """The meta keys that a dispatch may set."""
     groups: dict[str, Group]
+    stopped: bool
+    rerun_id: str
+    """The id of the instance that it begins, if it runs a batch job again."""
 
 
 # By lineage and CreateIndex, since a purged job's ID can be registered again.
@@ -73,6 +84,10 @@ DEREGISTRATION = Slot("deregistration", Removal)
 """From the evaluation that follows it, which on Nomad 1.3 is the only sign of a purge."""
 # By lineage and JobModifyIndex.
 VERSIONS = Slot("versions", Version, keep=16)
+FOUND_IDLE = Slot("idle", bool, keep=16)
+"""When this version of a batch job was registered, none of the job's allocations was alive."""
+ENDS = Slot("ends", int, keep=16)
+"""When a batch job was last seen dead at this version."""
 
 
 def life_key(lineage: int, index: int) -> tuple[int]:
@@ -107,7 +122,7 @@ def extract(out: Extraction) -> None:
     job = _decode(revision.payload)
     created = count(job.CreateIndex)
     key = life_key(revision.lineage, created)
-    instance_id = f"{revision.id}@{created}" + (f".{revision.lineage}" if revision.lineage else "")
+    instance_id = _instance_id(out, created)
     submitted_at = from_nanos(job.SubmitTime)
     launcher = bool(job.Periodic) or (bool(job.ParameterizedJob) and not job.ParentID)
     birth = Birth(instance_id, job.Type, job.ParentID or None, launcher, submitted_at)
@@ -123,6 +138,23 @@ def extract(out: Extraction) -> None:
     if job.TaskGroups is not None:
         out.note(METAS, texts(job.Meta), out.last, key=key)
         _extract_version(out, job, instance_id)
+    if job.Type in _BATCH and not launcher:
+        _extract_rerun(out, job)
+
+
+def _instance_id(out: Extraction, index: int) -> str:
+    revision = out.revision
+    return f"{revision.id}@{index}" + (f".{revision.lineage}" if revision.lineage else "")
+
+
+def _extract_rerun(out: Extraction, job: payloads.Job) -> None:
+    """Nomad says `running` of a job that has a live allocation, even in the revision that registers a new version."""
+    index, position = count(job.JobModifyIndex), out.revision.position
+    key = life_key(out.revision.lineage, index)
+    if position == index and count(job.Version) and job.Status in ("pending", "dead"):
+        out.note(FOUND_IDLE, True, out.first, key=key, reach=index)
+    elif position > index and job.Status == "dead" and not job.ParentID:
+        out.note(ENDS, out.revision.observed_at, out.last, key=key, reach=position)
 
 
 def _extract_version(out: Extraction, job: payloads.Job, instance_id: str) -> None:
@@ -146,6 +178,8 @@ def _extract_version(out: Extraction, job: payloads.Job, instance_id: str) -> No
         meta=texts(job.Meta),
         dispatched=dispatched,
         groups=groups,
+        stopped=bool(job.Stop),
+        rerun_id=_instance_id(out, index),
     )
     out.note(VERSIONS, version, out.first, key=life_key(out.revision.lineage, index), reach=index)
     out.rows.append(Document(version.id, False, out.first, out.revision.payload.decode()))
@@ -162,6 +196,67 @@ def birth_at(job: Dossier, lineage: int, index: int) -> tuple[Key, Birth] | None
     return found if found and found[0] >= life_key(lineage, 0) else None
 
 
+def instance_at(job: Dossier, birth: Birth, lineage: int, index: int) -> str:
+    """The id of the instance in which something was created at this index."""
+    if birth.type in _BATCH:
+        later: tuple[Key, Version] | None = None
+        for found in job.backwards(VERSIONS, life_key(lineage, index)):
+            if found[1].instance_id != birth.instance_id:
+                break
+            if later and _is_rerun(job, found, later):
+                return later[1].rerun_id
+            if found[1].number == 0:
+                break
+            later = found
+    return birth.instance_id
+
+
+def _is_rerun(job: Dossier, earlier: tuple[Key, Version], later: tuple[Key, Version]) -> bool:
+    """More evidence never turns a yes into a no, since an instance's row can't be taken back."""
+    (earlier_key, before), (key, version) = earlier, later
+    if version.stopped:
+        return False
+    follows_end = version.number == before.number + 1 and (before.stopped or job.get(ENDS, earlier_key) is not None)
+    return follows_end or bool(job.get(FOUND_IDLE, key))
+
+
+def _submissions(job: Dossier, birth: Birth) -> list[list[tuple[Key, Version]]]:
+    """The versions of a batch job's life, oldest first, in one list for each instance."""
+    if birth.type not in _BATCH:
+        return []
+    versions = [found for found in job.backwards(VERSIONS) if found[1].instance_id == birth.instance_id][::-1]
+    submissions = [versions[:1]]
+    for earlier, later in pairwise(versions):
+        if _is_rerun(job, earlier, later):
+            submissions.append([])
+        submissions[-1].append(later)
+    return submissions
+
+
+def _split(job: Dossier, life: Instance, submissions: list[list[tuple[Key, Version]]]) -> list[Instance]:
+    """One instance for each submission. What is known of the job's life as a whole describes the last."""
+    instances = [life]
+    for earlier, later in pairwise(submissions):
+        (key, last), (_, first) = earlier[-1], later[0]
+        submitted_at = _valid_from(last, first)
+        ended_at = job.get(ENDS, key)
+        instances[-1] = replace(
+            instances[-1],
+            active=False,
+            cause=Cause.REQUESTED if last.stopped or ended_at is None else None,
+            finished_at=last.submitted_at if last.stopped else ended_at or submitted_at,
+            labels=last.meta,
+        )
+        instances.append(replace(life, id=first.rerun_id, submitted_at=submitted_at, scheduled_for=None))
+    return instances
+
+
+def _valid_from(before: Version | None, version: Version) -> Micros | None:
+    # A reverted version carries the SubmitTime of the one that it copies.
+    reverted = before is not None and (version.submitted_at or 0) <= (before.submitted_at or 0)
+    return version.observed_at if reverted else version.submitted_at
+
+
 def deletion_of(job: Dossier, life: Key, last_seen: tuple[int, int]) -> Removal | None:
     """Unless a restore has undone it."""
     deletion = job.get(DELETIONS, life)
@@ -175,6 +270,7 @@ def diagnose(job: Dossier) -> list[Row]:
         return []
     name = name_of(job_id, births[-1][1].parent)
     rows: list[Row] = []
+    instance_ids: dict[str, str] = {}
     for (key, birth), following in zip(births, [*births[1:], None], strict=True):
         status = job.get(STATUSES, key)
         if birth.launcher or status is None:
@@ -206,25 +302,28 @@ def diagnose(job: Dossier) -> list[Row]:
             instance.active, instance.finished_at = False, absence.at
         if instance.active is False and birth.type in ("service", "system"):
             instance.verdict = State.STOPPED
-        rows.append(instance)
+        submissions = _submissions(job, birth)
+        instances = _split(job, instance, submissions)
+        rows += instances
+        for own, versions in zip(instances, submissions, strict=False):
+            instance_ids |= {version.id: own.id for _, version in versions}
     launchers = {birth.instance_id for _, birth in births if birth.launcher}
-    return rows + _versions(job, namespace, name, launchers)
+    return rows + _versions(job, namespace, name, launchers, instance_ids)
 
 
-def _versions(job: Dossier, namespace: str, name: str, launchers: set[str]) -> list[Row]:
+def _versions(job: Dossier, namespace: str, name: str, launchers: set[str], instance_ids: dict[str, str]) -> list[Row]:
     rows: dict[str, Row] = {}
     versions = [version for _, version in job.recent(VERSIONS)]
     for before, version in zip([None, *versions], versions, strict=False):
         if before is None and job.is_trimmed(VERSIONS):
             continue
-        # A reverted version carries the SubmitTime of the one that it copies.
-        reverted = before is not None and (version.submitted_at or 0) <= (before.submitted_at or 0)
+        instance_id = instance_ids.get(version.id, version.instance_id)
         rows[version.id] = JobVersion(
             id=version.id,
             namespace=namespace,
             job=name,
-            job_instance_id=None if version.instance_id in launchers else version.instance_id,
+            job_instance_id=None if version.instance_id in launchers else instance_id,
             version=str(version.number),
-            valid_from=version.observed_at if reverted else version.submitted_at,
+            valid_from=_valid_from(before, version),
         )
     return list(rows.values())

@@ -89,7 +89,7 @@ def diagnose(evaluation: Dossier, job: Dossier) -> list[Row]:
         retried_at=None if wait.blocked else wait.at,
         namespace=wait.namespace,
         job=jobs.name_of(wait.job_id, birth.parent if birth else None),
-        job_instance_id=birth.instance_id if birth else None,
+        job_instance_id=jobs.instance_at(job, birth, wait.lineage, wait.index) if birth else None,
         task_group=wait.group,
         cause=Cause.UNSCHEDULABLE,
         message=evaluation.get(MESSAGE),

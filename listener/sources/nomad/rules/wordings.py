@@ -27,6 +27,12 @@ _MACHINERY_DOWN = _any(
 # A task's secrets directory is a small tmpfs of its own, which says nothing about the node's disk.
 _DISK_FULL = _any(r"(?s:\A(?!.*/secrets/).*no space left on device)", r"there is not enough space on the disk")
 _NETWORK_PLUGIN = _any(r"failed to (configure networking|create network) for alloc")
+_LOG_COLLECTOR = _any(r"\Alogmon: ")
+# The node could not provide what Nomad itself asks for. A limit or a mount that the job gave is the job's own.
+_NODE_UNFIT = _any(
+    r"(mkdir /sys/fs/cgroup/\S*|/cgroup\.procs): ",
+    r"error while creating mount source path '[^']*/alloc/[0-9a-f-]{36}/",
+)
 _PULL = _any(
     r"failed to pull",
     r"pull access denied",
@@ -36,16 +42,18 @@ _PULL = _any(
     r"unable to create local docker image",
     r"unable to open image archive",
     r"the image does not exist",
+    r"no such image",  # It was removed between the pull and the start.
     r"failed to create image: ",  # podman, for all that keeps it from getting an image
 )
 _TOO_LITTLE_MEMORY = _any(r"container init was OOM-killed")  # runc
 _TIMEOUT = _any(r"context deadline exceeded", r"Client\.Timeout exceeded", r"code = DeadlineExceeded")
 
-SETUP_ERRORS = ((_DISK_FULL, Cause.NODE_FAULT), (_NETWORK_PLUGIN, Cause.NODE_FAULT))
+SETUP_ERRORS = ((_DISK_FULL, Cause.NODE_FAULT), (_NETWORK_PLUGIN, Cause.NODE_FAULT), (_LOG_COLLECTOR, Cause.NODE_FAULT))
 """For hooks, templates and artifacts, which talk to other services: a timeout there is not the node's."""
 DRIVER_ERRORS = (
     (_DISK_FULL, Cause.NODE_FAULT),
     (_MACHINERY_DOWN, Cause.NODE_FAULT),
+    (_NODE_UNFIT, Cause.NODE_FAULT),
     (_PULL, Cause.IMAGE_PULL),
     (_TOO_LITTLE_MEMORY, Cause.OOM_KILLED),
     (_TIMEOUT, Cause.NODE_FAULT),
