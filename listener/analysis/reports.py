@@ -44,7 +44,7 @@ REPORTS = (
     Report("waiting-times", "How long each job waited to start, and for what", "waiting_times", "max_seconds DESC"),
     Report(
         "scheduled-jobs",
-        "Last success and missed runs of each periodic job and CronJob",
+        "Last success and missed runs of each scheduled job",
         "scheduled_jobs",
         "missed + failed DESC",
     ),

@@ -81,7 +81,7 @@ async def find(views: Snapshot, wanted: Wanted, *, anything: bool = False) -> Ta
     if not found:
         long_enough = [reading for reading in readings if len(reading.name) >= _SHORTEST_PREFIX]
         found = [target for reading in long_enough for target in await _by_id(views, reading, _PREFIX, anything)]
-    found = _distinct(found)
+    found = _distinct(found or [target for reading in readings for target in await _in_events(views, reading)])
     # A job has no id to tell it from an allocation of the same name, so its full address always means the job.
     found = [target for target in found if target.kind == "job" and target.arguments == [wanted.name]] or found
     if not found:
@@ -139,6 +139,14 @@ async def _unplaced(views: Snapshot, wanted: Wanted) -> list[Target]:
     sql = f"""
         SELECT DISTINCT 'job' AS kind, cluster, namespace, job, job AS name FROM failures
         WHERE kind = 'placement' AND job_instance_id IS NULL AND job = $1 AND {_SCOPE}"""
+    return [Target(**row) for row in await views.rows(sql, *wanted)]
+
+
+async def _in_events(views: Snapshot, wanted: Wanted) -> list[Target]:
+    """Allocations that are known only from the events about them."""
+    sql = f"""
+        SELECT 'allocation' AS kind, cluster, namespace, name AS job, name, concat_ws('/', namespace, name) AS id
+        FROM named_events WHERE name = $1 AND {_SCOPE} GROUP BY cluster, namespace, name"""
     return [Target(**row) for row in await views.rows(sql, *wanted)]
 
 

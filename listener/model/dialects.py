@@ -1,7 +1,8 @@
 """What `why` and `history` need to know of a scheduler's documents and words. The defaults suit one that they don't."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from datetime import datetime
+from typing import Any, ClassVar, NamedTuple
 
 from listener.model.differences import Difference, compare
 from listener.model.resources import Amount
@@ -20,6 +21,45 @@ def dig(value: Any, *path: str) -> Json:
 
 def without(fields: Json, *names: str) -> Json:
     return {name: value for name, value in fields.items() if name not in names}
+
+
+class Finding(NamedTuple):
+    words: str
+    step: str
+
+
+# The runtimes and network plugins are the same under every scheduler. The first entry with a fitting word applies.
+_NODE_FAULTS = {
+    ("no space left", "disk quota"): Finding(
+        "the disk of {node} was full", "free space on {node}, and find what filled its disk"
+    ),
+    ("assign an ip", "allocate for range", "no ip addresses"): Finding(
+        "the network plugin of {node} had no address to give", "free or add addresses in the range of {node}"
+    ),
+    ("cni", "network", "plugin type=", "failed to find plugin"): Finding(
+        "the network plugin of {node} failed", "check that the network plugin on {node} is installed and running"
+    ),
+    ("has been rebooted",): Finding("{node} was rebooted", "check whether the reboot of {node} was planned"),
+    ("reboot", "restor", "reattach"): Finding(
+        "{node} lost it in a restart of the machine or its runtime",
+        "check the uptime of {node}, and the logs of its agent and runtime",
+    ),
+    ("deadline exceeded", "deadlineexceeded", "timeout", "is reserved", "failed to reserve"): Finding(
+        "the runtime of {node} timed out", "check the load on {node} and its disk, and the log of its runtime"
+    ),
+    ("docker", "containerd", "podman", "ttrpc"): Finding(
+        "the container runtime of {node} failed", "find in the system log of {node} why its runtime stopped"
+    ),
+    ("executor", "plugin is shut down"): Finding(
+        "its executor on {node} died", "find what killed the executor, in the logs of the agent and kernel of {node}"
+    ),
+}
+
+
+def node_fault(message: str | None) -> Finding | None:
+    """Which part of a node's machinery the message points to."""
+    text = (message or "").lower()
+    return next((found for words, found in _NODE_FAULTS.items() if any(word in text for word in words)), None)
 
 
 class Dialect:
@@ -43,6 +83,10 @@ class Dialect:
     """Steps of every start and stop, and what the timeline takes from the runs instead."""
     final_events: ClassVar[frozenset[str]] = frozenset()
     """In which the scheduler says why it tries no more."""
+    signal_events: ClassVar[frozenset[str]] = frozenset()
+    """In which a task is sent a signal that need not stop it."""
+    trouble_events: ClassVar[Mapping[str, str]] = {}
+    """A node's events that tell of trouble, each with the words that follow "the node was"."""
     probe_events: ClassVar[frozenset[str]] = frozenset()
     """In which a health check says what it found."""
     advice: ClassVar[Mapping[str, str]] = {}
@@ -89,6 +133,14 @@ class Dialect:
     def demands(self, spec: Json) -> list[str]:
         """What a node must have or be to take the work."""
         return []
+
+    def least_requests(self, document: Json, group: str | None) -> dict[tuple[str, str], Amount]:
+        """What one node must have at least, by the name and unit of the view `node_resources`."""
+        return {}
+
+    def unfinished(self, allocation: Json, ended: bool, until: datetime) -> Finding | None:
+        """What is amiss with an allocation that has no fault and still exists when the recording ends."""
+        return None
 
     def is_about_another(self, event: str | None, message: str, name: str | None) -> bool:
         """Whether an event of the job concerns another allocation than the one with this name."""

@@ -489,6 +489,7 @@ _table(
     Column("message", Text),
     _required("rules", SmallInteger, "2"),
     PrimaryKeyConstraint("about", "cluster", "id"),
+    Index("events_by_name", "object_name", postgresql_where=text("of_allocation AND (object_name IS NOT NULL)")),
     Index("events_by_time", "at"),
     with_allocation="about",
 )

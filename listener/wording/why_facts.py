@@ -124,6 +124,8 @@ _RELATIONS = {
     "succeeded_after": "up to {id}, which succeeded later",
 }
 _GAPS_SHOWN = 2
+# These causes are themselves trouble on the node, whether or not its own record shows it.
+_OF_THE_NODE = ("node_fault", "node_lost", "node_taint", "device_taint", "evicted")
 
 
 def address(report: Postmortem) -> str:
@@ -172,8 +174,9 @@ def _evidence(report: Postmortem, everything: bool) -> Iterator[Fact]:
         yield "Asked", fitted("; ".join(report.demands))
     if failure and not is_fault(report.cause):
         yield "Earlier", f"{utc(failure.at)}: {fitted(failure.message or failure.cause)}"
-    if failure and failure.cause == "unhealthy":
-        probes = [m for m in report.timeline if m.type in dialect.probe_events and m.name == failure.task and m.message]
+    if report.concern or (failure and failure.cause == "unhealthy"):
+        probes = [m for m in report.timeline if m.type in dialect.probe_events and m.message]
+        probes = [m for m in probes if failure is None or m.name == failure.task]
         yield from (("Probe", fitted(probe.message or "")) for probe in probes[-1:])
     if report.logs.telling_line:
         yield "Log", fitted(report.logs.telling_line)
@@ -280,7 +283,7 @@ def _node(report: Postmortem) -> str | None:
     if node is None:
         return None
     state = ""
-    if node.troubles == []:
+    if node.troubles == [] and not (report.failure and report.failure.cause in _OF_THE_NODE):
         state = f"{node.name} reported no trouble; "
     elif node.troubles and report.blame != "platform":
         state = f"{node.name} was {_troubles(node.troubles)}; "

@@ -211,3 +211,17 @@ CREATE OR REPLACE FUNCTION alloclog.waiting_times(
 $$;
 
 COMMENT ON FUNCTION alloclog.waiting_times IS 'For each job: how long its waits took, unfinished ones included, and what held the longest one that a fault held.';
+
+CREATE OR REPLACE VIEW alloclog.named_events AS
+SELECT cluster, namespace, object_name AS name, at, task, type, message, count
+FROM events WHERE of_allocation AND object_name IS NOT NULL;
+
+COMMENT ON VIEW alloclog.named_events IS 'An event that gives the name of its allocation, which may itself never have been seen. Quick for a name.';
+COMMENT ON COLUMN alloclog.named_events.cluster IS 'The name that the cluster is recorded under.';
+COMMENT ON COLUMN alloclog.named_events.namespace IS 'The scheduler''s namespace.';
+COMMENT ON COLUMN alloclog.named_events.name IS 'The allocation''s name.';
+COMMENT ON COLUMN alloclog.named_events.at IS 'When it last happened.';
+COMMENT ON COLUMN alloclog.named_events.task IS 'The task that it is about, if any.';
+COMMENT ON COLUMN alloclog.named_events.type IS 'The event''s type or reason.';
+COMMENT ON COLUMN alloclog.named_events.message IS 'The scheduler''s words, masked.';
+COMMENT ON COLUMN alloclog.named_events.count IS 'How often it happened.';

@@ -8,7 +8,7 @@ from listener.sources import SCHEDULERS, dialects
 
 WORDS = re.compile(
     r"\b(pods?|kube\w*|k8s|nomad|mesos|backoffLimit|re(start|schedule)_policy|sysbatch|finalizers?|NoExecute)\b"
-    r"|ReplicaSet|StatefulSet|DaemonSet|persistentvolume|SuccessfulDelete|initializing",
+    r"|CronJob|ReplicaSet|StatefulSet|DaemonSet|persistentvolume|SuccessfulDelete|initializing",
     re.IGNORECASE,
 )
 # The timeline has a moment of its own by this name.

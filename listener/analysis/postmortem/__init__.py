@@ -67,6 +67,13 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
         limit = f"{seconds.pop()} s" if len(seconds) == 1 else None
     if subject.cause in ("unschedulable", "rejected"):
         report.demands = dialect.demands(spec)
+    if subject.cause == "unschedulable":
+        group = allocation.task_group if allocation else None
+        requests = dialect.least_requests(documents.allocation, group) or dialect.least_requests(
+            documents.version, group
+        )
+        report.shortfalls = await surroundings.shortfalls(views, target.cluster, requests)
+    report.concern = await evidence.concern(views, report, dialect, documents.allocation)
     report.overcome = verdict.is_overcome(report)
     report.summary = verdict.summary(report, dialect, limit)
     report.retry = verdict.retry(report, dialect)

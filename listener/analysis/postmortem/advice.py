@@ -2,9 +2,9 @@
 
 from listener.analysis.postmortem.report import Eviction, Postmortem
 from listener.analysis.postmortem.subject import is_fault
-from listener.analysis.postmortem.verdict import decisive_run, is_bare, latest_word, runs_again
+from listener.analysis.postmortem.verdict import decisive_run, is_bare, is_events_only, latest_word, runs_again
 from listener.model.causes import Cause
-from listener.model.dialects import Dialect, Hints, Json
+from listener.model.dialects import Dialect, Hints, Json, node_fault
 
 # The words of registries and operating systems, which hold under any scheduler. A dialect's own hints come first.
 _HINTS: Hints = {
@@ -42,8 +42,14 @@ _BY_EXIT_CODE = {
 
 def next_step(report: Postmortem, dialect: Dialect, spec: Json) -> str:
     cause = report.cause if is_fault(report.cause) or report.failure is None else report.failure.cause
+    if is_events_only(report):
+        return "start from its events, below; if it has an owner, ask why of that"
     if cause is None and report.eviction:
         return _untaint(report.eviction, dialect)
+    if report.concern and not is_fault(cause):
+        return report.concern.next_step
+    if report.shortfalls:
+        return f"request less {' and '.join(found.name for found in report.shortfalls)}, or add a larger node"
     if cause is None and latest_word(report, dialect):
         return "if it stays so, start from the scheduler's latest word on it, above"
     if cause is None:
@@ -52,6 +58,8 @@ def next_step(report: Postmortem, dialect: Dialect, spec: Json) -> str:
     blame = report.failure.blame if report.failure else report.blame
     if blame in ("workload", "setup") and (lead := _lead(report, dialect)):
         step = f"{lead}; {step}"
+    if report.concern:
+        return f"{report.concern.next_step}; for the earlier failure, {step}"
     if report.overcome and runs_again(report) and blame != "platform":
         # A crash loop runs again after each crash, too.
         return f"it runs again for now, but {step}"
@@ -69,6 +77,8 @@ def _step(report: Postmortem, dialect: Dialect, spec: Json, cause: str) -> str:
     message = ((failure.message if failure else report.message) or "").lower()
     hints = [*dialect.hints.get(cause, []), *_HINTS.get(cause, [])]
     step = next((step for words, step in hints if any(word in message for word in words)), None)
+    if cause == "node_fault" and (part := node_fault(message)):
+        step = part.step
     if cause in ("exit_code", "signal"):
         code = (128 + run.signal if run.signal else run.exit_code) if run else report.exit_code
         step = _BY_EXIT_CODE.get(code) if code is not None else None
@@ -96,6 +106,8 @@ def _untaint(taint: Eviction, dialect: Dialect) -> str:
 def _lead(report: Postmortem, dialect: Dialect) -> str | None:
     """A likelier place to start than the cause alone suggests."""
     changes, record = report.changes, report.record
+    if report.node and report.node.jobs_failing_only_here:
+        return f"check {report.node.name} first: {', '.join(report.node.jobs_failing_only_here[:3])} fail only there"
     if changes and changes.relation != "succeeded_after":
         paths = [found.path for found in changes.differences or [] if found.change != "incomparable"]
         paths = [path for path in paths if not any(setting in path for setting in dialect.retry_settings)]
@@ -105,8 +117,6 @@ def _lead(report: Postmortem, dialect: Dialect) -> str | None:
     here, elsewhere = record.on_this_node, record.on_other_nodes
     if report.node and here.failed > 1 and not here.succeeded and elsewhere.succeeded > 1 and not elsewhere.failed:
         return f"check {report.node.name}, the only node where this job fails"
-    if report.node and report.failure and not report.node.others_succeeded:
-        alike = next((found for found in report.node.failures if found.cause == report.failure.cause), None)
-        if alike and len(alike.jobs) > 2:
-            return f"other jobs failed alike on {report.node.name} then, so check what they share"
+    if report.node and not report.node.others_succeeded and len(report.node.jobs_alike) > 2:
+        return f"other jobs failed alike on {report.node.name} then, so check what they share"
     return None

@@ -1,12 +1,15 @@
 """The log tails, and the limits of what was recorded."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from listener.analysis.postmortem.log_lines import telling_line
-from listener.analysis.postmortem.report import Attempt, Caveat, Gap, Logs, Tail
-from listener.analysis.postmortem.subject import NEVER, Subject
+from listener.analysis.postmortem.report import Attempt, Caveat, Concern, Gap, Logs, Postmortem, Tail
+from listener.analysis.postmortem.subject import NEVER, Subject, is_fault
 from listener.analysis.snapshot import Snapshot
+from listener.model.dialects import Dialect, Json
+
+_SIGNAL_LASTS = timedelta(minutes=2)
 
 
 async def is_imported(views: Snapshot, subject: Subject) -> bool:
@@ -57,6 +60,25 @@ def _run_with_the_log(subject: Subject, attempts: list[Attempt]) -> str | None:
     return max(runs, key=lambda run: run.attempt).id if runs else None
 
 
+async def concern(views: Snapshot, report: Postmortem, dialect: Dialect, document: Json) -> Concern | None:
+    own = report.allocation
+    if own is None or is_fault(report.cause):
+        return None
+    signals = [moment for moment in report.timeline if moment.type in dialect.signal_events]
+    for run in report.attempts if own.finished_at and own.job_kind in dialect.batch_kinds else []:
+        if run.role == "main" and run.exit_code == 0 and run.started_at and run.finished_at:
+            since = max(run.started_at, run.finished_at - _SIGNAL_LASTS)
+            if any(sent.name == run.task and since <= (sent.at or NEVER) <= run.finished_at for sent in signals):
+                step = f"check that the work of {run.task} is complete, and run it again if it is not"
+                return Concern(f"{run.task} exited 0 just after it was sent a signal", step)
+    sql = """
+        SELECT recorded_until FROM recordings e WHERE cluster = $1 AND NOT EXISTS (
+            SELECT FROM revisions r WHERE r.cluster = e.cluster AND id = $2 AND form IN ('deleted', 'absent'))"""
+    until = await views.value(sql, report.cluster, own.id)
+    found = dialect.unfinished(document, own.finished_at is not None, until) if until else None
+    return Concern(*found) if found else None
+
+
 async def gaps(views: Snapshot, subject: Subject) -> list[Gap]:
     source = """gaps WHERE cluster = $1 AND ($3::timestamptz IS NULL OR from_at <= $3)
         AND (to_at IS NULL OR to_at >= $2) ORDER BY from_at, stream"""
@@ -66,6 +88,8 @@ async def gaps(views: Snapshot, subject: Subject) -> list[Gap]:
 async def caveats(
     views: Snapshot, subject: Subject, attempts: list[Attempt], touching: list[Gap], imported: bool
 ) -> list[Caveat]:
+    if subject.events_only:
+        return [Caveat("events_only", "its spec and status were never seen; it may have gone before the recording")]
     found = []
     if subject.allocation and subject.allocation.end_inferred:
         text = "the scheduler never reported its end; the time shown is when it was found gone or given up"

@@ -126,12 +126,16 @@ class Neighbours(Struct):
 class Node(Struct):
     name: str
     troubles: list[str] | None
-    """What was amiss with it in the minute up to the failure; None if its state was not recorded."""
+    """What was amiss with it around the failure; None if its state was not recorded."""
     window_seconds: int
     """How far before and after the failure the counts of other work reach."""
     others_failed: int
     others_succeeded: int
     failures: list[Neighbours]
+    jobs_alike: list[str] = []
+    """Other jobs that failed there within the window with the same cause, exit code and message."""
+    jobs_failing_only_here: list[str] = []
+    """Jobs that do well elsewhere, if this is one of several and all work that ended there around then failed."""
 
 
 class Device(Struct):
@@ -255,8 +259,24 @@ class Gap(Struct):
 
 
 class Caveat(Struct):
-    kind: Literal["end_inferred", "gap", "before_recording", "unseen_attempts", "imported"]
+    kind: Literal["end_inferred", "gap", "before_recording", "unseen_attempts", "imported", "events_only"]
     text: str
+
+
+class Shortfall(Struct):
+    """A request that is larger than every recorded node."""
+
+    name: str
+    unit: str
+    requested: float
+    largest: float
+
+
+class Concern(Struct):
+    """Something amiss with work that has no fault."""
+
+    text: str
+    next_step: str
 
 
 class Postmortem(Struct, kw_only=True):
@@ -299,3 +319,5 @@ class Postmortem(Struct, kw_only=True):
     devices: list[Device]
     eviction: Eviction | None
     topology: Topology | None
+    shortfalls: list[Shortfall] = []
+    concern: Concern | None = None

@@ -30,6 +30,8 @@ class Subject:
     instance: Instance | None
     failures: list[Failure]
     """The allocation's, or else the instance's failures to get one; oldest first."""
+    events_only: bool = False
+    """The target is an allocation of which nothing but events was recorded."""
 
     def __post_init__(self) -> None:
         work = self.allocation or self.instance
@@ -131,6 +133,9 @@ async def _subject(
         return Subject(target, None, instance, await placements(views, cluster, instance.id))
     if failure:
         return Subject(target, None, _unseen_instance(target, failure), [failure])
+    if target.kind == "allocation":
+        stand_in = Instance("", target.name, None, "unknown", None, None, None, None, None, 0, None)
+        return Subject(target, None, stand_in, [], events_only=True)
     raise AlloclogError(f"the job {target.name} is recorded, but no run of it is; `alloclog history` shows its spec")
 
 

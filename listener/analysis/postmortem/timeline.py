@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import Literal
 
 from listener.analysis.postmortem.report import Attempt, Eviction, Failure, Moment
 from listener.analysis.postmortem.subject import NEVER, Subject
 from listener.analysis.postmortem.surroundings import once_joined, troubles
 from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import OF_JOB
-from listener.model.dialects import Dialect
+from listener.model.dialects import Dialect, Json
 
 _BEFORE = timedelta(minutes=15)
 _AFTER = timedelta(minutes=1)
@@ -59,6 +60,12 @@ def _tainting(taint: Eviction | None) -> Iterator[Moment]:
 
 
 async def _own_events(views: Snapshot, subject: Subject, dialect: Dialect) -> list[Moment]:
+    if subject.events_only:
+        sql = """
+            SELECT at, task, type, message, count FROM named_events
+            WHERE cluster = $1 AND namespace IS NOT DISTINCT FROM $2 AND name = $3 ORDER BY at, type, message"""
+        rows = await views.rows(sql, subject.cluster, subject.target.namespace, subject.target.name)
+        return list(map(_own_moment, rows))
     if subject.allocation is None:
         return []
     # The name spares the view from matching every event that lacks an id.
@@ -67,12 +74,12 @@ async def _own_events(views: Snapshot, subject: Subject, dialect: Dialect) -> li
         ORDER BY at, type = ANY($5), array_position($4::text[], type), task, type, message"""
     own = (subject.cluster, subject.allocation.id, subject.allocation.name)
     rows = await views.rows(sql, *own, dialect.start_events, dialect.stop_events)
-    return [
-        Moment(
-            row["at"], "task" if row["task"] else "allocation", row["task"], row["type"], row["message"], row["count"]
-        )
-        for row in rows
-    ]
+    return list(map(_own_moment, rows))
+
+
+def _own_moment(row: Json) -> Moment:
+    source: Literal["task", "allocation"] = "task" if row["task"] else "allocation"
+    return Moment(row["at"], source, row["task"], row["type"], row["message"], row["count"])
 
 
 def _runs(attempts: list[Attempt], failure: Failure | None) -> Iterator[Moment]:

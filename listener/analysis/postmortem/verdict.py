@@ -1,10 +1,10 @@
 """The verdict and what became of the work, each in a sentence."""
 
 from listener.analysis.postmortem.exit_codes import signal_name
-from listener.analysis.postmortem.report import Attempt, Failure, Link, Moment, Postmortem
+from listener.analysis.postmortem.report import Attempt, Failure, Link, Moment, Postmortem, Shortfall
 from listener.analysis.postmortem.subject import is_fault
 from listener.model.causes import Cause
-from listener.model.dialects import Dialect
+from listener.model.dialects import Dialect, node_fault
 
 _HEALTHY = {"succeeded": "it succeeded", "running": "it is running", "pending": "it is waiting to start"}
 _REPLACED = {"retry": "retried as", "update": "replaced in an update by", "migration": "replaced by"}
@@ -18,13 +18,17 @@ def decisive_run(report: Postmortem) -> Attempt | None:
     return next((run for run in report.attempts if report.failure and run.id == report.failure.run_id), None)
 
 
+def is_events_only(report: Postmortem) -> bool:
+    return any(caveat.kind == "events_only" for caveat in report.caveats)
+
+
 def is_bare(report: Postmortem, dialect: Dialect) -> bool:
     return bool(dialect.bare_kind and report.allocation and report.allocation.job_kind == dialect.bare_kind)
 
 
 def latest_word(report: Postmortem, dialect: Dialect) -> Moment | None:
     """For work that has no fault and yet has not started, the scheduler's last remark on it."""
-    if report.state != "pending" or report.cause:
+    if (report.state != "pending" or report.cause) and not is_events_only(report):
         return None
     own = (moment for moment in reversed(report.timeline) if moment.source in ("task", "allocation"))
     steps = {"Queued", "Started", "Exited", dialect.placed_event} - {None}
@@ -60,6 +64,8 @@ def is_overcome(report: Postmortem) -> bool:
 
 
 def summary(report: Postmortem, dialect: Dialect, limit: str | None) -> str:
+    if is_events_only(report):
+        return f"only its events are recorded, and not the {dialect.noun} itself"
     kinds = {caveat.kind for caveat in report.caveats}
     notes = [f"{report.cause}, blame: {report.blame}"] if report.cause else []
     notes += ["end inferred"] * ("end_inferred" in kinds) + ["the recording has a gap"] * ("gap" in kinds)
@@ -68,7 +74,24 @@ def summary(report: Postmortem, dialect: Dialect, limit: str | None) -> str:
     else:
         words = Cause.REQUESTED.row.headline if report.cause else _HEALTHY.get(report.state, Cause.UNKNOWN.row.headline)
     words += f" ({'; '.join(notes)})" if notes else ""
-    return "; ".join(filter(None, (words, _aside(report, dialect, limit))))
+    return "; ".join(filter(None, (words, _objection(report), _aside(report, dialect, limit))))
+
+
+def _objection(report: Postmortem) -> str | None:
+    """Evidence against what the state or the blame of the cause suggests."""
+    if report.concern:
+        return f"but {report.concern.text}"
+    if report.shortfalls:
+        return f"but the request is at fault: {'; '.join(map(_too_large, report.shortfalls))}"
+    if report.node and (jobs := report.node.jobs_failing_only_here):
+        return f"but suspect node {report.node.name}, which fails {len(jobs)} jobs that do well elsewhere"
+    return None
+
+
+def _too_large(shortfall: Shortfall) -> str:
+    size, unit = {"bytes": (2**30, " GiB"), "mhz": (1, " MHz")}.get(shortfall.unit, (1, ""))
+    asked, most = (f"{round(amount / size, 3):.12g}{unit}" for amount in (shortfall.requested, shortfall.largest))
+    return f"it asks for {shortfall.name} {asked}, and no recorded node has more than {most}"
 
 
 def _aside(report: Postmortem, dialect: Dialect, limit: str | None) -> str | None:
@@ -83,7 +106,7 @@ def _aside(report: Postmortem, dialect: Dialect, limit: str | None) -> str | Non
         return f"earlier, {_fault(report, dialect, failure.cause, limit)} ({failure.cause}, blame: {failure.blame})"
     if instance and instance.state == "failed":
         return f"its job failed ({instance.cause})"
-    if report.target.kind != "job":
+    if report.target.kind != "job" or report.concern:
         return None
     return "the job has no recorded failure" + (" but a wait for a node" if report.waits else "")
 
@@ -118,7 +141,10 @@ def _fault(report: Postmortem, dialect: Dialect, cause: str, limit: str | None) 
         words = "it is out of contact" if allocation and not allocation.finished_at else "its end was not seen"
     else:
         node = f"node {allocation.node}" if allocation and allocation.node else "its node"
-        words = Cause(cause).row.headline.format(task=task, node=node)
+        part = (
+            node_fault(report.failure.message if report.failure else report.message) if cause == "node_fault" else None
+        )
+        words = (part.words if part else Cause(cause).row.headline).format(task=task, node=node)
     if run and (failed := sum(other.task == run.task and other.state == "failed" for other in report.attempts)) > 1:
         unseen = any(other.unseen_before for other in report.attempts if other.task == run.task)
         words += f", the last of {'at least ' if unseen else ''}{failed} failed attempts"

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, ClassVar
 
-from listener.model.dialects import Dialect, Hints, Json, dig, without
+from listener.model.dialects import Dialect, Finding, Hints, Json, dig, without
 from listener.model.differences import Difference
 from listener.model.resources import Amount
+from listener.model.times import MINUTE, SECOND, from_datetime, from_text
 from listener.model.words import Role
 from listener.sources.kubernetes.rules.quantities import quantity
 from listener.sources.kubernetes.rules.requests import peak
@@ -33,6 +35,12 @@ def _pinned(container: Json, guaranteed: bool) -> dict[str, Amount]:
     }
 
 
+_RESOURCES = {
+    "cpu": ("cpu", "cores"),
+    "memory": ("memory", "bytes"),
+    "ephemeral-storage": ("disk", "bytes"),
+    "gpu": ("gpu", "count"),
+}
 _CONTAINERS = ("initContainers", "containers")
 # Labels and annotations that controllers, kubectl and network plugins stamp on each pod or template.
 _STAMP = re.compile(
@@ -44,6 +52,12 @@ _COUNTER = re.compile(
     r"(resourceVersion|[gG]eneration|containerID|Statuses\[[^]]*\]\.name|\.ready|\.started)$"
     r"|^status\.(images|.*\.(volumeMounts|user|allocatedResources|resources)|podIPs|hostIPs)\b"
 )
+# Anyone may add a condition to a node. Only a name that says which value is the bad one counts.
+_BAD_IF_TRUE = re.compile(
+    r"^(?!No[A-Z]).*(Pressure|Unavailable|Problem|Deadlock|Unhealthy|NotReady|Read[oO]nly|Frequent|Corrupt|OutOf"
+    r"|Failed|Failure|Error|Terminating|(Event|Reboot|Freeze|Redeploy|Preempt|Terminate)Scheduled)"
+)
+_BAD_IF_FALSE = re.compile(r".+(?<!Not)(Ready|Healthy)$")
 _TOKEN_VOLUME = re.compile(r"(kube-api-access|.+-token)-[a-z0-9]{5}")
 
 
@@ -91,6 +105,17 @@ class KubernetesDialect(Dialect):
         | {"NodeHasSufficientMemory", "NodeHasSufficientPID", "NodeHasNoDiskPressure"}
     )
     final_events = frozenset({"BackoffLimitExceeded", "PodFailurePolicy", "DeadlineExceeded", "FailedIndexes"})
+    trouble_events: ClassVar[Mapping[str, str]] = {
+        "Rebooted": "rebooted",
+        "Shutdown": "shutting down",
+        "SystemOOM": "out of memory",
+        "EvictionThresholdMet": "short of resources",
+        "FreeDiskSpaceFailed": "short of disk space",
+        "KernelOops": "hit by a kernel error",
+        "TaskHung": "hit by a hung task",
+        "RemovingNode": "removed",
+        "DeletingNode": "removed",
+    }
     probe_events = frozenset({"Unhealthy"})
     advice: ClassVar[Mapping[str, str]] = {
         "oom_killed": "raise resources.limits.memory of {task}, or find what made it grow",
@@ -183,17 +208,67 @@ class KubernetesDialect(Dialect):
             resources = dig(spec, "tasks", task, "resources")
             if amounts := dig(resources, "limits") | dig(resources, "requests"):
                 found.append(f"{task}: {', '.join(f'{name} {amount}' for name, amount in amounts.items())}")
+        for claim in mappings(dig(spec, "settings").get("resourceClaims")):
+            template = claim.get("resourceClaimTemplateName")
+            source = f"the template {template}" if template else claim.get("resourceClaimName")
+            found.append(f"device claim {claim.get('name')}" + (f" from {source}" if source else ""))
         found += [f"node label {name}={value}" for name, value in dig(spec, "settings", "nodeSelector").items()]
         for kind in dig(spec, "settings", "affinity"):
             if dig(spec, "settings", "affinity", kind).get("requiredDuringSchedulingIgnoredDuringExecution"):
                 found.append(f"a required {kind}")
         return found
 
+    def least_requests(self, document: Json, group: str | None) -> dict[tuple[str, str], Amount]:
+        spec = dig(_pod(document), "spec")
+        least: dict[tuple[str, str], Amount] = {}
+        for together in (
+            mappings(spec.get("containers")),
+            [spec],
+            *([c] for c in mappings(spec.get("initContainers"))),
+        ):
+            sums: dict[tuple[str, str], Amount] = {}
+            for holder in together:
+                # A container's limit without a request is its request.
+                limits = {} if holder is spec else dig(holder, "resources", "limits")
+                for name, text in (limits | dig(holder, "resources", "requests")).items():
+                    if key := _RESOURCES.get("gpu" if name.endswith("/gpu") else name):
+                        sums[key] = sums.get(key, 0) + (quantity(text) or 0)
+            least |= {key: amount for key, amount in sums.items() if amount > least.get(key, 0)}
+        return least
+
+    def unfinished(self, allocation: Json, ended: bool, until: datetime) -> Finding | None:
+        metadata = dig(allocation, "metadata")
+        if due := from_text(str(metadata.get("deletionTimestamp") or "")):
+            grace = metadata.get("deletionGracePeriodSeconds")
+            asked = due - (grace if isinstance(grace, int) else 0) * SECOND
+            minutes = (from_datetime(until) - asked) // MINUTE
+            span = f" for {minutes} min" if minutes > 0 else ""
+            finalizers = metadata.get("finalizers")
+            if ended and finalizers and isinstance(finalizers, list):
+                return Finding(
+                    f"its deletion has been held{span} by the finalizer {', '.join(map(str, finalizers))}",
+                    "check the controller that owns the finalizer; if that is gone for good, remove the finalizer",
+                )
+            if not ended:
+                return Finding(
+                    "it is being deleted" + (f", and has been{span}" if span else ""),
+                    "if it outlasts its grace period, check its preStop hook and the kubelet of its node",
+                )
+        conditions = {str(c.get("type")): c for c in mappings(dig(allocation, "status").get("conditions"))}
+        ready = conditions.get("Ready", {})
+        if not ended and dig(allocation, "status").get("phase") == "Running" and ready.get("status") == "False":
+            return Finding(
+                "it is not ready" + (f" ({ready['message']})" if ready.get("message") else ""),
+                "if it stays so, find why its readiness probe or readiness gate does not pass",
+            )
+        return None
+
     def is_about_another(self, event: str | None, message: str, name: str | None) -> bool:
         return event == "SuccessfulDelete" and message.split()[-1:] != [name]
 
     def bad_conditions(self, conditions: Json) -> list[str]:
-        return [name for name, status in conditions.items() if name != "Ready" and status == "True"]
+        found = [name for name, status in conditions.items() if status == "True" and _BAD_IF_TRUE.match(name)]
+        return found + [f"not {n}" for n, status in conditions.items() if status == "False" and _BAD_IF_FALSE.match(n)]
 
     def bad_taints(self, taints: list[Any]) -> list[str]:
         """Other taints only keep new work off, and mostly repeat the conditions."""

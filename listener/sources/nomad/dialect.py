@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from datetime import datetime
 from typing import ClassVar
 
-from listener.model.dialects import Dialect, Hints, Json, dig, without
+from listener.model.dialects import Dialect, Finding, Hints, Json, dig, without
 from listener.model.differences import Difference
+from listener.model.resources import Amount
 from listener.streams.decoding import mappings
 
 _BOOKKEEPING = (
@@ -42,6 +44,7 @@ class NomadDialect(Dialect):
     routine_events = frozenset(
         {"Received", "Task Setup", "Driver", "Downloading Artifacts", "Terminated", "Killed", "Restarting", "Started"}
     )
+    signal_events = frozenset({"Signaling"})
     final_events = frozenset({"Not Restarting"})
     advice: ClassVar[Mapping[str, str]] = {
         "oom_killed": "raise resources.memory or memory_max of {task}, or find what made it grow",
@@ -119,6 +122,22 @@ class NomadDialect(Dialect):
                 parts = (constraint.get(name) for name in ("LTarget", "Operand", "RTarget"))
                 found.append(" ".join(str(part) for part in parts if part))
         return list(dict.fromkeys(found))
+
+    def least_requests(self, document: Json, group: str | None) -> dict[tuple[str, str], Amount]:
+        least: dict[tuple[str, str], Amount] = {}
+        for found in (each for each in mappings(document.get("TaskGroups")) if group in (None, each.get("Name"))):
+            # A task with a lifecycle may use the room of the main tasks.
+            main = [dig(task, "Resources") for task in mappings(found.get("Tasks")) if not task.get("Lifecycle")]
+            for key, field, size in ((("cpu", "mhz"), "CPU", 1), (("memory", "bytes"), "MemoryMB", 2**20)):
+                total = size * sum(amount for each in main if isinstance(amount := each.get(field), int))
+                least[key] = max(total, least.get(key, 0))
+        return least
+
+    def unfinished(self, allocation: Json, ended: bool, until: datetime) -> Finding | None:
+        if ended or allocation.get("DesiredStatus") not in ("stop", "evict"):
+            return None
+        step = "if it outlasts its shutdown_delay and kill_timeout, check the client on its node"
+        return Finding("it is being stopped", step)
 
     def is_joining(self, conditions: Json) -> bool:
         return conditions.get("status") == "initializing"
