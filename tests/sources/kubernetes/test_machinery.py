@@ -40,6 +40,15 @@ async def test_the_node_explains_only_the_ends_that_it_can_have_caused(history, 
     assert await history.tuples(FAILURES) == [("main", cause)]
 
 
+@pytest.mark.parametrize(
+    ("code", "changed_at", "cause"), [(143, 988, "node_fault"), (1, 988, "exit_code"), (137, 500, "exit_code")]
+)
+async def test_a_new_sandbox_explains_only_the_kill_that_goes_with_it(history, code, changed_at, cause):
+    change = on_pod(changed_at, "SandboxChanged", "Pod sandbox changed, it will be killed and re-created.")
+    await tell(history, UP, change, restarted(terminated(1, 990, code)))
+    assert await history.tuples(FAILURES) == [("main", cause)]
+
+
 async def test_a_reboot_explains_a_pod_that_failed_without_an_exit(history):
     up, lost = pod(2, 1, "Running", container(running(1))), pod(30, 1000, "Failed", container(MADE_UP))
     await tell(history, up, on_node(995, "Rebooted", REBOOTED), lost)
@@ -83,6 +92,7 @@ async def test_what_keeps_a_pod_from_being_set_up_is_told_by_its_words(history, 
         (ended(0, 3, 128, "StartError", "failed to create shim task: context deadline exceeded"), "node_fault"),
         (ended(0, 3, 128, "StartError", "container init was OOM-killed (memory limit too low?)"), "oom_killed"),
         (ended(0, 3, 128, "StartError", 'exec: "x": executable file not found in $PATH'), "start_failed"),
+        (ended(0, 3, 128, "StartError", "nvidia-container-cli: requirement error: cuda>=12.6"), "start_failed"),
         (ended(1, 3, 1, message="write out.csv: no space left on device; context deadline exceeded"), "exit_code"),
     ],
 )

@@ -63,7 +63,7 @@ def by_deletion(pod: Dossier, now: Latest, deletion: Milestone, owner: Dossier, 
     cause = _DISRUPTIONS.get(now.disruption[0]) if now.disruption else None
     notice = now.notice or _notice(pod, now, deletion)
     # An eviction's or a preemption's condition doesn't say who asked for it.
-    if notice and cause in (None, Cause.DRAINED, Cause.PREEMPTED):
+    if notice and (cause is None or (cause in (Cause.DRAINED, Cause.PREEMPTED) and not notice.is_vague)):
         return Reason(notice.cause, notice.message, deletion.at), False
     if now.disruption and cause:
         message = now.disruption[1]

@@ -80,6 +80,9 @@ def _note_evidence(out: Extraction, event: payloads.Event, row: Event, first: Mi
         pod_facts.note_obstacle(out, "", cause, obstacle, first, telling=telling, about=pod)
         rank = highest(last) + out.last
         out.note(pod_facts.OBSTACLES_LAST, (first, last), rank, key=("", cause.value), about=pod)
+    elif event.reason == "SandboxChanged":
+        for at in {first, last}:
+            out.note(runs.SANDBOX_CHANGES, message, out.first, key=(at,), about=pod)
     elif event.reason in ("Pulling", "Pulled"):
         pulled = event.reason == "Pulled"
         out.note(pod_facts.IS_PULLING, not pulled, highest(last) + bytes([pulled]), about=pod)

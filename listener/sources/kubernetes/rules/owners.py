@@ -211,6 +211,10 @@ def _extract_job(
     if (suspended := conditions.get("Suspended")) and (since := from_text(suspended.last_transition_time)):
         notice = tools.Notice(Cause.REQUESTED, "its Job was suspended", is_vague=True)
         out.note(tools.NOTICES, notice, out.first, key=(since, ""), reach=DELETED_PODS)
+    met = conditions.get("SuccessCriteriaMet")
+    if met and met.reason == "SuccessPolicy" and (since := from_text(met.last_transition_time)):
+        notice = tools.Notice(Cause.SIBLING, "its Job had met its success policy, and no longer needed the pod")
+        out.note(tools.NOTICES, notice, out.first, key=(since, "success"), reach=DELETED_PODS)
     is_deleted = out.revision.form is Form.DELETED or metadata.deletion_timestamp
     if is_deleted and ended is None and scheduled_for and metadata.owner:
         out.note(INTERRUPTED, (f"CronJob/{metadata.owner.uid}", scheduled_for), out.first, reach=DELETED_PODS)

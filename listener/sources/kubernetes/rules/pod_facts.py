@@ -233,8 +233,8 @@ def _extract_tasks(
             (Role.MAIN, spec.containers, status.container_statuses),
             (Role.EPHEMERAL, spec.ephemeral_containers, status.ephemeral_container_statuses),
         )
-        if statuses
-        for container, reported in _in_spec_order(containers or [], statuses)
+        if statuses or status.phase == "Failed"
+        for container, reported in _in_spec_order(containers or [], statuses or _blank_statuses(containers or []))
     ]
     losses = [
         (role is not Role.MAIN or reported.name in helpers, from_text(end.finished_at) or 0, reported.name or "")
@@ -255,6 +255,11 @@ def _extract_tasks(
         if role is not Role.EPHEMERAL:
             _extract_progress(out, name, task, reported, attempt)
     return tasks
+
+
+def _blank_statuses(containers: list[payloads.Container]) -> list[payloads.ContainerStatus]:
+    """A kubelet that refuses a pod after its own restart erases the statuses of containers that did run."""
+    return [payloads.ContainerStatus(container.name) for container in containers]
 
 
 def _in_spec_order(

@@ -69,11 +69,11 @@ class Judge:
         now, deletion = self._now, self._deletion
         self._skip_steps()
         if self._end and (killed := endings.by_kubelet(now)):
-            if self._only_helpers_were_left():
+            if self._work_had_ended(killed):
                 self._release_sidecars()
                 return self._undisturbed()
             cut = [task for task in self._tasks if task.runs and not self._ended_unaided(task)]
-            return self._stopped(killed, cut, self._finish_time())
+            return self._stopped(self._refused_after_reboot(killed) or killed, cut, self._finish_time())
         if deletion is None or self._had_ended_by(deletion):
             self._release_sidecars()
             return self._undisturbed()
@@ -109,7 +109,8 @@ class Judge:
             failed = first_to_fail(t.runs for t in self._mains if t.runs and t.runs[-1].cause is Cause.OOM_KILLED)
             succeeded = failed is None
         else:
-            succeeded = failed is None and bool(self._mains if self._end is None else self._helpers and work_is_done)
+            ended_later = work_is_done and (self._helpers or endings.by_kubelet(self._now))
+            succeeded = failed is None and bool(self._mains if self._end is None else ended_later)
         if succeeded:
             return self._close(Verdict(State.SUCCEEDED, None, self._finish_time()), Reason(Cause.SIBLING, None), [])
         reason = failed or self._stuck(self._tasks) or self._unseen_end()
@@ -260,9 +261,23 @@ class Judge:
             return None
         return max(first, down_at), min(filter(None, restarts), default=None)
 
-    def _only_helpers_were_left(self) -> bool:
-        """Whether the work had ended by itself, and the kubelet later killed a pod that a helper kept alive."""
-        if not self._helpers or not all(task.runs and self._is_final(task) for task in self._mains):
+    def _refused_after_reboot(self, killed: Reason) -> Reason | None:
+        """A kubelet admits its pods anew after a reboot, and refuses those whose devices are not back yet."""
+        if killed.cause is not Cause.REJECTED:
+            return None
+        at = self._finish_time() or 0
+        for run in (task.runs[-1] for task in self._mains if task.runs):
+            if run.cause is Cause.NODE_FAULT or (run.state is State.RUNNING and reboot_during(self._node, run, at)):
+                return Reason(Cause.NODE_FAULT, f"its node restarted, and then refused it: {killed.message}")
+        return None
+
+    def _work_had_ended(self, killed: Reason) -> bool:
+        """Whether the work had ended by itself before the kubelet killed its helpers, or refused it in hindsight."""
+        if not self._mains or not all(task.runs and self._is_final(task) for task in self._mains):
+            return False
+        if killed.cause is Cause.REJECTED:
+            return all(self._ended_unaided(t) or t.runs[-1].state is State.SUCCEEDED for t in self._mains)
+        if not self._helpers:
             return False
         done_at = latest(*(task.runs[-1].finished_at for task in self._mains))
         if done_at is None or any(task.runs[-1].state is State.RUNNING for task in self._mains):

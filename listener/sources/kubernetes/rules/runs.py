@@ -43,6 +43,8 @@ ATTEMPTS = Slot("attempts", Attempt, keep=16)
 KILLS = Slot("kills", Kill, keep=64)
 """For each container, by time: the Events in which the kubelet says why it kills it."""
 
+SANDBOX_CHANGES = Slot("sandboxes", str, keep=64)
+"""By time: the Events in which the kubelet says that it kills all containers because their sandbox died."""
 IMAGES = Slot("images", str, keep=16)
 """Keyed like the attempts: the spec's image when the attempt was first seen running."""
 RESTARTED_WITH_ALL = Slot("restart-all", tuple[int, bool], keep=16)
@@ -57,6 +59,8 @@ _RESTART_ALL = "restarted with all containers of the pod, by another's restart r
 _LOST = "the runtime lost the container, as in a reboot or a restart of the runtime (reason Unknown, code 255)"
 # After a reboot, the kubelet starts the containers again within this time unless something else is wrong.
 _RECOVERY = 10 * MINUTE
+# A sandbox that dies can take its containers with it, a moment before the kubelet notices.
+_SANDBOX_LAG = 5 * SECOND
 
 
 def is_lost(reason: str | None, exit_code: object) -> bool:
@@ -180,7 +184,8 @@ class ContainerRuns:
 
     def _require_whole_for_late_evidence(self, number: int, oldest: Attempt) -> None:
         since = oldest.started_at or oldest.finished_at or 0
-        late_kill = any(int(key[0]) <= since + SECOND for key in self._pod.fresh(KILLS, self.task))
+        kills = self._pod.fresh(KILLS, self.task) + self._pod.fresh(SANDBOX_CHANGES)
+        late_kill = any(int(key[0]) <= since + _SANDBOX_LAG for key in kills)
         if late_kill or any(int(key[0]) < number for key in self._pod.fresh(RESTARTED_WITH_ALL, self.task)):
             raise ArchivedError(self._pod.subject)
 
@@ -194,6 +199,10 @@ class ContainerRuns:
         # Times are whole seconds. A hook fails in the second of the start; any other kill then was the previous run's.
         at_start = at == run.started_at and (run.attempt == 0 or kill.cause is Cause.SETUP_FAILED)
         return (at, kill) if at > run.started_at or at_start else None
+
+    def _sandbox_change(self, run: Run, ended_at: Micros) -> str | None:
+        found = next(self._pod.backwards(SANDBOX_CHANGES, (ended_at + _SANDBOX_LAG,)), None)
+        return found[1] if found and int(found[0][0]) > max(run.started_at or 0, ended_at - MINUTE) else None
 
     def _restarted_by_another(self, run: Run) -> Micros | None:
         removal = self._pod.get(RESTARTED_WITH_ALL, (run.attempt,), self.task)
@@ -230,6 +239,8 @@ class ContainerRuns:
         # Docker and CRI-O give a container that a reboot ended the code 255 with an ordinary reason.
         if code == 255 and (boot := nodes.reported(self._node, nodes.REBOOTS, at, at + nodes.BOOT_LAG)):
             return Cause.NODE_FAULT, boot
+        if (code in _KILLED or (code == 0 and self._keeps_running)) and (change := self._sandbox_change(run, at)):
+            return Cause.NODE_FAULT, change
         if code in (0, *_KILLED) and run.image != attempt.image:
             return Cause.REQUESTED, f"restarted for the new image {attempt.image}"
         if attempt.signal:

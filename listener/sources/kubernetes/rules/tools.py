@@ -16,7 +16,7 @@ class Notice(Struct, array_like=True):
     cause: Cause
     message: str
     is_vague: bool = False
-    """It says only what was done, so a notice that says why outranks it."""
+    """It says only what was done, so a notice or a condition that says why outranks it."""
 
 
 NOTICES = Slot("notices", Notice)
@@ -29,6 +29,7 @@ class Remover(NamedTuple):
     """The reason of its Event or condition; None if that varies."""
     words: str
     cause: Cause
+    is_vague: bool = False
 
 
 # The first row that fits decides.
@@ -45,7 +46,9 @@ _REMOVERS = (
     Remover("Karpenter", "Disrupted", r"^Deleting the pod to accommodate the terminationTime", Cause.DRAINED),
     Remover("cluster-autoscaler", "ScaleDown", r"^deleting pod for node scale down", Cause.DRAINED),
     Remover("the vertical pod autoscaler", "EvictedByVPA", r"", Cause.DRAINED),
-    Remover("the scheduler", "Preempted", r"^(Preempted )?by ", Cause.PREEMPTED),
+    Remover("the AWS node termination handler", "PodEviction", r"^Pod evicted due to node drain", Cause.DRAINED),
+    Remover("YuniKorn", "Informational", r"^Preempted by \S+ from application ", Cause.PREEMPTED),
+    Remover("the scheduler", "Preempted", r"^(Preempted )?by ", Cause.PREEMPTED, is_vague=True),
     # The descheduler's reason is the name of the strategy.
     Remover("the descheduler", None, r"by sigs\.k8s\.io/descheduler(?! failed)", Cause.DRAINED),
 )
@@ -62,7 +65,7 @@ def notice(reason: str | None, message: str) -> Notice | None:
     for words, row in _REMOVERS_BY_REASON.get(reason) or _REMOVERS_BY_REASON[None]:
         if words.search(message):
             strategy = f" ({reason})" if row.reason is None else ""
-            return Notice(row.cause, f"removed by {row.tool}{strategy}: {message}")
+            return Notice(row.cause, f"removed by {row.tool}{strategy}: {message}", row.is_vague)
     return None
 
 
@@ -86,7 +89,9 @@ _LAYOUTS = (
     Layout((), ("kubernetes_pod_operator", "kubernetes_executor", "airflow-worker", "dag_id"), r"base"),
 )
 # These are helpers in any pod that has another container.
-_INJECTED = frozenset({"istio-proxy", "airflow-xcom-sidecar"})
+_INJECTED = frozenset(
+    {"istio-proxy", "linkerd-proxy", "vault-agent", "cloud-sql-proxy", "cloudsql-proxy", "airflow-xcom-sidecar"}
+)
 
 
 def layout_of(owner_kind: str | None, labels: Collection[str]) -> Layout | None:
@@ -167,6 +172,10 @@ _SYMPTOMS = (
         r"name is reserved",
         r"ttrpc: closed",
         r"Cannot connect to the Docker daemon",
+        # The node could not make the pod's cgroup.
+        r"unable to ensure pod container exists",
+        # Its "requirement error" is different: the image asks for a newer CUDA.
+        r"nvidia-container-cli: (initialization|detection) error",
     ),
 )
 
