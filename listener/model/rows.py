@@ -134,6 +134,10 @@ class Instance(Row, kw_only=True):
     """Stands unless an allocation or a placement shows a better one."""
     finished_at: Micros | None = None
     labels: Json
+    counts_running: bool = False
+    """The scheduler counts running allocations. That gives the state if none of them was recorded."""
+    waits_for: str | None = None
+    """What holds it back on purpose, such as a suspension."""
 
 
 class JobVersion(Row, kw_only=True):

@@ -509,6 +509,8 @@ _table(
     Column("cause", Text),
     _required("labels", JSONB),
     _required("rules", SmallInteger, "2"),
+    _required("counts_running", Boolean, "false"),
+    Column("waits_for", Text),
     PrimaryKeyConstraint("id", "cluster"),
     Index("instances_by_job", "job", "submitted_at"),
     Index("instances_by_name", "name"),

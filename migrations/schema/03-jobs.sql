@@ -10,7 +10,8 @@ SELECT i.cluster, i.id, i.namespace, i.job, i.job_kind, i.name, i.scheduled_for,
     END AS finished_at,
     CASE
         WHEN NOT i.ended THEN
-            CASE WHEN i.running > 0 THEN 'running' WHEN i.silent > 0 THEN 'unknown' ELSE 'pending' END
+            CASE WHEN i.running > 0 OR (i.total = 0 AND i.counts_running) THEN 'running'
+                WHEN i.silent > 0 THEN 'unknown' ELSE 'pending' END
         WHEN i.verdict IN ('succeeded', 'failed') THEN i.verdict
         WHEN i.unplaced THEN 'failed'
         WHEN i.verdict = 'stopped' AND i.deciding_state = 'succeeded' THEN 'stopped'
@@ -26,7 +27,7 @@ SELECT i.cluster, i.id, i.namespace, i.job, i.job_kind, i.name, i.scheduled_for,
         WHEN i.verdict IS NULL AND i.deciding_state = 'succeeded' THEN NULL
         ELSE coalesce(i.deciding_cause, i.cause, 'unknown')
     END AS cause,
-    coalesce(CASE WHEN i.placement_cause IN ('unschedulable', 'setup_failed') THEN i.placement_message END, (
+    coalesce(i.waits_for, CASE WHEN i.placement_cause IN ('unschedulable', 'setup_failed') THEN i.placement_message END, (
         SELECT f.message FROM allocations w JOIN faults f ON f.cluster = w.cluster AND f.allocation_id = w.id
         WHERE w.cluster = i.cluster AND w.job_instance_id = i.id AND f.cause = 'unschedulable'
         ORDER BY f.at DESC, f.id LIMIT 1), (

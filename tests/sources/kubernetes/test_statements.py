@@ -79,6 +79,29 @@ async def test_a_failed_job_whose_pod_shows_up_has_only_the_pods_failure(history
     assert await history.tuples(FAILURES) == [("main", "exit_code")]
 
 
+@pytest.mark.parametrize(
+    ("owner", "state"),
+    [
+        (job(1, 0, status={"active": 1, "ready": 1}), "running"),
+        (job(1, 0, status={"active": 1}), "running"),
+        (job(1, 0, status={"active": 1, "ready": 0}), "pending"),
+        (replica_set(1, 0, replicas=2, readyReplicas=2), "running"),
+        (replica_set(1, 0, replicas=0), "pending"),
+    ],
+)
+async def test_an_owners_own_counts_give_its_state_when_its_pods_are_missing(history, owner, state):
+    await tell(history, owner)
+    assert await history.one(INSTANCE) == (state, None)
+
+
+async def test_a_suspension_is_told_while_it_lasts_and_is_no_failure(history):
+    await tell(history, job(1, 0, suspend=True, metadata={"labels": {"kueue.x-k8s.io/queue-name": "gpu"}}))
+    assert await history.one(INSTANCE) == ("pending", None)
+    assert await history.one(WAITED_FOR) == ("the Job is suspended until Kueue admits it from the queue gpu",)
+    await history.add("kubernetes", job(2, 9, suspend=False))
+    assert await history.one(WAITED_FOR) == (None,)
+
+
 async def test_a_scheduling_gate_is_told_and_is_no_failure(history):
     gated = pod(2, 0, "Pending", conditions=[condition("PodScheduled", 0, "False", "SchedulingGated")])
     gated["object"]["spec"] |= {"nodeName": None, "schedulingGates": [{"name": "example.com/quota"}]}

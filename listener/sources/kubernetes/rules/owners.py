@@ -333,6 +333,7 @@ def _instance(owner: Dossier, name: Name, description: Description) -> Instance:
     if outcome is None:
         return instance
     instance.active, instance.verdict, instance.finished_at = outcome.verdict is None, outcome.verdict, outcome.at
+    instance.counts_running, instance.waits_for = outcome.counts_running, outcome.waits_for
     if outcome.verdict is State.FAILED:
         instance.cause = Cause.DEADLINE if giving_up and giving_up.reason == "DeadlineExceeded" else Cause.UNKNOWN
     elif outcome.verdict is State.STOPPED:
