@@ -71,6 +71,10 @@ def summary(report: Postmortem, dialect: Dialect, limit: str | None) -> str:
     notes += ["end inferred"] * ("end_inferred" in kinds) + ["the recording has a gap"] * ("gap" in kinds)
     if is_fault(report.cause):
         words = _fault(report, dialect, report.cause or "", limit)
+    elif report.cause == "sibling":
+        words = f"it was stopped because of another {dialect.noun} of its job"
+    elif report.state == "pending" and not report.allocation and report.instance and report.instance.waited_for:
+        words = f"{_HEALTHY['pending']}: {report.instance.waited_for}"
     else:
         words = Cause.REQUESTED.row.headline if report.cause else _HEALTHY.get(report.state, Cause.UNKNOWN.row.headline)
     words += f" ({'; '.join(notes)})" if notes else ""
@@ -119,6 +123,7 @@ def _fault(report: Postmortem, dialect: Dialect, cause: str, limit: str | None) 
     if cause == "exit_code":
         code = run.exit_code if run else report.exit_code
         words = f"{task} exited {code}" if code else f"{task} exited though it must keep running"
+        words = words if allocation else Cause.EXIT_CODE.row.headline.format(task=task)
     elif cause == "signal":
         words = f"{task} was killed by {signal_name(run.signal) if run and run.signal else 'a signal'}"
     elif cause == "oom_killed":
@@ -155,7 +160,7 @@ def retry(report: Postmortem, dialect: Dialect) -> str | None:
     """What the scheduler did about it, in its own words where it gave up."""
     allocation, later = report.allocation, successors(report)
     if allocation is None:
-        if report.waits and report.instance and report.instance.finished_at:
+        if report.waits and report.instance and report.instance.finished_at and report.instance.waited_for:
             return "none: the job ended while it still waited"
         return "the scheduler keeps trying" if is_fault(report.cause) and report.state == "pending" else None
     # A scheduler may count a restart when it decides on one, before the delay.

@@ -125,8 +125,17 @@ class KubernetesDialect(Dialect):
         "preempted": "give it a higher priorityClassName, or add capacity",
         "drained": "check whether the eviction from {node} was planned",
         "requested": "nothing, if that was meant; the API server's audit log tells who asked",
+        "sibling": "ask why of its job, which tells what became of the other pods",
     }
     hints: ClassVar[Hints] = {
+        "oom_killed": [
+            (("its node ran out",), "find what used up the memory of {node}, and request what {task} really uses"),
+        ],
+        "deadline": [
+            (("concurrencypolicy",), "find what made it slow, or change the CronJob's schedule or concurrencyPolicy"),
+            (("kueue",), "find what made it slow, or raise the time limit of Kueue that the message names"),
+            (("tekton",), "find what made it slow, or raise the step's timeout"),
+        ],
         "setup_failed": [(("exceeded quota",), "raise the namespace's quota, or request less")],
         "unschedulable": [
             (("quota",), "raise the quota, or request less"),

@@ -2,7 +2,9 @@
 
 import pytest
 
+from listener.sources.kubernetes.follow.logs import may_show_failure
 from tests.sources.kubernetes.stories import FAILURES, MESSAGE, RUNS, VERDICT, ended, on_node, on_pod, tell
+from tests.support.history import stamped
 from tests.support.payloads import START, container, pod, running, terminated, waiting
 
 UP = pod(2, 1, "Running", container(running(1)), policy="Always")
@@ -145,7 +147,9 @@ async def test_a_mount_error_that_holds_nothing_up_is_no_fault(history, later):
 
 
 async def test_a_kill_for_memory_is_a_failure_although_the_shell_exits_0(history):
-    await tell(history, pod(3, 9, "Succeeded", ended(1, 9, 0, "OOMKilled")))
+    killed = pod(3, 9, "Succeeded", ended(1, 9, 0, "OOMKilled"))
+    await tell(history, killed)
+    assert may_show_failure(stamped("kubernetes", [killed])[0])
     assert await history.one(VERDICT) == ("failed", "oom_killed")
     assert "code 0" in (await history.one(MESSAGE))[0]
 

@@ -70,7 +70,10 @@ async def test_a_failed_job_whose_pods_were_never_seen_is_a_failure(history, rea
     assert await history.tuples(OPEN) == [("j", cause, False)]
     assert await history.one(INSTANCE) == ("failed", cause)
     assert await history.one(WAITED_FOR) == (None,)
-    assert message in (await why(history, "j", cluster="test")).message
+    report = await why(history, "j", cluster="test")
+    assert message in report.message
+    assert report.retry is None
+    assert "keep running" not in report.summary
 
 
 async def test_a_failed_job_whose_pod_shows_up_has_only_the_pods_failure(history):
@@ -98,6 +101,7 @@ async def test_a_suspension_is_told_while_it_lasts_and_is_no_failure(history):
     await tell(history, job(1, 0, suspend=True, metadata={"labels": {"kueue.x-k8s.io/queue-name": "gpu"}}))
     assert await history.one(INSTANCE) == ("pending", None)
     assert await history.one(WAITED_FOR) == ("the Job is suspended until Kueue admits it from the queue gpu",)
+    assert "the Job is suspended" in (await why(history, "j", cluster="test")).summary
     await history.add("kubernetes", job(2, 9, suspend=False))
     assert await history.one(WAITED_FOR) == (None,)
 
@@ -144,6 +148,7 @@ async def test_the_shop_of_a_real_kubelet(history):
     assert await pods("shop", "api") == [("stopped", "requested"), ("failed", "exit_code")]
     assert (await why(history, "shop/api")).record.allocations.failed == 1
     assert await pods("shop", "shards") == [("stopped", "sibling"), ("failed", "exit_code")]
+    assert "because of another pod" in (await why(history, "shards-0-2c778")).summary
     assert await pods("prod", "slow-report") == [("failed", "unknown")]
     assert await pods("prod", "ttl-zero") == await pods("prod", "etl-traceback") == [("failed", "node_fault")]
     assert await pods("shop", "slow-report") == [("failed", "deadline")]

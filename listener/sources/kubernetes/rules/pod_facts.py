@@ -171,7 +171,9 @@ def extract(out: Extraction) -> None:
         out.note(DELETED, deletion, out.first_in_epoch)
     if now.owner and now.owner.kind == "Job":
         out.note(owners.HAS_PODS, True, b"", about=now.owner.subject)
-        if failure := _failure(now, status, own_time, deletion.at if deadline else None):
+        # Cleaning up repeats old failures, which a large Job would have to look up in its archive.
+        is_cleanup = now.phase in ENDED and (deadline or revision.form is Form.DELETED)
+        if not is_cleanup and (failure := _failure(now, status, own_time, deletion.at if deadline else None)):
             owners.note_failed_pod(out, now.owner, now.name or revision.id, *failure)
 
 

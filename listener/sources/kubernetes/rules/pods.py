@@ -22,7 +22,8 @@ def links(pod: Dossier) -> Links:
     moments = [max(end.at, end.observed_at) for end in ends] + ([deletion.at] if deletion else [])
     owner = now.owner.subject if now.owner else None
     end = pod.get(facts.END)
-    owner_until = owners.DELETED_PODS if deletion and not (end and end.seen < deletion.seen) else 0
+    had_ended = now.phase in facts.ENDED and end and deletion and end.seen < deletion.seen
+    owner_until = owners.DELETED_PODS if deletion and not had_ended else 0
     return Links(
         owner, owner_until, nodes.subject_of(now.node) if now.node else None, max(moments) if over else FOREVER
     )
