@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from sqlalchemy import func, or_, select, table
+from sqlalchemy import and_, func, or_, select, table
 
+from listener.model.causes import Cause
 from listener.model.errors import require_known
 from listener.store.queries import Table, query
 from listener.store.statements import Condition, among, column, compiled
@@ -28,7 +29,9 @@ class Filter:
 
     def conditions(self) -> list[Condition]:
         """Over the columns of the view `allocations`."""
-        conditions = [among(name, values) for name, values in self.columns.items()]
+        conditions = [
+            _in_state(values) if name == "state" else among(name, values) for name, values in self.columns.items()
+        ]
         for name, value in self.labels.items():
             labels = column("labels")
             conditions.append(labels.bool_op("?")(name) if value is None else labels.op("->>")(name) == value)
@@ -37,6 +40,19 @@ class Filter:
         if self.until:
             conditions.append(column("queued_at") <= self.until)
         return conditions
+
+
+def _in_state(states: Sequence[str]) -> Condition:
+    """Nomad may restart a system job's task for ever, without failing its allocation. That counts as `failed` too."""
+    if "failed" not in states:
+        return among("state", states)
+    crashing = and_(
+        among("job_kind", ["system"]),
+        column("finished_at").is_(None),
+        column("restarts") > 0,
+        among("cause", [cause.value for cause in Cause if cause.is_fault and cause is not Cause.UNKNOWN]),
+    )
+    return or_(among("state", states), crashing)
 
 
 async def require_clusters(connection: Connection, names: Sequence[str]) -> None:

@@ -44,7 +44,7 @@ class Selection:
     node: tuple[str, ...] = ()
     """Only on this node."""
     state: tuple[str, ...] = ()
-    """pending, running, succeeded, failed, stopped, lost or unknown."""
+    """pending, running, succeeded, failed, stopped, lost or unknown. A crashing system job also counts as failed."""
     cause: tuple[str, ...] = ()
     """Only with this cause, such as oom_killed."""
     label: tuple[str, ...] = ()

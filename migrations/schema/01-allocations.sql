@@ -58,7 +58,7 @@ COMMENT ON COLUMN alloclog.allocations.namespace IS 'The scheduler''s namespace;
 COMMENT ON COLUMN alloclog.allocations.job IS 'What its owner calls the job: a dispatch or periodic launch goes by its parent, a pod by its top owner, a Mesos task by its name or its group''s.';
 COMMENT ON COLUMN alloclog.allocations.job_kind IS 'Nomad''s job type, the kind of the pod''s top owner, or Task on Mesos.';
 COMMENT ON COLUMN alloclog.allocations.job_instance_id IS 'The job instance; NULL while a Nomad allocation''s job has not been seen.';
-COMMENT ON COLUMN alloclog.allocations.job_version_id IS 'The version of the spec that it ran, in job_versions; NULL if that was not seen.';
+COMMENT ON COLUMN alloclog.allocations.job_version_id IS 'The version of the spec that it ran last, in job_versions; NULL if that was not seen.';
 COMMENT ON COLUMN alloclog.allocations.task_group IS 'Nomad''s task group; on Mesos, the task''s name if its job has another.';
 COMMENT ON COLUMN alloclog.allocations.node IS 'The node''s name.';
 COMMENT ON COLUMN alloclog.allocations.node_id IS 'Nomad''s node id, or the Mesos agent''s; on Kubernetes, the node''s name.';
@@ -80,17 +80,27 @@ COMMENT ON COLUMN alloclog.allocations.preempted_by IS 'The allocation that it m
 COMMENT ON COLUMN alloclog.allocations.labels IS 'The pod''s or the Mesos task''s labels; on Nomad the job''s, the group''s and the dispatch''s meta, the most specific winning.';
 COMMENT ON COLUMN alloclog.allocations.document IS 'The latest payload, masked.';
 
+-- Nomad moves a live allocation to a newer version of its job. A run that had ended by then keeps the one that it had.
 CREATE OR REPLACE VIEW alloclog.task_runs AS
 SELECT cluster, id, allocation_id, task, attempt, role, image, started_at, finished_at, exit_code, signal, cause,
-    message, state
-FROM runs;
+    message, state,
+    (SELECT CASE WHEN a.native ? 'updated_in_place' AND r.finished_at IS NOT NULL THEN (
+            SELECT v.id FROM job_versions own
+            JOIN job_versions v ON v.cluster = own.cluster AND v.job_instance_id = own.job_instance_id
+            WHERE own.cluster = a.cluster AND own.id = a.job_version_id
+                AND v.valid_from <= least(own.valid_from, greatest(r.finished_at, a.queued_at))
+            ORDER BY v.valid_from DESC, v.id LIMIT 1)
+        ELSE a.job_version_id END
+    FROM allocations a WHERE a.cluster = r.cluster AND a.id = r.allocation_id) AS job_version_id
+FROM runs r;
 
 COMMENT ON VIEW alloclog.task_runs IS 'One attempt of a task that was seen, a failed set-up included.';
 COMMENT ON COLUMN alloclog.task_runs.cluster IS 'The name that the cluster is recorded under.';
 COMMENT ON COLUMN alloclog.task_runs.id IS 'The allocation''s id, the task, and Nomad''s attempt or the start of the container''s id; on Mesos, the allocation''s id and the attempt.';
 COMMENT ON COLUMN alloclog.task_runs.allocation_id IS 'The allocation, in allocations.';
 COMMENT ON COLUMN alloclog.task_runs.task IS 'The Nomad task, the container, or the Mesos task''s name.';
-COMMENT ON COLUMN alloclog.task_runs.attempt IS 'The scheduler''s restart count when it began. A missing number is a run that was never shown.';
+COMMENT ON COLUMN alloclog.task_runs.attempt IS 'The scheduler''s restart count when it began. A missing number is a run that was never shown. Nomad counts no restart after a reboot, so two runs can share a number.';
+COMMENT ON COLUMN alloclog.task_runs.job_version_id IS 'The version of the spec when it ended, in job_versions, which a later in-place update does not change; NULL if that was not seen.';
 COMMENT ON COLUMN alloclog.task_runs.role IS 'main, init, sidecar, post or ephemeral.';
 COMMENT ON COLUMN alloclog.task_runs.image IS 'The container image, if any.';
 COMMENT ON COLUMN alloclog.task_runs.started_at IS 'When its process started; NULL if none did.';

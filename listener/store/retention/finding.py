@@ -53,9 +53,13 @@ async def page(
     return [RevisionKey(*row) for row in rows], reached
 
 
-async def revisions_of(connection: Connection, cluster: str, ids: Collection[str]) -> list[RevisionKey]:
-    query = f"SELECT {KEY} FROM revisions WHERE cluster = $1 AND id = ANY($2) ORDER BY {KEY}"
-    return [RevisionKey(*row) for row in await connection.fetch(query, cluster, list(ids))]
+async def revisions_of(
+    connection: Connection, cluster: str, ids: Collection[str], stored_by: datetime | None = None
+) -> list[RevisionKey]:
+    query = f"""
+        SELECT {KEY} FROM revisions WHERE cluster = $1 AND id = ANY($2) AND (stored_at > $3) IS NOT TRUE
+        ORDER BY {KEY}"""
+    return [RevisionKey(*row) for row in await connection.fetch(query, cluster, list(ids), stored_by)]
 
 
 async def quiet(connection: Connection, cluster: str, ids: Collection[str], since: datetime) -> set[str]:

@@ -1,20 +1,21 @@
 """One step through a cluster's oldest revisions. It leaves the database as a rebuild would.
 
 Work goes from the top down: an owner with all that it owns, if all of that is over; else the lives that it has had
-before under the same name; else its allocations one by one. Other revisions go once nothing kept rests on them.
+before under the same name, and its past instances; else its allocations one by one. Other revisions go once nothing
+kept rests on them.
 """
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 
-from listener.model.dossier import FOREVER, Dossier, Rules
+from listener.model.dossier import FOREVER, Dossier, Extraction, Rules
 from listener.model.entries import Form
-from listener.model.rows import Instance, JobVersion, Row
+from listener.model.rows import Document, Instance, JobVersion, Row
 from listener.store import tombstones
 from listener.store.retention import finding
 from listener.store.retention.finding import UNKNOWN, Allocation
 from listener.store.retention.removing import Removal
-from listener.store.revisions import RevisionKey
+from listener.store.revisions import RevisionKey, key_of
 from listener.store.tombstones import BRIEF, LASTING, Tombstone
 from listener.upkeep.retention.evidence import Evidence, concerns, id_of, withdraw
 from listener.upkeep.retention.jobs_and_nodes import OtherObjects, Waiting
@@ -60,6 +61,9 @@ class Step:
         owners = {subject: dossier for subject, dossier in dossiers.items() if rows[subject] or subject in owned}
         await self._remove_owners(owners, rows)
         await self._remove_lives({s: dossier for s, dossier in owners.items() if id_of(s) not in self._gone}, rows)
+        for subject in owners:
+            if id_of(subject) not in self._gone and len(_instances(rows[subject])) > 1:
+                await self._remove_past_instances(subject, owners, rows)
         await self._remove_expired([a for a in allocations.values() if a.expired and a.id not in self._gone], rows)
         await OtherObjects(self._remove, self._evidence, self._waiting, reached).run(others, self._gone)
 
@@ -98,30 +102,55 @@ class Step:
         bounds = [(dossier.kind, dossier.id, Form.DELETED, FOREVER) for dossier in owners.values()]
         prefixes = await self._evidence.extract(await finding.prefixes(*self._store, bounds, self._reached))
         for subject, extractions in prefixes.items():
-            [dossier] = (await self._evidence.load([subject])).values()
-            for fact in (fact for each in extractions for fact in each.facts if fact.subject == subject):
-                withdraw(dossier, fact)
-            kept = self._evidence.diagnose(dossier)
-            if (
-                not kept
-                or any(row not in rows[subject] for row in kept)
-                or extractions[-1].revision.form < Form.DELETED
+            if extractions[-1].revision.form >= Form.DELETED:
+                await self._remove_part(subject, extractions, owners, rows)
+
+    async def _remove_past_instances(
+        self, subject: str, owners: dict[str, Dossier], rows: dict[str, list[Row]]
+    ) -> None:
+        """Prune the old runs of a job that is submitted again and again: the revisions of each one's versions."""
+        over = await finding.outcomes(*self._store, _instances(rows[subject]), self._cutoff)
+        if not over:
+            return
+        keys = await finding.revisions_of(*self._store, [id_of(subject)])
+        old = set(await finding.revisions_of(*self._store, [id_of(subject)], stored_by=self._reached))
+        extractions = (await self._evidence.extract(keys)).get(subject, [])
+        versions = {row.id: row.job_instance_id for row in rows[subject] if isinstance(row, JobVersion)}
+        by_instance: dict[str | None, list[Extraction]] = {}
+        for each in extractions:
+            shown = next((row.id for row in each.rows if isinstance(row, Document)), "")
+            by_instance.setdefault(versions.get(shown), []).append(each)
+        for instance_id, own in by_instance.items():
+            if instance_id in over and all(
+                each.revision.form < Form.DELETED and key_of(each.revision) in old for each in own
             ):
-                continue
-            lost = [row for row in rows[subject] if row not in kept]
-            instances = _instances(lost)
-            if instances != (await finding.outcomes(*self._store, instances, self._cutoff)).keys():
-                continue
-            placements = await finding.placements(*self._store, instances)
-            if placements != await finding.quiet(*self._store, placements, self._cutoff):
-                continue
-            allocations = await finding.allocations(*self._store, instances, self._cutoff, by="job_instance_id")
-            await self._remove_allocations(allocations.values())
-            members = (await finding.members(*self._store, [subject])).get(subject, [])
-            await self._remove_members([member for member in members if id_of(member) in placements], owners)
-            await self._remove.instances(instances, self._cutoff)
-            await self._remove.rows(lost)
-            await self._evidence.drop(extractions)
+                await self._remove_part(subject, own, owners, rows)
+
+    async def _remove_part(
+        self, subject: str, extractions: list[Extraction], owners: dict[str, Dossier], rows: dict[str, list[Row]]
+    ) -> None:
+        """Remove these revisions of an owner with their instances, if those are over and the rest reads as before."""
+        [dossier] = (await self._evidence.load([subject])).values()
+        for fact in (fact for each in extractions for fact in each.facts if fact.subject == subject):
+            withdraw(dossier, fact)
+        kept = self._evidence.diagnose(dossier)
+        if not kept or any(row not in rows[subject] for row in kept):
+            return
+        lost = [row for row in rows[subject] if row not in kept]
+        instances = _instances(lost)
+        if instances != (await finding.outcomes(*self._store, instances, self._cutoff)).keys():
+            return
+        placements = await finding.placements(*self._store, instances)
+        if placements != await finding.quiet(*self._store, placements, self._cutoff):
+            return
+        allocations = await finding.allocations(*self._store, instances, self._cutoff, by="job_instance_id")
+        await self._remove_allocations(allocations.values())
+        members = (await finding.members(*self._store, [subject])).get(subject, [])
+        await self._remove_members([member for member in members if id_of(member) in placements], owners)
+        await self._remove.instances(instances, self._cutoff)
+        await self._remove.rows(lost)
+        await self._evidence.drop(extractions)
+        rows[subject] = kept
 
     async def _remove_expired(self, expired: list[Allocation], rows: dict[str, list[Row]]) -> None:
         """An instance that no owner accounts for, such as a bare pod, goes with the last of its allocations."""

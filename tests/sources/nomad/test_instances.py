@@ -4,9 +4,11 @@ import random
 
 import pytest
 
+from listener.analysis.allocations import Filter, allocations
 from tests.sources.nomad.made_up import NO_RESTARTS, exited
 from tests.support.history import assert_same, stamped
 from tests.support.payloads import allocation, frame, job, nanos, task_event, task_state
+from tests.upkeep.support import assert_true_to_its_revisions, now, prune
 
 INSTANCES = "SELECT id, state, cause, allocations FROM job_instances WHERE cluster = 'test' ORDER BY submitted_at"
 
@@ -76,3 +78,49 @@ async def test_a_dispatch_with_an_id_prefix_goes_by_its_parent(history):
     assert await history.one("SELECT job FROM allocations") == ("web",)
     await history.add("nomad", job(10, 0, ID=child, ParentID="web"), job(9, 0, ID="web/dispatch-service"))
     assert await history.tuples("SELECT job FROM job_versions ORDER BY 1") == [("web",), ("web/dispatch-service",)]
+
+
+async def test_old_runs_of_a_job_that_is_never_collected_are_pruned_but_for_the_first(history):
+    await history.add("nomad", *(each for version in range(4) for each in submission(version, 3)))
+    cutoff = await now(history)
+    await history.add("nomad", *submission(4, 0))
+    await prune(history, "nomad", cutoff)
+    assert await history.tuples(INSTANCES) == [
+        ("default/web@10", "failed", "exit_code", 1),
+        ("default/web@50", "succeeded", None, 1),
+    ]
+    assert await history.tuples("SELECT id FROM allocations ORDER BY 1") == [("a0",), ("a4",)]
+    await assert_true_to_its_revisions(history, "nomad")
+
+
+def crashed_once(index, second, status, *later, **fields):
+    events = [task_event(1, "Started"), exited(5, 3), task_event(6, "Restarting"), *later]
+    return allocation(index, second, status, {"main": task_state(*events, state=status)}, **fields)
+
+
+def updated_in_place():
+    again = task_event(7, "Started")
+    return [
+        job(10, 0, Type="service", Priority=50),
+        crashed_once(12, 7, "running", again),
+        job(20, 60, 1, Type="service", Priority=70),
+        crashed_once(21, 61, "running", again, AllocModifyIndex=21),
+    ]
+
+
+async def test_an_in_place_update_leaves_earlier_runs_their_version(history):
+    await history.add("nomad", *updated_in_place())
+    query = "SELECT job_version_id FROM task_runs ORDER BY attempt"
+    assert await history.tuples(query) == [("default/web@10/v0",), ("default/web@10/v1",)]
+    assert await history.one("SELECT job_version_id FROM allocations") == ("default/web@10/v1",)
+
+
+async def test_a_crashing_system_job_is_listed_as_failed_until_it_runs_again(history):
+    async def listed():
+        table = await allocations(history.connection, Filter({"state": ["failed"]}), at=None, limit=None)
+        return [(row["state"], row["cause"]) for row in table.dicts()]
+
+    await history.add("nomad", job(10, 0, Type="system"), crashed_once(12, 6, "pending"))
+    assert await listed() == [("pending", "exit_code")]
+    await history.add("nomad", crashed_once(13, 7, "running", task_event(7, "Started")))
+    assert await listed() == []

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from listener.model.dossier import FOREVER, ArchivedError, Dossier, Links
+from listener.model.dossier import FOREVER, ArchivedError, Dossier, Key, Links
 from listener.model.resources import holdings
 from listener.model.rows import Allocation, Row
 from listener.model.times import latest
@@ -33,7 +33,7 @@ def diagnose(allocation: Dossier, job: Dossier, node: Dossier) -> list[Row]:
         raise ArchivedError(allocation.subject)
     life, birth = jobs.birth_at(job, now.lineage, now.create_index) or (None, None)
     stub = allocation.get(facts.STUB)
-    version = _version(allocation, now, job, birth) if birth else None
+    registered, version = (birth and _version(allocation, now, job, birth)) or ((), None)
     group = version.groups.get(now.group or "") if version else None
     specs = group.tasks if group else {task: (role, None) for task, role in (allocation.get(facts.ROLES) or {}).items()}
     # Nomad lists task states by name. Where tasks fail at the same moment, the first in the job's spec is blamed.
@@ -88,22 +88,25 @@ def diagnose(allocation: Dossier, job: Dossier, node: Dossier) -> list[Row]:
             "create_index": now.create_index,
             "alloc_modify_index": allocation.get(facts.ALLOC_INDEX),
         }
+        | ({"updated_in_place": True} if registered > jobs.life_key(now.lineage, now.create_index) else {})
         | ({} if now.plainly_dated else {"modify_index": now.modify_index, "modify_time": now.modified_at}),
     )
     return [row, *faults, *(run for task in runs for run in task), *holdings(allocation)]
 
 
-def _version(allocation: Dossier, now: facts.Latest, job: Dossier, birth: jobs.Birth) -> jobs.Version | None:
+def _version(
+    allocation: Dossier, now: facts.Latest, job: Dossier, birth: jobs.Birth
+) -> tuple[Key, jobs.Version] | None:
     """The stream doesn't name it. A stub does, and is right unless a plan has updated the allocation since."""
     planned = allocation.get(facts.PLANNED) or now.create_index
     stub = allocation.get(facts.STUB)
     named = stub[1] if stub and stub[0] >= planned else None
     start = max(now.seen[1], planned) if named is not None else planned
-    for _, version in job.backwards(jobs.VERSIONS, jobs.life_key(now.lineage, start)):
+    for key, version in job.backwards(jobs.VERSIONS, jobs.life_key(now.lineage, start)):
         if version.instance_id != birth.instance_id or (named is not None and version.number < named):
             break
         if named in (None, version.number):
-            return version
+            return key, version
     return None
 
 
