@@ -13,8 +13,8 @@ from listener.upkeep.retention.prune import Pruning
 from tests.support.history import assert_same
 from tools.programs import programs
 
-# They tell of listeners and of the time of storing, not of the history.
-_UNSTEADY = ("causes", "changes", "last_changes", "streams")
+# They tell of listeners, the present time and the time of storing, not of the history.
+_UNSTEADY = ("causes", "changes", "last_changes", "recordings", "streams")
 
 
 async def everything(history, cluster="test"):

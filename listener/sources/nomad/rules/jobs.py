@@ -87,7 +87,7 @@ VERSIONS = Slot("versions", Version, keep=16)
 FOUND_IDLE = Slot("idle", bool, keep=16)
 """When this version of a batch job was registered, none of the job's allocations was alive."""
 ENDS = Slot("ends", int, keep=16)
-"""When a batch job was last seen dead at this version."""
+"""When a batch job was last seen dead or stopped at this version."""
 
 
 def life_key(lineage: int, index: int) -> tuple[int]:
@@ -151,10 +151,10 @@ def _extract_rerun(out: Extraction, job: payloads.Job) -> None:
     """Nomad says `running` of a job that has a live allocation, even in the revision that registers a new version."""
     index, position = count(job.JobModifyIndex), out.revision.position
     key = life_key(out.revision.lineage, index)
-    if position == index and count(job.Version) and job.Status in ("pending", "dead"):
-        out.note(FOUND_IDLE, True, out.first, key=key, reach=index)
-    elif position > index and job.Status == "dead" and not job.ParentID:
+    if job.Stop or (position > index and job.Status == "dead" and not job.ParentID):
         out.note(ENDS, out.revision.observed_at, out.last, key=key, reach=position)
+    elif position == index and count(job.Version) and job.Status in ("pending", "dead"):
+        out.note(FOUND_IDLE, True, out.first, key=key, reach=index)
 
 
 def _extract_version(out: Extraction, job: payloads.Job, instance_id: str) -> None:
@@ -198,7 +198,7 @@ def birth_at(job: Dossier, lineage: int, index: int) -> tuple[Key, Birth] | None
 
 def instance_at(job: Dossier, birth: Birth, lineage: int, index: int) -> str:
     """The id of the instance in which something was created at this index."""
-    if birth.type in _BATCH:
+    if _may_have_reruns(job, birth):
         later: tuple[Key, Version] | None = None
         for found in job.backwards(VERSIONS, life_key(lineage, index)):
             if found[1].instance_id != birth.instance_id:
@@ -211,18 +211,23 @@ def instance_at(job: Dossier, birth: Birth, lineage: int, index: int) -> str:
     return birth.instance_id
 
 
+def _may_have_reruns(job: Dossier, birth: Birth) -> bool:
+    """Spares most jobs the walk through their versions, which may lead into the archive."""
+    return birth.type in _BATCH and bool(job.recent(FOUND_IDLE) or job.recent(ENDS))
+
+
 def _is_rerun(job: Dossier, earlier: tuple[Key, Version], later: tuple[Key, Version]) -> bool:
     """More evidence never turns a yes into a no, since an instance's row can't be taken back."""
     (earlier_key, before), (key, version) = earlier, later
     if version.stopped:
         return False
-    follows_end = version.number == before.number + 1 and (before.stopped or job.get(ENDS, earlier_key) is not None)
+    follows_end = version.number == before.number + 1 and job.get(ENDS, earlier_key) is not None
     return follows_end or bool(job.get(FOUND_IDLE, key))
 
 
 def _submissions(job: Dossier, birth: Birth) -> list[list[tuple[Key, Version]]]:
     """The versions of a batch job's life, oldest first, in one list for each instance."""
-    if birth.type not in _BATCH:
+    if not _may_have_reruns(job, birth):
         return []
     versions = [found for found in job.backwards(VERSIONS) if found[1].instance_id == birth.instance_id][::-1]
     submissions = [versions[:1]]
