@@ -53,6 +53,9 @@ _NODE_FAULTS = {
     ("executor", "plugin is shut down"): Finding(
         "its executor on {node} died", "find what killed the executor, in the logs of the agent and kernel of {node}"
     ),
+    ("unexpected eof", "connection reset"): Finding(
+        "the runtime of {node} broke off contact", "find in the system log of {node} whether its runtime stopped"
+    ),
 }
 
 

@@ -1,12 +1,13 @@
 -- What allocations hold and nodes offer, and the hours that this adds up to.
 
--- A listener's revisions lie within its spans, so an index of the imported ones is enough.
+-- A listener's revisions lie within its spans, so an index of the imported ones is enough unless it proved no span.
 CREATE OR REPLACE VIEW alloclog.recordings AS
 SELECT c.cluster,
     CASE WHEN EXISTS (SELECT FROM leases l WHERE l.cluster = c.cluster AND alive_until > now() AND problem IS NULL) THEN now()
-    ELSE least(now(), greatest(
+    ELSE least(now(), coalesce(greatest(
         (SELECT max(observed_at) FROM revisions r WHERE r.cluster = c.cluster AND NOT live),
-        (SELECT max(to_at) FROM spans s WHERE s.cluster = c.cluster))) END AS recorded_until
+        (SELECT max(to_at) FROM spans s WHERE s.cluster = c.cluster)
+    ), (SELECT max(observed_at) FROM revisions r WHERE r.cluster = c.cluster))) END AS recorded_until
 FROM clusters c;
 
 COMMENT ON VIEW alloclog.recordings IS 'A recorded cluster, with the end of its recording.';

@@ -143,6 +143,7 @@ async def test_a_pod_known_only_from_its_events_shows_them(history, alloclog):
         ("failed to setup network for sandbox: cni plugin not initialized", "network plugin of {node} failed"),
         ("mkdir /var/lib/containerd/x: no space left on device", "was full"),
         ("failed to create containerd task: context deadline exceeded", "timed out"),
+        ("Exit Code: 0: unexpected EOF", "broke off contact"),
         ("Cannot connect to the Docker daemon", "container runtime"),
         ("executor: error waiting on process: rpc error: code = Unavailable", "executor"),
     ],
