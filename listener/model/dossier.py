@@ -163,8 +163,8 @@ class Dossier:
         self._series = self.stored.series
         self.is_whole = not any([series.trimmed for series in self._series.values()])  # noqa: C419 - a list is faster
         self._fresh: dict[str, list[Key]] = {}
-        self.owner: Dossier | None = None
-        """Its own owner's dossier, if it is the owner in a diagnosis and its kind is in `Rules.owned_owners`."""
+        self.linked: Dossier | None = None
+        """The dossier behind its link `node`, if it is the owner in a diagnosis and one of `Rules.linked_owners`."""
 
     def get(self, slot: Slot[T], key: Key = (), part: str = "") -> T | None:
         series = self._series.get(slot.series(part) if part else slot.name)
@@ -255,6 +255,7 @@ class Links(NamedTuple):
     owner: str | None = None
     owner_until: int = FOREVER
     node: str | None = None
+    """Or any other subject that it only reads. Unlike an owner, that has no say in when it is pruned."""
     node_until: int = FOREVER
 
 
@@ -263,5 +264,5 @@ class Rules(NamedTuple):
     links: Callable[[Dossier], Links]
     diagnose: Callable[[Dossier, Dossier, Dossier], list[Row]]
     """From a subject's own dossier, its owner's and its node's. One that nothing is known of is empty."""
-    owned_owners: tuple[str, ...] = ()
-    """The kinds of owner that may link to an owner of their own, whose evidence then reaches what they own."""
+    linked_owners: tuple[str, ...] = ()
+    """The kinds of owner that may have a link `node`, whose evidence then reaches all that they own."""

@@ -158,7 +158,7 @@ class _Pass:
     async def derive(self, revisions: Sequence[Revision]) -> None:
         touched, reaches = await self._absorb(revisions)
         affected = await dossiers.dependents(*self._store, reaches, self._version)
-        relayed = {subject: 0 for subject in affected if subject.partition("/")[0] in self._rules.owned_owners}
+        relayed = {subject: 0 for subject in affected if subject.partition("/")[0] in self._rules.linked_owners}
         affected |= await dossiers.dependents(*self._store, relayed, self._version)
         # New evidence about an owner can change any run, however old.
         await self._make_whole(dossier for dossier in touched if dossier.subject in affected)
@@ -247,7 +247,7 @@ class _Pass:
         """Diagnose them, and store them with the rows that differ from what was last stored."""
         linked = self._linked(subjects)
         await self._load(subject for _, links in linked for subject in (links.owner, links.node) if subject)
-        await self._attach_owners({self._known[links.owner] for _, links in linked if links.owner})
+        await self._attach_links({self._known[links.owner] for _, links in linked if links.owner})
         for part in parts(linked, _PART):
             changes = _Changes()
             for few in parts(part, _FEW):
@@ -259,11 +259,11 @@ class _Pass:
             self.writes.add(partial(self._prepare_for, changes), *dossiers.saving(*self._store, part, self._version))
             self._rows.add(changes.rows)
 
-    async def _attach_owners(self, owners: Iterable[Dossier]) -> None:
-        linked = self._linked([owner for owner in owners if owner.kind in self._rules.owned_owners])
-        await self._load(links.owner for _, links in linked if links.owner)
+    async def _attach_links(self, owners: Iterable[Dossier]) -> None:
+        linked = self._linked([owner for owner in owners if owner.kind in self._rules.linked_owners])
+        await self._load(links.node for _, links in linked if links.node)
         for owner, links in linked:
-            owner.owner = self._known[links.owner] if links.owner else None
+            owner.linked = self._known[links.node] if links.node else None
 
     async def _diagnose(self, dossier: Dossier, links: Links) -> list[Row]:
         owner = self._known[links.owner] if links.owner else _NOBODY

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from listener.model.dossier import FOREVER, PRESENCE, Extraction
 from listener.model.entries import Form
-from listener.model.rows import Row
+from listener.model.rows import Event, Row
 from listener.model.times import Micros
 from listener.store import derived, tombstones
 from listener.store.retention import finding, keys
@@ -47,7 +47,7 @@ class OtherObjects:
         tied = {s for s, each in (await finding.standings(*self._store, dossiers)).items() if each.owns or each.owner}
         shown = {s for s, dossier in dossiers.items() if s in tied or self._evidence.diagnose(dossier)}
         stored = await keys.stored(*self._store, (row for extraction in everything for row in extraction.rows))
-        spanning = [extraction.revision.observed_at for extraction in everything if spans(extraction)]
+        spanning = [extraction.revision.observed_at for extraction in everything if _bears_on_work(extraction)]
         first_work = await finding.first_work(*self._store, max(spanning)) if spanning else {}
 
         whole: dict[str, list[Extraction]] = {}
@@ -107,8 +107,16 @@ def _is_superseded(extraction: Extraction, stored: set[tuple[object, ...]]) -> b
     return not (is_bare or is_shown or extraction.revision.form >= Form.DELETED)
 
 
+def _bears_on_work(extraction: Extraction) -> list[Row]:
+    """The revision's spans, or its node's event if that is evidence, as a reboot is for the runs that it ended."""
+    events: list[Row] = [
+        row for row in extraction.rows if isinstance(row, Event) and row.node and not row.of_allocation
+    ]
+    return spans(extraction) or (events if extraction.facts else [])
+
+
 def _needed_from(extractions: Iterable[Extraction], first_work: dict[str | None, Micros]) -> Micros:
-    """When the oldest kept allocation began that the object's spans may bear on: of its node, or else of any."""
-    rows = [row for extraction in extractions for row in spans(extraction)]
+    """When the oldest kept allocation began that the object may bear on: of its node, or else of any."""
+    rows = [row for extraction in extractions for row in _bears_on_work(extraction)]
     nodes: Iterable[str | None] = {node for row in rows if (node := getattr(row, "node", None))} or first_work
     return min((first_work.get(node, FOREVER) for node in nodes if rows), default=FOREVER)

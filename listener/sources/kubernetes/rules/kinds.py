@@ -25,7 +25,9 @@ def _links(subject: Dossier) -> Links:
 
 
 def _diagnose(subject: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
+    if subject.kind == "Event":
+        return owners.diagnose_refusal(subject, node)
     return pods.diagnose(subject, owner, node) if subject.kind == "Pod" else owners.diagnose(subject)
 
 
-RULES = Rules(_extract, _links, _diagnose, owned_owners=("Job",))
+RULES = Rules(_extract, _links, _diagnose, linked_owners=("Job",))

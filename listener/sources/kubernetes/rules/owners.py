@@ -63,6 +63,9 @@ class Outcome(Struct, array_like=True):
 class Refusal(Struct, array_like=True):
     """A CronJob could not create a Job."""
 
+    cron_job: str
+    """Its subject."""
+    first: Micros
     last: Micros
     namespace: str | None
     name: str | None
@@ -93,8 +96,11 @@ INTERRUPTED = Slot("interrupted", tuple[str, int])
 """Of a Job that was deleted unfinished: its CronJob's subject, and the time that it was scheduled for."""
 DELETED_JOBS = Slot("deleted-jobs", bool)
 """Of a CronJob, by their scheduled times: the Jobs that it deleted itself."""
-REFUSALS = Slot("refusals", Refusal, keep=10_000)
 LAST_LAUNCH = Slot("launch", int)
+LAST_REFUSAL = Slot("refused-launch", int)
+"""Of a CronJob: when it last created a Job, and when it last began to be refused one."""
+REFUSAL = Slot("launch-refusal", Refusal)
+"""Of the Event itself, so that the failure is pruned with the Event while the CronJob lives on."""
 
 
 def note_pod(out: Extraction, pod: payloads.Metadata) -> Name | None:
@@ -120,16 +126,18 @@ def note_failed_pod(out: Extraction, job: Name, pod: str, at: Micros, how: str) 
     out.note(FAILED_PODS, how, out.first, key=(at, pod), about=job.subject, reach=DELETED_PODS)
 
 
-def links(owner: Dossier) -> Links:
+def links(subject: Dossier) -> Links:
     """A CronJob's Event names the Job that it deletes, but not its uid, so that Job has to look it up."""
-    interrupted = owner.get(INTERRUPTED)
-    return Links(*interrupted) if interrupted else Links()
+    if interrupted := subject.get(INTERRUPTED):
+        return Links(node=interrupted[0], node_until=interrupted[1])
+    refusal = subject.get(REFUSAL)
+    return Links(node=refusal.cron_job) if refusal else Links()
 
 
 def was_replaced(job: Dossier) -> bool:
     """A CronJob deletes an unfinished Job only under the concurrency policy Replace."""
     interrupted = job.get(INTERRUPTED)
-    return bool(interrupted and job.owner and job.owner.get(DELETED_JOBS, (interrupted[1],)))
+    return bool(interrupted and job.linked and job.linked.get(DELETED_JOBS, (interrupted[1],)))
 
 
 def extract(out: Extraction) -> None:
@@ -141,7 +149,8 @@ def extract(out: Extraction) -> None:
     if revision.form >= Form.DELETED or metadata.deletion_timestamp:
         deleted = revision.form is not Form.ABSENT
         at = from_text(metadata.deletion_timestamp) or revision.observed_at
-        out.note(REMOVAL, (seen, at, deleted), b"\1" + out.first_in_epoch if deleted else b"\0" + out.last)
+        rank = b"\1" + out.first_in_epoch if deleted else b"\0" + out.last
+        out.note(REMOVAL, (seen, at, deleted), rank, reach=0 if revision.kind == "CronJob" else None)
     if revision.form is Form.ABSENT:
         return
     top = metadata.owner if revision.kind != "CronJob" else None
@@ -154,7 +163,7 @@ def extract(out: Extraction) -> None:
     if revision.kind == "CronJob":
         versions.note_cron_version(out, metadata, created_at)
         if launched_at := from_text(status.last_schedule_time):
-            out.note(LAST_LAUNCH, launched_at, highest(launched_at))
+            out.note(LAST_LAUNCH, launched_at, highest(launched_at), reach=launched_at)
         return
     description = Description(created_at, _scheduled_for(metadata, top), texts(metadata.labels))
     out.note(DESCRIPTION, description, b"\1" + out.last)
@@ -230,7 +239,7 @@ def _extract_job(
 def note_event(out: Extraction, about: payloads.Reference, event: payloads.Event, first: Micros, last: Micros) -> None:
     subject, message = f"{about.kind}/{about.uid}", event.message or event.note
     if about.kind == "CronJob":
-        _note_cron_event(out, subject, event.reason, first, Refusal(last, about.namespace, about.name, message))
+        _note_cron_event(out, event.reason, Refusal(subject, first, last, about.namespace, about.name, message))
     elif event.reason == "FailedCreate":
         out.note(REFUSED_SINCE, (first, about.namespace, about.name), lowest(first), about=subject)
         out.note(REFUSED_LAST, (last, message), highest(last), about=subject)
@@ -239,43 +248,41 @@ def note_event(out: Extraction, about: payloads.Reference, event: payloads.Event
         out.note(GIVING_UP, giving_up, b"\0" + out.first, about=subject, reach=0)
 
 
-def _note_cron_event(out: Extraction, subject: str, reason: str | None, first: Micros, said: Refusal) -> None:
-    message = said.message or ""
+def _note_cron_event(out: Extraction, reason: str | None, said: Refusal) -> None:
+    subject, message = said.cron_job, said.message or ""
     # A Job that already exists was launched: the controller merely acted on an outdated cache.
     if reason == "FailedCreate" and not message.endswith("already exists"):
-        out.note(REFUSALS, said, highest(said.last) + out.last, key=(first,), about=subject)
+        out.note(REFUSAL, said, out.last)
+        out.note(LAST_REFUSAL, said.first, highest(said.first), about=subject, reach=said.first)
     elif reason == "SuccessfulCreate":
-        out.note(LAST_LAUNCH, said.last, highest(said.last), about=subject)
+        out.note(LAST_LAUNCH, said.last, highest(said.last), about=subject, reach=said.last)
     elif reason == "SuccessfulDelete":
         job = _DELETED_JOB.search(message)
         if job and (scheduled_for := plausible(count(job[1]) * MINUTE)):
             out.note(DELETED_JOBS, True, b"", key=(scheduled_for,), about=subject, reach=scheduled_for)
 
 
-def _refused_launches(cron: Dossier) -> list[Row]:
-    """A refusal stands until the CronJob launches a Job or is refused anew. It then ended with its last repeat."""
-    refusals, launched_at = cron.recent(REFUSALS), cron.get(LAST_LAUNCH) or 0
-    rows: list[Row] = []
-    for number, (key, refusal) in enumerate(refusals, 1):
-        at = int(key[0])
-        is_over = number < len(refusals) or launched_at >= at - at % MINUTE or cron.get(REMOVAL) is not None
-        rows.append(
-            Fault(
-                id=f"{cron.id}/placement/{at}",
-                at=at,
-                resolved_at=max(at, refusal.last) if is_over else None,
-                namespace=refusal.namespace,
-                job=refusal.name,
-                cause=Cause.SETUP_FAILED,
-                message=refusal.message,
-            )
-        )
-    return rows
+def diagnose_refusal(event: Dossier, cron_job: Dossier) -> list[Row]:
+    """A refusal stands until the CronJob launches a Job, is refused anew or goes. It then ends at its last repeat."""
+    refusal = event.get(REFUSAL)
+    if refusal is None:
+        return []
+    at = refusal.first
+    has_launched = (cron_job.get(LAST_LAUNCH) or 0) >= at - at % MINUTE
+    is_over = has_launched or (cron_job.get(LAST_REFUSAL) or 0) > at or cron_job.get(REMOVAL) is not None
+    fault = Fault(
+        id=f"{event.id}/placement",
+        at=at,
+        resolved_at=max(at, refusal.last) if is_over else None,
+        namespace=refusal.namespace,
+        job=refusal.name,
+        cause=Cause.SETUP_FAILED,
+        message=refusal.message,
+    )
+    return [fault]
 
 
 def diagnose(owner: Dossier) -> list[Row]:
-    if owner.kind == "CronJob" and (refusals := _refused_launches(owner)):
-        return refusals
     name, description = owner.get(NAME), owner.get(DESCRIPTION)
     refused = owner.get(REFUSED_SINCE)
     if name is None and refused:
