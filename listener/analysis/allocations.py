@@ -43,7 +43,7 @@ class Filter:
 
 
 def _in_state(states: Sequence[str]) -> Condition:
-    """Nomad may restart a system job's task for ever, without failing its allocation. That counts as `failed` too."""
+    """A task may be restarted for ever without failing its allocation. That counts as `failed` too."""
     if "failed" not in states:
         return among("state", states)
     crashing = and_(
