@@ -133,6 +133,10 @@ class Dialect:
         """In seconds."""
         return []
 
+    def last_retry(self, version: Json, allocation: Json) -> str | None:
+        """For an allocation that was itself a retry, what its job's policy says of another."""
+        return None
+
     def demands(self, spec: Json) -> list[str]:
         """What a node must have or be to take the work."""
         return []

@@ -76,7 +76,7 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
     report.concern = await evidence.concern(views, report, dialect, documents.allocation)
     report.overcome = verdict.is_overcome(report)
     report.summary = verdict.summary(report, dialect, limit)
-    report.retry = verdict.retry(report, dialect)
+    report.retry = verdict.retry(report, dialect, dialect.last_retry(*documents))
     report.next_step = advice.next_step(report, dialect, spec)
     return report
 

@@ -29,18 +29,23 @@ class Documents(NamedTuple):
     """Each is empty if it was not recorded."""
 
 
-async def documents(views: Snapshot, cluster: str, allocation_id: str) -> Documents:
+async def documents(views: Snapshot, cluster: str, allocation_id: str, run_id: str | None = None) -> Documents:
+    """With a run, the version is the one that it had, though an in-place update may have followed."""
     sql = """
-        SELECT (SELECT document FROM job_versions v WHERE v.cluster = a.cluster AND v.id = a.job_version_id) AS version,
+        SELECT (SELECT document FROM job_versions v WHERE v.cluster = a.cluster AND v.id = coalesce(
+                (SELECT r.job_version_id FROM task_runs r WHERE r.cluster = $1 AND r.allocation_id = $2 AND r.id = $3),
+                a.job_version_id)) AS version,
             document
         FROM allocations a WHERE cluster = $1 AND id = $2"""
-    rows = await views.rows(sql, cluster, allocation_id)
+    rows = await views.rows(sql, cluster, allocation_id, run_id)
     return Documents(rows[0]["version"] or {}, rows[0]["document"] or {}) if rows else Documents({}, {})
 
 
 async def own_documents(views: Snapshot, subject: Subject) -> Documents:
     if subject.allocation:
-        return await documents(views, subject.cluster, subject.allocation.id)
+        return await documents(
+            views, subject.cluster, subject.allocation.id, subject.failure.run_id if subject.failure else None
+        )
     sql = f"""
         SELECT document FROM job_versions WHERE {OF_JOB} AND job_instance_id = $4
         ORDER BY valid_from <= $5 DESC, valid_from DESC, id LIMIT 1"""

@@ -156,7 +156,7 @@ def _fault(report: Postmortem, dialect: Dialect, cause: str, limit: str | None) 
     return words
 
 
-def retry(report: Postmortem, dialect: Dialect) -> str | None:
+def retry(report: Postmortem, dialect: Dialect, last_retry: str | None) -> str | None:
     """What the scheduler did about it, in its own words where it gave up."""
     allocation, later = report.allocation, successors(report)
     if allocation is None:
@@ -184,7 +184,7 @@ def retry(report: Postmortem, dialect: Dialect) -> str | None:
             held = f"{report.task} {'waits to restart' if due else 'has not started again'}"
         parts.append("the scheduler keeps trying" if report.cause == "unschedulable" else held)
     elif is_fault(report.cause):
-        parts.append(_not_replaced(report, dialect))
+        parts.append(_not_replaced(report, dialect, last_retry))
     newest = report.record.newest_instance
     if report.failure and newest and newest.id != report.job_instance_id and newest.cause is None:
         parts.append(f"the job's newest instance {'' if newest.finished_at else 'is '}{newest.state}")
@@ -196,7 +196,7 @@ def is_for_replacement(report: Postmortem, wait: Failure) -> bool:
     return bool(wait.kind == "placement" and began and wait.at and wait.at > began)
 
 
-def _not_replaced(report: Postmortem, dialect: Dialect) -> str:
+def _not_replaced(report: Postmortem, dialect: Dialect, last_retry: str | None) -> str:
     instance = report.instance
     if any(is_for_replacement(report, wait) for wait in report.waits):
         return "its replacement could not be placed"
@@ -204,7 +204,9 @@ def _not_replaced(report: Postmortem, dialect: Dialect) -> str:
         return f"not replaced: a bare {dialect.noun} has no controller"
     final = [m for m in report.timeline if m.type in dialect.final_events and m.name and m.message != report.message]
     final = [m for m in final if m.source == "job" or m.name == report.task]
-    said = f" ({final[-1].message})" if final else ""
+    # A task's last event tells only why it was not restarted in place.
+    reason = last_retry or (final[-1].message if final else None)
+    said = f" ({reason})" if reason else ""
     if instance and instance.finished_at is None and instance.allocations > 1 and len(report.chain) == 1:
         return f"no direct replacement is recorded{said}; the job is {instance.state}"
     return f"no further attempt is recorded{said}"

@@ -48,8 +48,7 @@ class NomadDialect(Dialect):
     final_events = frozenset({"Not Restarting"})
     advice: ClassVar[Mapping[str, str]] = {
         "oom_killed": "raise resources.memory or memory_max of {task}, or find what made it grow",
-        "disk_limit": "raise ephemeral_disk.size, or have it write less",
-        "deadline": "find what made it slow, or raise max_run_duration",
+        "deadline": "find what made it slow, or raise the max_run_duration or healthy_deadline that passed",
         "unhealthy": "find why its check fails; for a slow start, raise check_restart.grace or healthy_deadline",
     }
     hints: ClassVar[Hints] = {
@@ -106,6 +105,19 @@ class NomadDialect(Dialect):
         sizes = [size for name in ("MemoryMB", "MemoryMaxMB") if isinstance(size := resources.get(name), int)]
         # A negative memory_max lifts the limit.
         return f"{max(sizes)} MiB" if sizes and min(sizes) >= 0 else None
+
+    def last_retry(self, version: Json, allocation: Json) -> str | None:
+        used = len(mappings(dig(allocation, "RescheduleTracker").get("Events")))
+        if not used:
+            return None
+        groups = [
+            group for group in mappings(version.get("TaskGroups")) if group.get("Name") == allocation.get("TaskGroup")
+        ]
+        policy = dig(groups[0], "ReschedulePolicy") if groups else {}
+        allowed = policy.get("Attempts")
+        if isinstance(allowed, int) and used >= allowed and not policy.get("Unlimited"):
+            return f"its reschedule attempts ran out: {used} of {allowed} used"
+        return "it had been rescheduled " + ("once" if used == 1 else f"{used} times")
 
     def demands(self, spec: Json) -> list[str]:
         settings, tasks = dig(spec, "settings"), dig(spec, "tasks")

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from listener.analysis.allocations import Filter, allocations
+from tests.analysis.asking import why
 from tests.sources.nomad.made_up import NO_RESTARTS, exited
 from tests.support.history import assert_same, stamped
 from tests.support.payloads import allocation, frame, job, nanos, task_event, task_state
@@ -124,3 +125,26 @@ async def test_a_crashing_system_job_is_listed_as_failed_until_it_runs_again(his
     assert await listed() == [("pending", "exit_code")]
     await history.add("nomad", crashed_once(13, 7, "running", task_event(7, "Started")))
     assert await listed() == []
+
+
+async def test_why_does_not_blame_a_change_that_came_after_the_failure(history):
+    well = {"main": task_state(task_event(0.5, "Started"), state="running")}
+    await history.add("nomad", *updated_in_place(), allocation(12, 1, "running", well, ID="b1", Name="web.g[1]"))
+    report = await why(history, "a1")
+    assert (report.failure.run_id, report.changes.differences) == ("a1/main/0", [])
+
+
+@pytest.mark.parametrize(
+    ("used", "allowed", "said"),
+    [
+        (2, 2, "its reschedule attempts ran out: 2 of 2 used"),
+        (1, 2, "it had been rescheduled once"),
+        (0, 0, "Policy allows no restarts"),
+    ],
+)
+async def test_why_says_when_the_reschedule_attempts_ran_out(history, used, allowed, said):
+    groups = [{"Name": "g", "Tasks": [{"Name": "main"}], "ReschedulePolicy": {"Attempts": allowed}}]
+    registered, failed, dead = submission(0, 3, TaskGroups=groups)
+    failed["Events"][0]["Payload"]["Allocation"]["RescheduleTracker"] = {"Events": [{"PrevAllocID": "b"}] * used}
+    await history.add("nomad", registered, failed, dead)
+    assert (await why(history, "a0")).retry.endswith(f"no further attempt is recorded ({said})")
