@@ -93,7 +93,8 @@ def _run_behind(subject: Subject, runs: list[Attempt]) -> Attempt | None:
 async def _waits(views: Snapshot, subject: Subject) -> list[Failure]:
     """What kept it from being placed, and what kept its replacement."""
     if subject.allocation is None:
-        return subject.failures
+        # A job can also have failed with none of its allocations recorded, which is no wait.
+        return [failure for failure in subject.failures if failure.cause in ("unschedulable", "setup_failed")]
     waits = [failure for failure in subject.failures if failure.cause == "unschedulable"]
     if subject.instance and subject.instance.waited_for:
         found = await placements(views, subject.cluster, subject.instance.id)

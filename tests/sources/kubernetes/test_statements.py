@@ -72,7 +72,7 @@ async def test_a_failed_job_whose_pods_were_never_seen_is_a_failure(history, rea
     assert await history.one(WAITED_FOR) == (None,)
     report = await why(history, "j", cluster="test")
     assert message in report.message
-    assert report.retry is None
+    assert (report.retry, report.waits) == (None, [])
     assert "keep running" not in report.summary
 
 
