@@ -17,7 +17,7 @@ time.time_ns = lambda: real() + 500 * 86400 * 10**9
 follower.Timing = functools.partial(follower.Timing, probe=0.2)
 """
 # Without the header, the listener stores times in the future, as release 0.2.0 did in any case.
-NO_DATE = "from listener.streams.clock import ClusterClock; ClusterClock.observe = lambda *_: None\n"
+NO_DATE = "from listener.streams.coverage import ClusterClock; ClusterClock.observe = lambda *_: None\n"
 
 
 @pytest.fixture(scope="module")

@@ -47,7 +47,7 @@ async def test_citus_could_distribute_every_table_of_history(history):
         LEFT JOIN pg_index ON indrelid = c.oid AND indisunique
         WHERE relnamespace = 'alloclog_data'::regnamespace AND relkind = 'r'
             AND (attnum IS NULL OR NOT attnum = ANY (indkey))"""
-    assert {name for (name,) in await history.tuples(sql)} == {"migrations", "alembic_version"}
+    assert {name for (name,) in await history.tuples(sql)} == {"migrations", "alembic_version", "redactions"}
 
 
 @pytest.mark.usefixtures("citus", "empty_database")

@@ -55,6 +55,7 @@ async def test_what_is_kept_shows_as_before_and_rebuilds_and_exports_alike(histo
     await prune(history, scheduler)
     left = {
         table: await history.rows(f"SELECT * FROM alloclog_data.{table} WHERE cluster = 'test' LIMIT 1")
-        for table in (*tables.OF_ALLOCATION, *tables.OF_OBJECT)
+        for table, declared in tables.TABLES.items()
+        if declared.info["ends"] in ("with its allocation", "with its object")
     }
     assert {table: rows for table, rows in left.items() if rows} == {}
