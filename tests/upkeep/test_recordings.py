@@ -19,7 +19,7 @@ SUMS = {
 
 
 def steady(view, rows):
-    ignored = SUMS.get(view, {"valid_from"} if "node" in view or "topology" in view else set())
+    ignored = SUMS.get(view, {"valid_from", "counted_from"} if "node" in view or "topology" in view else set())
     return {json.dumps({name: value for name, value in json.loads(row).items() if name not in ignored}) for row in rows}
 
 
