@@ -167,4 +167,4 @@ async def _may_migrate(connection: Connection) -> bool:
 
 async def _has_listener(connection: Connection) -> bool:
     async with transaction(connection, read_only=True):
-        return bool(await connection.fetchval("SELECT EXISTS (SELECT FROM leases WHERE alive_until > now())"))
+        return bool(await connection.fetchval("SELECT count(*) FROM leases WHERE alive_until > now()"))

@@ -1,5 +1,8 @@
 -- Only release 0.1.0 used these, and the last one served 0.2.0's way to upgrade.
-DROP INDEX runs_failed, job_versions_by_job, faults_by_time, revisions_outdated;
+DROP INDEX runs_failed;
+DROP INDEX job_versions_by_job;
+DROP INDEX faults_by_time;
+DROP INDEX revisions_outdated;
 
 -- The version of the rules that made a row. An upgrade writes all rows anew, and then deletes those that are left over.
 ALTER TABLE allocations ADD COLUMN rules smallint NOT NULL DEFAULT 2;
