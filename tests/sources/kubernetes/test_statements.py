@@ -33,6 +33,12 @@ async def test_a_post_start_hook_error_is_one_failed_setup(history, last):
     assert await history.one(MESSAGE) == ("hook exited with 1",)
 
 
+async def test_a_hooks_own_error_outranks_the_event_that_leaves_it_out(history):
+    failed = container(waiting("PostStartHookError", "hook exited with 1"), terminated(1, 4, 137))
+    await tell(history, pod(2, 5, "Pending", failed), event(3, 3, "FailedPostStartHook", "PostStartHook failed"))
+    assert await history.one(MESSAGE) == ("hook exited with 1",)
+
+
 @pytest.mark.parametrize(("launched", "is_open"), [(-3600, True), (3600, False)])
 async def test_a_launch_that_is_refused_is_a_failure_until_the_next_succeeds(history, launched, is_open):
     cron = kubernetes("CronJob", 1, "c", spec={}, status={"lastScheduleTime": rfc(launched)})

@@ -196,6 +196,10 @@ class ContainerRuns:
         if found is None:
             return None
         at, kill = int(found[0][0]), found[1]
+        if kill.cause is Cause.SETUP_FAILED and at > run.started_at:
+            # A failed hook's Event leaves out its error. The pod's status has it, and is noted at the run's start.
+            stated = self._pod.get(KILLS, (run.started_at,), self.task)
+            kill = stated if stated and stated.cause is kill.cause else kill
         # Times are whole seconds. A hook fails in the second of the start; any other kill then was the previous run's.
         at_start = at == run.started_at and (run.attempt == 0 or kill.cause is Cause.SETUP_FAILED)
         return (at, kill) if at > run.started_at or at_start else None
