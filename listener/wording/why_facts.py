@@ -283,7 +283,8 @@ def _node(report: Postmortem) -> str | None:
     if node is None:
         return None
     state = ""
-    if node.troubles == [] and not (report.failure and report.failure.cause in _OF_THE_NODE):
+    causes_there = [found.cause for found in (report.failure, *node.failures) if found]
+    if node.troubles == [] and not any(cause in _OF_THE_NODE for cause in causes_there):
         state = f"{node.name} reported no trouble; "
     elif node.troubles and report.blame != "platform":
         state = f"{node.name} was {_troubles(node.troubles)}; "

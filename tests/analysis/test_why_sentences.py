@@ -150,3 +150,60 @@ async def test_a_pod_known_only_from_its_events_shows_them(history, alloclog):
 )
 def test_a_node_fault_names_the_part_that_failed(message, words):
     assert words in node_fault(message).words
+
+
+@pytest.mark.parametrize(("other", "lingers"), [("istio-proxy", True), ("more-work", False)])
+async def test_a_pod_with_a_finished_container_is_not_blamed_on_a_readiness_probe(history, other, lingers):
+    containers = p.container(p.terminated(1, 9, 0), name="work"), p.container(p.running(1), name=other)
+    unready = [p.condition("Ready", 9, "False", "ContainersNotReady")]
+    await history.add("kubernetes", p.pod(1, 9, "Running", *containers, conditions=unready))
+    report = await why(history, "p")
+    assert (f"its work has succeeded, and it is only kept running by {other}" in report.summary) == lingers
+    assert "readiness" not in report.next_step
+
+
+async def test_a_gated_pod_is_not_sent_to_ask_what_it_waits_for(history):
+    gated = p.condition("PodScheduled", 0, "False", "SchedulingGated")
+    document = p.pod(1, 0, "Pending", conditions=[gated])
+    document["object"]["spec"] |= {"nodeName": None, "schedulingGates": [{"name": "example.com/quota"}]}
+    await history.add("kubernetes", document)
+    report = await why(history, "p")
+    assert "example.com/quota" in report.message
+    assert report.next_step == "if it stays so, start from what holds it, above"
+
+
+async def test_a_node_that_fails_other_work_is_not_said_to_have_no_trouble(history):
+    lost = p.pod(5, at(110), "Failed", p.container(p.terminated(at(1), at(110), 255, "Unknown")), name="other")
+    await history.add("kubernetes", node(1, 0), ran("p", 100, 3), lost)
+    shown = await text(history, "p")
+    assert "(1 node_fault)" in shown
+    assert "no trouble" not in shown
+
+
+async def test_the_code_of_a_dead_executor_is_not_the_programs_own(history):
+    died = p.task_event(9, "Terminated", exit_code=-1, exit_message="executor: error waiting on process: EOF")
+    state = p.task_state(p.task_event(1, "Started"), died)
+    await history.add("nomad", p.job(10, 0), p.allocation(12, 10, "failed", {"main": state}))
+    shown = await text(history, "web")
+    assert "a result of the node's fault" in shown
+    assert "own code" not in shown
+
+
+async def test_a_failed_rollout_says_that_the_earlier_instance_still_runs(history):
+    def replica_set(version, name, second, replicas):
+        owner = {"kind": "Deployment", "name": "web", "uid": "web-uid", "controller": True}
+        metadata = {"creationTimestamp": p.rfc(second), "ownerReferences": [owner]}
+        spec = {"replicas": replicas, "template": {}}
+        return p.kubernetes("ReplicaSet", version, name, second, metadata=metadata, spec=spec, status={})
+
+    stuck = p.container(p.waiting("ErrImagePull"))
+    bad = {"owner": ("ReplicaSet", "web-2"), "name": "bad", "policy": "Always"}
+    await history.add(
+        "kubernetes",
+        replica_set(1, "web-1", 0, 1),
+        p.pod(2, 1, "Running", p.container(p.running(1)), owner=("ReplicaSet", "web-1"), policy="Always"),
+        replica_set(3, "web-2", 100, 1),
+        p.pod(4, 101, "Pending", stuck, **bad),
+        p.pod(5, 200, "Pending", stuck, deleted=200, change="DELETED", **bad),
+    )
+    assert "the job's earlier instance web-1 is running" in (await why(history, "web")).retry

@@ -52,6 +52,8 @@ def next_step(report: Postmortem, dialect: Dialect, spec: Json) -> str:
         return f"request less {' and '.join(found.name for found in report.shortfalls)}, or add a larger node"
     if cause is None and latest_word(report, dialect):
         return "if it stays so, start from the scheduler's latest word on it, above"
+    if cause is None and report.state == "pending" and report.message:
+        return "if it stays so, start from what holds it, above"
     if cause is None:
         return "if it stays so, ask the scheduler what it waits for" if report.state == "pending" else "nothing to do"
     step = _step(report, dialect, spec, cause)

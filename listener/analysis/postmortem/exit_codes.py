@@ -53,6 +53,8 @@ def explain(code: int | None, signal: int | None, cause: str | None) -> str | No
         return "the runtime's code; the program never ran"
     if cause == "oom_killed":
         return "SIGKILL, for lack of memory" if number == 9 else "its own code; a process in it was killed for memory"
+    if cause == "node_fault":
+        return f"{signal_name(number) + ', ' if number else ''}a result of the node's fault"
     if cause not in ("exit_code", "signal", "unknown"):
         return f"{signal_name(number)}, a result of being stopped" if number else "its own code, on being stopped"
     if number:

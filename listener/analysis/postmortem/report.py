@@ -219,6 +219,8 @@ class Record(Struct):
     """False if the job has older ones than were counted."""
     newest_instance: Instance | None
     last_succeeded_at: datetime | None
+    running_instance: Instance | None = None
+    """The newest that runs without a fault. After a rollback, that is not the newest of all."""
 
 
 class Moment(Struct):

@@ -191,6 +191,7 @@ async def record(views: Snapshot, subject: Subject) -> Record:
         last_succeeded_at=max(
             (i.finished_at for i in instances if i.state == "succeeded" and i.finished_at), default=None
         ),
+        running_instance=next((i for i in instances if i.state == "running" and i.cause is None), None),
     )
 
 

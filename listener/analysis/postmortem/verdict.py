@@ -188,6 +188,9 @@ def retry(report: Postmortem, dialect: Dialect, last_retry: str | None) -> str |
     newest = report.record.newest_instance
     if report.failure and newest and newest.id != report.job_instance_id and newest.cause is None:
         parts.append(f"the job's newest instance {'' if newest.finished_at else 'is '}{newest.state}")
+    running = report.record.running_instance
+    if report.failure and newest and running and newest.id == report.job_instance_id != running.id:
+        parts.append(f"the job's earlier instance {running.name or running.id} is running")
     return "; ".join(parts) or None
 
 

@@ -10,6 +10,7 @@ from listener.model.differences import Difference
 from listener.model.resources import Amount
 from listener.model.times import MINUTE, SECOND, from_datetime, from_text
 from listener.model.words import Role
+from listener.sources.kubernetes.rules import tools
 from listener.sources.kubernetes.rules.quantities import quantity
 from listener.sources.kubernetes.rules.requests import peak
 from listener.streams.decoding import mappings
@@ -23,6 +24,21 @@ def requests(pod: Json, scope: str | None) -> list[tuple[str | None, dict[str, A
     names = dict.fromkeys(name for _, amounts in tasks for name in amounts)
     whole = {name: peak(roles, [amounts.get(name, 0) for _, amounts in tasks]) for name in names}
     return [*([] if scope == "pod" else tasks), (None, whole)]
+
+
+def _lingering_helpers(pod: Json, finished: set[str]) -> Finding | None:
+    """The helpers that keep a pod running when all of its work has finished."""
+    metadata = dig(pod, "metadata")
+    owner = next((str(o.get("kind")) for o in mappings(metadata.get("ownerReferences")) if o.get("controller")), None)
+    names = {str(container.get("name")) for container in mappings(dig(pod, "spec").get("containers"))}
+    left = names - finished
+    if not left or not left <= tools.helpers(tools.layout_of(owner, dig(metadata, "labels")), names):
+        return None
+    helpers = ", ".join(sorted(left))
+    return Finding(
+        f"its work has succeeded, and it is only kept running by {helpers}",
+        f"if it stays so, have {helpers} quit when the work ends, or use a native sidecar",
+    )
 
 
 def _pinned(container: Json, guaranteed: bool) -> dict[str, Amount]:
@@ -263,6 +279,11 @@ class KubernetesDialect(Dialect):
                     "it is being deleted" + (f", and has been{span}" if span else ""),
                     "if it outlasts its grace period, check its preStop hook and the kubelet of its node",
                 )
+        statuses = mappings(dig(allocation, "status").get("containerStatuses"))
+        finished = {str(s.get("name")) for s in statuses if dig(s, "state", "terminated").get("exitCode") == 0}
+        if not ended and finished and dig(allocation, "spec").get("restartPolicy") in ("Never", "OnFailure"):
+            # A pod with a finished container is never ready again, whatever its probes say.
+            return _lingering_helpers(allocation, finished)
         conditions = {str(c.get("type")): c for c in mappings(dig(allocation, "status").get("conditions"))}
         ready = conditions.get("Ready", {})
         if not ended and dig(allocation, "status").get("phase") == "Running" and ready.get("status") == "False":
