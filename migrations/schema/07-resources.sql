@@ -168,17 +168,22 @@ COMMENT ON COLUMN alloclog.resources.served IS 'Whether the allocation is a serv
 
 -- Revisions are dated as in the view nodes. One that shows no resources leaves those before it standing.
 CREATE OR REPLACE VIEW offer_spans AS
-SELECT cluster, node_id, node, resources, mhz_per_core, tstzrange(at, lead(at) OVER w) AS span
+SELECT cluster, node_id, node, resources, mhz_per_core, tstzrange(at, lead(at) OVER w) AS span, first_placed
 FROM (
     SELECT *, (node, resources, mhz_per_core)
         IS DISTINCT FROM (lag(node) OVER w, lag(resources) OVER w, lag(mhz_per_core) OVER w) AS changed
     FROM (
-        SELECT cluster, node_id, node, "order", gone, resources, mhz_per_core, max(at) OVER w AS at
+        SELECT cluster, node_id, node, "order", gone, resources, mhz_per_core, max(at) OVER w AS at,
+            min(first_placed) OVER w AS first_placed
         FROM (
             SELECT cluster, node_id, "order", s.node, s.gone, o.resources, o.mhz_per_core,
                 CASE WHEN s.changed_at > coalesce(lag(s.changed_at) OVER w, '-infinity')
                     OR (s.changed_at = lag(s.changed_at) OVER w AND s.conditions <> lag(s.conditions) OVER w)
-                THEN s.changed_at ELSE s.observed_at END AS at
+                THEN s.changed_at ELSE s.observed_at END AS at,
+                -- Once for each node. Citus can plan this subquery only here, beside the tables.
+                CASE WHEN s.node IS DISTINCT FROM lag(s.node) OVER w THEN (
+                    SELECT min(a.placed_at) FROM allocations a
+                    WHERE a.cluster = s.cluster AND a.node = s.node AND a.node_id = s.node_id) END AS first_placed
             FROM node_states s LEFT JOIN offers o USING (cluster, node_id, "order")
             WINDOW w AS (PARTITION BY cluster, node_id ORDER BY "order")
         ) dated WINDOW w AS (PARTITION BY cluster, node_id ORDER BY "order")
@@ -193,17 +198,14 @@ SELECT cluster, node_id, node, r.name, r.unit, coalesce(r.capacity, r.amount) AS
     r.ranges, r.items, r.reservations -> -1 ->> 'role' AS role, coalesce(r.reservations, '[]') AS reservations,
     r.revocable IS TRUE AS revocable, r.shared IS TRUE AS shared, r.provider_id, r.disk, r.problem,
     -- A node that is first seen with work on it has been there since that work was placed.
-    CASE WHEN lower(span) = first_seen THEN least(first_seen, (
-        SELECT min(a.placed_at) FROM allocations a
-        WHERE a.cluster = merged.cluster AND a.node = merged.node AND a.node_id = merged.node_id
-    )) ELSE lower(span) END AS counted_from
+    CASE WHEN lower(span) = first_seen THEN least(first_seen, first_placed) ELSE lower(span) END AS counted_from
 FROM (
-    SELECT cluster, node_id, node, resource, speed, range_agg(span) AS spans,
+    SELECT cluster, node_id, node, resource, speed, range_agg(span) AS spans, min(first_placed) AS first_placed,
         min(min(lower(span))) OVER (PARTITION BY cluster, node_id) AS first_seen
     FROM (
         -- Two resources can be alike in all, such as disks.
         SELECT cluster, node_id, node, span, resource, CASE WHEN resource ->> 'unit' = 'mhz' THEN mhz_per_core END AS speed,
-            row_number() OVER (PARTITION BY cluster, node_id, node, span, resource) AS copy
+            row_number() OVER (PARTITION BY cluster, node_id, node, span, resource) AS copy, first_placed
         FROM offer_spans, jsonb_array_elements(resources) resource
     ) listed GROUP BY cluster, node_id, node, resource, speed, copy
 ) merged, unnest(spans) span, jsonb_to_record(resource) AS r (

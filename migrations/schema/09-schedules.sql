@@ -233,26 +233,27 @@ CREATE OR REPLACE FUNCTION alloclog.scheduled_runs(
             ) THEN ARRAY['missed', 'the run before had not ended, and overlap is forbidden']
             ELSE ARRAY['missed', 'nothing was launched'] END AS verdict
         FROM (
-            SELECT *, time_zone_assumed AND expressions ->> 0 !~ '^(@hourly|\S+\s+\*\s+[*?]\s+\*\s+[*?])$' AS by_the_clock,
+            SELECT *, greatest(valid_from, since - CASE WHEN by_the_clock THEN interval '8 days' ELSE '1 hour' END) AS near_from,
+                least(valid_to, until + interval '1 day', now()) AS near_to,
                 CASE scheduler WHEN 'nomad' THEN '{events}'
                     ELSE ARRAY['jobs', 'cronjobs', 'jobs/' || namespace, 'cronjobs/' || namespace] END AS streams
-            FROM alloclog.schedules
+            FROM (
+                SELECT *, time_zone_assumed AND expressions ->> 0 !~ '^(@hourly|\S+\s+\*\s+[*?]\s+\*\s+[*?])$' AS by_the_clock
+                FROM alloclog.schedules
+            ) specs
         ) s
         -- A CronJob without a time zone is in that of its controller, which only its launches can show.
-        CROSS JOIN LATERAL (
-            SELECT greatest(s.valid_from, since - CASE WHEN s.by_the_clock THEN interval '8 days' ELSE '1 hour' END) AS from_at,
-                least(s.valid_to, until + interval '1 day', now()) AS to_at
-        ) near
         CROSS JOIN LATERAL (
             SELECT s.by_the_clock AND count(*) = 0 AS is_open,
                 CASE WHEN count(*) > 0 THEN NOT range_agg(tstzrange(i.scheduled_for, i.scheduled_for, '[]')) <@ (
                     SELECT coalesce(range_agg(tstzrange(at, at, '[]')), '{}')
-                    FROM unnest(ARRAY(
-                        SELECT alloclog.cron_times(s.expressions ->> 0, 'UTC', s.scheduler, near.from_at, near.to_at))) at
+                    FROM (
+                        SELECT alloclog.cron_times(expression, 'UTC', s.scheduler, s.near_from, s.near_to) AS at
+                        FROM jsonb_array_elements_text(s.expressions) expression) in_utc
                 ) END AS is_other
             FROM alloclog.job_instances i
             WHERE s.time_zone_assumed AND i.cluster = s.cluster AND i.namespace = s.namespace AND i.job = s.job
-                AND i.submitted_at >= near.from_at AND i.scheduled_for > near.from_at AND i.scheduled_for < near.to_at
+                AND i.submitted_at >= s.near_from AND i.scheduled_for > s.near_from AND i.scheduled_for < s.near_to
         ) zone
         CROSS JOIN LATERAL (
             SELECT DISTINCT alloclog.cron_times(
