@@ -179,6 +179,16 @@ async def test_recording_goes_on_in_every_stage_and_the_views_stay_whole(old, da
         assert await column(history, "SELECT DISTINCT rules FROM alloclog_data.dossiers") == [RULES_VERSION]
 
 
+@BOTH
+async def test_recording_reads_every_old_dossier_before_the_upgrade_has_begun(old, database_url):
+    async with open_history(database_url) as history:
+        rejects = await history.rows("TABLE rejects")
+        await history.connection.execute("DELETE FROM alloclog_data.revisions")
+        for cluster in CLUSTERS:
+            await history.store(cluster, inputs(cluster), cluster=cluster)
+        assert await history.rows("TABLE rejects") == rejects
+
+
 async def test_two_processes_share_the_work_and_a_listener_does_it_in_the_background(old, database_url, monkeypatch):
     monkeypatch.setattr(upgrades, "_ROWS", 100)
     async with open_history(database_url) as one, open_history(database_url) as other:

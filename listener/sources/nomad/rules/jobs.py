@@ -69,9 +69,9 @@ class Version(Struct, array_like=True):
     dispatched: list[str]
     """The meta keys that a dispatch may set."""
     groups: dict[str, Group]
-    stopped: bool
-    rerun_id: str
-    """The id of the instance that it begins, if it runs a batch job again."""
+    stopped: bool = False
+    rerun_id: str = ""
+    """The id of the instance that it begins, if it runs a batch job again. Empty in a dossier of 0.2.0."""
 
 
 # By lineage and CreateIndex, since a purged job's ID can be registered again.
@@ -219,7 +219,7 @@ def _may_have_reruns(job: Dossier, birth: Birth) -> bool:
 def _is_rerun(job: Dossier, earlier: tuple[Key, Version], later: tuple[Key, Version]) -> bool:
     """More evidence never turns a yes into a no, since an instance's row can't be taken back."""
     (earlier_key, before), (key, version) = earlier, later
-    if version.stopped:
+    if version.stopped or not version.rerun_id:
         return False
     follows_end = version.number == before.number + 1 and job.get(ENDS, earlier_key) is not None
     return follows_end or bool(job.get(FOUND_IDLE, key))
