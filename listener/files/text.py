@@ -30,6 +30,7 @@ _ASIDE = re.compile(
     r"""\n\ufeff*(?:
         (?: \#\  | //\  | ``` | %YAML\        # a comment, a Markdown fence, a directive
         | W(?:arning|ARNING):\  | [IWE]\d{4}\ \d\d:\d\d: | Flag\ --\S+\ has\ been   # kubectl's standard error
+        | To\ learn\ more,\ consult\          # the second line of its warnings about auth plugins
         | (?:\(\S+\)\ )?(?:[$%>\u276f\u279c](?=\s) | \[?[\w.-]+@[\w.-]+[:\ ] | PS\  | [A-Z]:\\)  # a shell's prompt
         | [\w~/][^\s{}":]*(?:\ [^\s{}":]+){0,3}?\ ?[$\#%>\u276f]\ (?:sudo|kubectl|k|oc|nomad|curl|cat)\   # any other
         ).*)?""",

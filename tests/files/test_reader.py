@@ -110,12 +110,13 @@ def test_json_may_be_cut_anywhere_by_the_buffer(read, monkeypatch, form):
         "bash-5.1$ nomad alloc status -json 4f1c",
         "Warning: v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice",
         "W0102 03:04:05.678901   4711 gcp.go:119] WARNING: the gcp auth plugin is deprecated",
+        "W0102 03:04:05.678901   4711 gcp.go:119] WARNING: deprecated\nTo learn more, consult https://example.com/auth",
     ],
 )
 def test_a_prompt_or_a_warning_around_the_data_is_skipped(read, form, above):
     found = read(f"{above}\n{FORMS[form]}\n$ \n")
     assert documents(found) == PODS
-    assert found[0].line == read(FORMS[form])[0].line + 1
+    assert found[0].line == read(FORMS[form])[0].line + len(above.splitlines())
 
 
 @pytest.mark.parametrize("form", ["lines", "indented", "yaml"])
