@@ -48,6 +48,7 @@ class Spool:
         self._limit = limit
         self._scrubber = scrubber
         self._saved_redactions: set[Redaction] = set()
+        self._wiped_redactions: set[Redaction] = set()
         self._log = structlog.get_logger().bind(cluster=cluster)
         self._thread = ThreadPoolExecutor(1, "spool")
         self._file: SpoolFile | None = None
@@ -199,6 +200,11 @@ class Spool:
         records = self.backlog.records - taken.records
         self.backlog = Backlog(records, self.backlog.size - taken.size, (since or times.now()) if records else None)
         self._notify()
+        if self.is_empty and (news := self._scrubber.redactions - self._wiped_redactions):
+            # Batches from before a redaction are gone now, but the write-ahead log still has their bytes.
+            with contextlib.suppress(SpoolUnwritableError):
+                await self._call(self._own.compact)
+                self._wiped_redactions |= news
 
     def _has_margin(self) -> bool:
         """Whether a tenth of the limit is free. Resuming sooner would stop and start the reader with every batch."""

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import random
 import secrets
 import sqlite3
 
@@ -15,8 +16,8 @@ from listener.streams.tasks import end
 
 
 @contextlib.asynccontextmanager
-async def opened(directory, limit=2**20):
-    spool = Spool(directory, "cluster", limit, Scrubber(b"key"))
+async def opened(directory, limit=2**20, scrubber=None):
+    spool = Spool(directory, "cluster", limit, scrubber or Scrubber(b"key"))
     try:
         await spool.open()
         yield spool
@@ -52,6 +53,24 @@ async def test_entries_stay_until_they_are_dropped_and_the_cursor_stays_after(tm
     async with opened(tmp_path) as spool:
         assert (spool.backlog, spool.listener, spool.was_used) == ((0, 0, None), listener, True)
         assert (spool.checkpoint.streams, spool.committed) == ({"events": step(2)}, {"events": (0, 2)})
+
+
+@pytest.mark.parametrize("size", [10, 20_000])
+async def test_after_a_redaction_the_open_files_keep_nothing_of_the_batches_that_are_stored(tmp_path, size):
+    def on_disk():
+        return b"".join(path.read_bytes() for path in directory_for(tmp_path, "cluster").iterdir())
+
+    scrubber = Scrubber(b"key")
+    async with opened(tmp_path, scrubber=scrubber) as spool:
+        await write(spool, [Reject(1, "odd", random.Random(0).randbytes(size).hex() + " hunter2")])
+        taken = await spool.take()
+        await spool.drop(taken)
+        remains = taken.batches[0][-16:]
+        assert remains in on_disk()
+        scrubber.learn([scrubber.seal("hunter2")])
+        await write(spool, [step(1)])
+        await spool.drop(await spool.take())
+        assert remains not in on_disk()
 
 
 async def test_the_saved_cursor_never_passes_what_was_written(tmp_path):
