@@ -36,6 +36,8 @@ class Allocation(Row, kw_only=True):
     job_instance_id: str | None
     job_version_id: str | None
     task_group: str | None = None
+    step: str | None = None
+    """The part of its job that it runs, which is the same in every instance."""
     slot: str | None = None
     """Allocations of one instance that share a slot replace each other."""
     node: str | None

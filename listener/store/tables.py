@@ -360,6 +360,7 @@ _table(
     _required("labels", JSONB),
     Column("native", JSONB),
     _required("rules", SmallInteger, "2"),
+    Column("step", NAME),
     PrimaryKeyConstraint("id", "cluster"),
     # For what is rare. Work that goes well enters neither.
     Index("allocations_by_cause", "cause", "queued_at", postgresql_where=text("cause IS NOT NULL")),

@@ -33,7 +33,8 @@ SELECT a.cluster, a.id,
     a.preempted_by, a.labels,
     (SELECT coalesce(min(d.body) FILTER (WHERE d.n = 2), '{}')::jsonb || min(d.body) FILTER (WHERE d.n = 1)::jsonb
         FROM (SELECT body, row_number() OVER (ORDER BY rank DESC) AS n
-              FROM documents WHERE cluster = a.cluster AND id = a.id) d) AS document
+              FROM documents WHERE cluster = a.cluster AND id = a.id) d) AS document,
+    a.step
 FROM (
     SELECT *, CASE WHEN a.previous_by_slot THEN (
         SELECT p.id FROM (
@@ -79,6 +80,7 @@ COMMENT ON COLUMN alloclog.allocations.previous_reason IS 'Why it replaced that 
 COMMENT ON COLUMN alloclog.allocations.preempted_by IS 'The allocation that it made room for.';
 COMMENT ON COLUMN alloclog.allocations.labels IS 'The pod''s or the Mesos task''s labels; on Nomad the job''s, the group''s and the dispatch''s meta, the most specific winning.';
 COMMENT ON COLUMN alloclog.allocations.document IS 'The latest payload, masked.';
+COMMENT ON COLUMN alloclog.allocations.step IS 'The part of its job that it runs: a Nomad task group, or a workflow''s step, task or role, without the run''s name or the attempt; else NULL.';
 
 -- Nomad moves a live allocation to a newer version of its job. A run that had ended by then keeps the one that it had.
 CREATE OR REPLACE VIEW alloclog.task_runs AS
@@ -267,7 +269,7 @@ CREATE OR REPLACE FUNCTION alloclog.allocations_at(t timestamptz) RETURNS SETOF 
             WHERE s.cluster = a.cluster AND s.allocation_id = a.id AND s.task IS NULL AND s.at <= t
             ORDER BY s.step DESC LIMIT 1),
         a.cause, a.blame, a.message, a.exit_code, a.restarts, a.queued_at, a.placed_at, a.started_at, a.finished_at,
-        a.end_inferred, a.previous_id, a.previous_reason, a.preempted_by, a.labels, a.document
+        a.end_inferred, a.previous_id, a.previous_reason, a.preempted_by, a.labels, a.document, a.step
     FROM alloclog.allocations a
     WHERE a.queued_at <= t AND (a.finished_at IS NULL OR a.finished_at > t)
 $$;

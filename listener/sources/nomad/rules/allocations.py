@@ -60,6 +60,7 @@ def diagnose(allocation: Dossier, job: Dossier, node: Dossier) -> list[Row]:
         job_instance_id=jobs.instance_at(job, birth, now.lineage, now.create_index) if birth else None,
         job_version_id=version.id if version else None,
         task_group=now.group,
+        step=now.group,
         # A system job's allocations have the same name on every node.
         slot=f"{now.name}@{now.node_id}" if kind in ("system", "sysbatch") else now.name,
         node=now.node,
