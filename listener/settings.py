@@ -67,7 +67,8 @@ def parse_age(key: str, value: int | str) -> timedelta | None:
 class RetentionSettings(Struct, forbid_unknown_fields=True):
     history: int | str = "400d"
     """For how long ended work is kept after it was last stored."""
-    logs: int | str = "14d"
+    logs: int | str | None = None
+    """By default 14 days, and the failures' excerpts outlast that."""
     max_size: int | str | None = None
     """Of all clusters' rows and index entries together."""
 
@@ -77,7 +78,8 @@ class RetentionSettings(Struct, forbid_unknown_fields=True):
     @property
     def limits(self) -> Limits:
         size = None if self.max_size is None else parse_size("retention.max_size", self.max_size)
-        return Limits(parse_age("retention.history", self.history), parse_age("retention.logs", self.logs), size)
+        logs = parse_age("retention.logs", "14d" if self.logs is None else self.logs)
+        return Limits(parse_age("retention.history", self.history), logs, size, None if self.logs is None else logs)
 
 
 class WebSettings(Struct, forbid_unknown_fields=True):

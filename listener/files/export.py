@@ -7,11 +7,22 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from listener.model.entries import Entry, Form, Identity, LogTail, MissingLog, Progress, Redaction, Reject, Revision
+from listener.model.entries import (
+    Entry,
+    Excerpt,
+    Form,
+    Identity,
+    LogTail,
+    MissingLog,
+    Progress,
+    Redaction,
+    Reject,
+    Revision,
+)
 from listener.model.errors import AlloclogError
 from listener.model.logs import NoLog
 from listener.model.times import from_datetime, to_datetime
-from listener.store import clusters, logs, revisions, secrets
+from listener.store import clusters, excerpts, logs, revisions, secrets
 from listener.store.transactions import Connection, transaction
 from listener.streams.decoding import Document, UnreadableError, encode
 
@@ -80,11 +91,23 @@ class _MissingLog(_Line, tag="missing_log"):
     running: bool
 
 
+class _Excerpt(_Line, tag="excerpt"):
+    run_id: _Name
+    allocation_id: _Name
+    error: str | None
+    text: str | None
+    is_real: bool
+    signature: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")] | None
+
+
 class _Redaction(_Line, tag="redaction"):
     sealed: bytes
 
 
-_decode = msgspec.json.Decoder(_Redaction | _Cluster | _Revision | _Reject | _Span | _Log | _MissingLog).decode
+_decode = msgspec.json.Decoder(
+    _Redaction | _Cluster | _Revision | _Reject | _Span | _Log | _MissingLog | _Excerpt
+).decode
+_READERS = (revisions.read_revisions, revisions.read_rejects, logs.read_logs, logs.read_missing, excerpts.read)
 
 
 async def export_lines(connection: Connection, wanted: Collection[str]) -> AsyncGenerator[bytes, None]:
@@ -97,7 +120,7 @@ async def export_lines(connection: Connection, wanted: Collection[str]) -> Async
             identity = (await clusters.checkpoint(connection, cluster)).identity
             first_page: list[Entry] = [identity, *redactions, *await clusters.read_spans(connection, cluster)]
             yield lines([_line(cluster, scheduler, entry) for entry in first_page])
-            for read in (revisions.read_revisions, revisions.read_rejects, logs.read_logs, logs.read_missing):
+            for read in _READERS:
                 async for page in read(connection, cluster):
                     yield lines([_line(cluster, scheduler, entry) for entry in page])
 
@@ -117,6 +140,8 @@ def _line(cluster: str, scheduler: str, entry: Entry) -> _Line:
             return _Log(*home, run_id, stream, allocation_id, task, to_datetime(captured_at), text, running)
         case MissingLog(run_id, allocation_id, task, at, reason, running):
             return _MissingLog(*home, run_id, allocation_id, task, to_datetime(at), reason, running)
+        case Excerpt(run_id, allocation_id, error_line, lines, is_real, signature):
+            return _Excerpt(*home, run_id, allocation_id, error_line, lines, is_real, signature)
         case Redaction(sealed):
             return _Redaction(*home, sealed)
         case Identity(marks, epoch, lineage):
@@ -155,6 +180,8 @@ def read_line(document: Document) -> tuple[str, str, Entry]:
         case _MissingLog():
             at = from_datetime(line.at)
             entry = MissingLog(line.run_id, line.allocation_id, line.task, at, line.reason, line.running)
+        case _Excerpt():
+            entry = Excerpt(line.run_id, line.allocation_id, line.error, line.text, line.is_real, line.signature)
         case _:
             entry = Identity(line.marks, line.epoch, line.lineage)
     return line.cluster, line.scheduler, entry

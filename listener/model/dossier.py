@@ -150,6 +150,8 @@ class _Stored(msgspec.Struct, array_like=True):
     """The ids of the faults among them: later evidence can move a fault to the run that shows it."""
     sightings: int = 0
     """A fingerprint of the sightings among them, which are replaced together."""
+    has_failed: bool = False
+    """A failure was among them once, so a run that is written as none may have been one."""
 
 
 _decode = msgspec.msgpack.Decoder(_Stored).decode

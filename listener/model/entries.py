@@ -112,10 +112,22 @@ class MissingLog(Struct, array_like=True, tag=7):
     """The run had not ended yet."""
 
 
+class Excerpt(Struct, array_like=True, tag=15):
+    """What a run's log says went wrong. Only an export holds these, for the runs whose tails are gone."""
+
+    run_id: str
+    allocation_id: str
+    error: str | None
+    text: str | None
+    is_real: bool
+    """The error was not chosen only for being the last line."""
+    signature: str | None = None
+
+
 class Redaction(Struct, array_like=True, tag=20, frozen=True):
     """A string that `db redact` removed and that is to stay out, encrypted under the mask key."""
 
     sealed: bytes
 
 
-Entry = Redaction | Revision | Reject | Listing | Progress | Identity | LogTail | MissingLog
+Entry = Redaction | Revision | Reject | Listing | Progress | Identity | LogTail | MissingLog | Excerpt

@@ -11,6 +11,8 @@ class Limits(NamedTuple):
     history: timedelta | None = None
     logs: timedelta | None = None
     max_size: int | None = None
+    excerpts: timedelta | None = None
+    """Set only if the operator has set an age for logs. Otherwise an excerpt lasts as long as its failure."""
 
     def __str__(self) -> str:
         size = f", or less to stay under {self.max_size / 1e6:,.0f} MB" if self.max_size else ""

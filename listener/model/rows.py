@@ -108,6 +108,31 @@ class Fault(Row, kw_only=True):
     message: str | None
 
 
+class SignedFailure(Row, kw_only=True):
+    """A failure as incidents need it. It is made from a scheduler's rows, and not by its rules."""
+
+    table = Table("signed_failures", ("id",))
+
+    id: str
+    at: Micros | None
+    is_failure: bool = True
+    """False once later evidence has shown that it was none. The row stays, since an incident was named after it."""
+    allocation_id: str | None
+    run_id: str | None
+    """The run whose log may say more."""
+    namespace: str | None
+    job: str | None
+    node: str | None
+    cause: Cause
+    error: str | None
+    """From the scheduler's message."""
+    is_final: bool
+    """That error stands, whatever the log says."""
+    own_signature: str
+    """Without the log."""
+    signature: str
+
+
 class Failure(NamedTuple):
     """Points to a row of `failures`: a fault, or a failed run."""
 
@@ -216,4 +241,4 @@ class Document(Row):
     body: str
 
 
-ROWS = (Allocation, Run, Fault, Instance, JobVersion, Sighting, Event, NodeState, Document)
+ROWS = (Allocation, Run, Fault, SignedFailure, Instance, JobVersion, Sighting, Event, NodeState, Document)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from listener.model.entries import (
     RULES_VERSION,
     Entry,
+    Excerpt,
     Form,
     Identity,
     Listing,
@@ -20,6 +21,7 @@ from listener.model.entries import (
     Revision,
 )
 from listener.model.rows import Failure
+from listener.pipeline import excerpts
 from listener.pipeline.derive import derive, gather_facts
 from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool_file import SpoolFile
@@ -128,6 +130,9 @@ async def add_entries(
     if tails := [entry for entry in entries if isinstance(entry, LogTail)]:
         specs = await secrets.specs_of(connection, cluster, {tail.allocation_id for tail in tails})
         await add_logs(connection, cluster, scrubber.remask_logs(tails, specs))
+        await excerpts.from_tails(connection, cluster, tails, scrubber, ())
+    outliving = [entry for entry in entries if isinstance(entry, Excerpt)]
+    await excerpts.without_tails(connection, cluster, outliving, scrubber, (), replace=False)
     await add_missing(connection, cluster, [entry for entry in entries if isinstance(entry, MissingLog)])
     await clusters.add_progress(connection, cluster, _joined(e for e in entries if isinstance(e, Progress)))
     if stored.rows:

@@ -12,8 +12,9 @@ from listener.model import times
 from listener.model.dossier import ArchivedError, Dossier, Extraction, Fact, Links, Rules
 from listener.model.entries import RULES_VERSION, Reject, Revision
 from listener.model.logs import OwedLog, owed_logs
-from listener.model.rows import Failure, Fault, Row, Run, Sighting
-from listener.store import derived, dossiers
+from listener.model.rows import Failure, Fault, Row, Run, Sighting, SignedFailure
+from listener.model.signatures import signed_failures
+from listener.store import derived, dossiers, excerpts
 from listener.store.transactions import BAD_DATA_ERRORS, Connection, WriteQueue, explain, parts, savepoint
 
 T = TypeVar("T")
@@ -110,15 +111,21 @@ class _Changes:
 
     rows: list[Row] = field(default_factory=list)
     retracted: list[str] = field(default_factory=list)
+    withdrawn: list[str] = field(default_factory=list)
+    """The ids of what may have been a failure, and is none."""
     resighted: list[str] = field(default_factory=list)
     owed_logs: list[OwedLog] = field(default_factory=list)
 
     def add(self, dossier: Dossier, rows: list[Row]) -> None:
         stored, prints, sightings, faults = dossier.stored, set(), [], []
-        for row in rows:
+        signed = list(signed_failures(rows, ()))
+        failed = {failure.id for failure in signed}
+        for row in (*rows, *signed):
             prints.add(fingerprint := _fingerprint(row))
             if fingerprint not in stored.written:
                 self.rows.append(row)
+                if stored.has_failed and isinstance(row, Run) and row.id not in failed:
+                    self.withdrawn.append(row.id)
             if isinstance(row, Sighting):
                 sightings.append(row)
             elif isinstance(row, Fault):
@@ -131,6 +138,8 @@ class _Changes:
             self.rows += sightings
         if stored.faults:
             self.retracted += set(stored.faults).difference(faults)
+            self.withdrawn += set(stored.faults) - failed
+        stored.has_failed |= bool(signed)
         stored.written, stored.faults = prints, faults
 
     @property
@@ -154,6 +163,7 @@ class _Pass:
         self._version = version
         self._rows = derived.RowWriter(connection, cluster, version, self.writes)
         self._known: dict[str, Dossier] = {}
+        self._awaiting_logs: list[str] = []
 
     async def derive(self, revisions: Sequence[Revision]) -> None:
         touched, reaches = await self._absorb(revisions)
@@ -165,7 +175,7 @@ class _Pass:
         await self._settle(touched)
         for others in parts(sorted(affected.difference(dossier.subject for dossier in touched)), _STEP):
             await self._settle(await self._load_whole(others))
-        self._rows.flush()
+        self._finish()
 
     async def gather_facts(self, revisions: Sequence[Revision]) -> None:
         touched, _ = await self._absorb(revisions)
@@ -176,7 +186,12 @@ class _Pass:
         for dossier in gathered:
             dossier.mark_all_fresh()
         await self._settle(gathered)
+        self._finish()
+
+    def _finish(self) -> None:
         self._rows.flush()
+        if self._awaiting_logs:
+            self.writes.add(partial(excerpts.take_signatures, *self._store, self._awaiting_logs))
 
     async def _absorb(self, revisions: Sequence[Revision]) -> tuple[list[Dossier], dict[str, int]]:
         """Write the revisions' own rows and merge their facts. Returns the dossiers touched, and `_merge`'s result."""
@@ -258,6 +273,7 @@ class _Pass:
             self.result.owed_logs += changes.owed_logs
             self.writes.add(partial(self._prepare_for, changes), *dossiers.saving(*self._store, part, self._version))
             self._rows.add(changes.rows)
+            self._awaiting_logs += (row.id for row in changes.rows if type(row) is SignedFailure and not row.is_final)
 
     async def _attach_links(self, owners: Iterable[Dossier]) -> None:
         linked = self._linked([owner for owner in owners if owner.kind in self._rules.linked_owners])
@@ -279,3 +295,4 @@ class _Pass:
     async def _prepare_for(self, changes: _Changes) -> None:
         self.result.failures += await derived.unknown_failures(*self._store, changes.failures)
         await derived.retract(*self._store, faults=changes.retracted, sightings_of=changes.resighted)
+        await derived.withdraw_failures(*self._store, changes.withdrawn)

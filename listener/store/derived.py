@@ -120,6 +120,12 @@ async def retract(connection: Connection, cluster: str, *, faults: Sequence[str]
         await connection.execute(statement, cluster, sightings_of)
 
 
+async def withdraw_failures(connection: Connection, cluster: str, ids: Sequence[str]) -> None:
+    if ids:
+        statement = "UPDATE signed_failures SET is_failure = false WHERE cluster = $1 AND id = ANY($2) AND is_failure"
+        await connection.execute(statement, cluster, ids)
+
+
 async def forget_derived(connection: Connection, cluster: str) -> None:
     for table in DERIVED_TABLES:
         await connection.execute(f"DELETE FROM {table} WHERE cluster = $1", cluster)

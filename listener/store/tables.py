@@ -156,6 +156,22 @@ _table(
     PrimaryKeyConstraint("allocation_id", "cluster", "run_id"),
     with_allocation="allocation_id",
 )
+# What each run's log says went wrong. It is made from the run's tails, and is primary data once they are gone.
+_table(
+    "excerpts",
+    _required("stored_at", TIME, "now()"),
+    _required("is_real", Boolean),
+    _required("cluster", NAME),
+    _required("allocation_id", NAME),
+    _required("run_id", NAME),
+    # NULL unless the error is real, or an operator's pattern matches it. It stays when retention removes the texts.
+    Column("signature", NAME),
+    Column("error", Text),
+    Column("text", Text),
+    PrimaryKeyConstraint("allocation_id", "cluster", "run_id"),
+    Index("excerpts_by_age", "cluster", "stored_at", postgresql_where=text("text IS NOT NULL")),
+    with_allocation="allocation_id",
+)
 # The strings that `db redact` removed, encrypted under the mask key. They hold for all clusters.
 _table(
     "redactions",
@@ -200,6 +216,7 @@ _table(
     Column("max_size", BigInteger),
     _required("cluster", NAME),
     _required("listener", NAME),
+    Column("excerpts", Interval),
     PrimaryKeyConstraint("cluster", "listener"),
     ends="with its cluster",
 )
@@ -458,6 +475,32 @@ _table(
         text("coalesce(at, 'infinity')"),
         postgresql_where=text("job IS NOT NULL"),
     ),
+    with_allocation="allocation_id",
+)
+# Each failed run and each fault once more, with all that `incidents` groups by. `SignedFailure` describes the columns.
+_table(
+    "signed_failures",
+    Column("at", TIME),
+    _required("is_failure", Boolean),
+    _required("is_final", Boolean),
+    _required("rules", SmallInteger, "2"),
+    _required("cluster", NAME),
+    _required("signature", NAME),
+    Column("allocation_id", NAME),
+    Column("namespace", NAME),
+    Column("job", NAME),
+    Column("node", NAME),
+    _required("cause", NAME),
+    _required("id", NAME),
+    Column("run_id", NAME),
+    _required("own_signature", NAME),
+    Column("error", Text),
+    PrimaryKeyConstraint("id", "cluster"),
+    # An incident's id is this digest of its first failure's.
+    Index("signed_failures_by_digest", text('(left(md5(id), 12) COLLATE "C")')),
+    Index("signed_failures_by_run", "allocation_id", "run_id"),
+    Index("signed_failures_by_signature", "signature", "cluster", "at", postgresql_where=text("is_failure")),
+    Index("signed_failures_by_time", "at", postgresql_where=text("is_failure")),
     with_allocation="allocation_id",
 )
 _table(

@@ -3,11 +3,13 @@
 from collections import Counter
 from pathlib import Path
 
+from listener.pipeline import excerpts
 from listener.pipeline.batches import drain
 from listener.pipeline.scrubber import Scrubber, spellings
 from listener.pipeline.spool_file import SpoolDamagedError, SpoolFile, SpoolUnwritableError, directory_for
 from listener.sources import Scheduler, scheduler_named
-from listener.store import clusters, compression, revisions, secrets
+from listener.store import clusters, compression, logs, revisions, secrets
+from listener.store import excerpts as stored_excerpts
 from listener.store.transactions import Connection, transaction
 from listener.store.upkeep import redact
 from listener.upkeep.rebuild import derive_again
@@ -84,6 +86,7 @@ class Redactor:
             )
             mask = None if self._dry_run else self._scrubber.masker.value(self._secret)
             counts.update(await redact.replace_in_texts(connection, cluster, self._secret, mask))
+            counts["excerpts"] = await self._redact_excerpts(cluster, mask if counts["logs"] else None)
             counts["tombstones"] = await redact.delete_tombstones(
                 connection, cluster, self._secret, dry_run=self._dry_run
             )
@@ -112,6 +115,19 @@ class Redactor:
             if changes and not self._dry_run:
                 redacted = {revisions.key_of(old) for old, _ in changes}
                 await revisions.rewrite(self._connection, cluster, changes, redacted=redacted)
+        return count
+
+    async def _redact_excerpts(self, cluster: str, mask_in_tails: str | None) -> int:
+        store, count = (self._connection, cluster), 0
+        async for page in stored_excerpts.read(*store, outliving=False):
+            found = [each for each in page if self._secret in f"{each.error or ''}\n{each.text or ''}"]
+            count += len(found)
+            if not self._dry_run:
+                await excerpts.without_tails(*store, found, self._scrubber, (), replace=True)
+        # An excerpt shortens long lines, and so may hold only a part of the string.
+        if mask_in_tails:
+            async for tails in logs.read_logs(*store):
+                await excerpts.from_tails(*store, [t for t in tails if mask_in_tails in t.text], self._scrubber, ())
         return count
 
     async def _redact_rejects(self, cluster: str) -> int:

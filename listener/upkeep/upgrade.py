@@ -10,10 +10,12 @@ from typing import Any
 import msgspec
 
 from listener.model.entries import RULES_VERSION, Reject
+from listener.pipeline import excerpts
 from listener.pipeline.derive import diagnose_gathered, gather_facts
 from listener.pipeline.scrubber import Scrubber
 from listener.sources import SCHEDULERS, Scheduler
 from listener.store import clusters, compression, revisions, secrets
+from listener.store import excerpts as stored_excerpts
 from listener.store.derived import DERIVED_TABLES
 from listener.store.revisions import RevisionKey, key_of
 from listener.store.transactions import Connection, transaction
@@ -40,7 +42,7 @@ async def upgrade(connection: Connection, scrubber: Scrubber) -> AsyncIterator[s
                 yield cluster
             if work.has_finished:
                 async with transaction(connection):
-                    await sql.renew_statistics(connection, (*DERIVED_TABLES, "logs", "rejects"))
+                    await sql.renew_statistics(connection, (*DERIVED_TABLES, "logs", "excerpts", "rejects"))
 
 
 class _ClusterUpgrade:
@@ -71,7 +73,8 @@ class _ClusterUpgrade:
             Stage.REVISIONS: (self._revisions, Stage.VERDICTS),
             Stage.VERDICTS: (self._verdicts, Stage.LEFTOVERS),
             Stage.LEFTOVERS: (self._leftovers, Stage.REJECTS),
-            Stage.REJECTS: (self._rejects, Stage.LOGS),
+            Stage.REJECTS: (self._rejects, Stage.EXCERPTS),
+            Stage.EXCERPTS: (self._excerpts, Stage.LOGS),
             Stage.LOGS: (self._logs, Stage.KEY if lacks_key and position.place else None),
         }[position.stage]
         if step := await work(msgspec.msgpack.decode(position.place) if position.place else None):
@@ -116,9 +119,16 @@ class _ClusterUpgrade:
         await revisions.rewrite_rejects(*self._store, changes)
         return (revisions.digest_of_reject(page[-1]), len(page)) if page else None
 
+    async def _excerpts(self, after: Any) -> _Step:
+        """Those that have outlived their tails. The others are made anew with the logs."""
+        page = await stored_excerpts.read_page(*self._store, after or ("", ""), _ROWS, outliving=True)
+        await excerpts.without_tails(*self._store, page, self._scrubber, (), replace=True)
+        return ((page[-1].allocation_id, page[-1].run_id), len(page)) if page else None
+
     async def _logs(self, after: Any) -> _Step:
         page = await sql.logs_after(*self._store, after or ("", "", ""), _LOGS)
         specs = await secrets.specs_of(*self._store, {tail.allocation_id for tail in page})
         masked = self._scrubber.remask_logs(page, specs)
         await sql.rewrite_logs(*self._store, [new for old, new in zip(page, masked, strict=True) if new != old])
+        await excerpts.from_tails(*self._store, page, self._scrubber, ())
         return ((page[-1].allocation_id, page[-1].run_id, page[-1].stream), len(page)) if page else None

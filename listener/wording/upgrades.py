@@ -8,6 +8,7 @@ _DOING = {
     "verdicts": "step 2 of 5, applying the new rules",
     "leftovers": "step 3 of 5, removing outdated rows",
     "rejects": "step 4 of 5, masking old rejects again",
+    "excerpts": "step 4 of 5, masking and signing old excerpts again",
     "logs": "step 5 of 5, masking old logs again",
     "key": "old logs can hold their tasks' own secrets until `run` or `db upgrade` has the listeners' mask key",
 }

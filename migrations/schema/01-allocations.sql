@@ -93,7 +93,10 @@ SELECT cluster, id, allocation_id, task, attempt, role, image, started_at, finis
                 AND v.valid_from <= least(own.valid_from, greatest(r.finished_at, a.queued_at))
             ORDER BY v.valid_from DESC, v.id LIMIT 1)
         ELSE a.job_version_id END
-    FROM allocations a WHERE a.cluster = r.cluster AND a.id = r.allocation_id) AS job_version_id
+    FROM allocations a WHERE a.cluster = r.cluster AND a.id = r.allocation_id) AS job_version_id,
+    (SELECT a.namespace FROM allocations a WHERE a.cluster = r.cluster AND a.id = r.allocation_id) AS namespace,
+    (SELECT a.job FROM allocations a WHERE a.cluster = r.cluster AND a.id = r.allocation_id) AS job,
+    (SELECT a.node FROM allocations a WHERE a.cluster = r.cluster AND a.id = r.allocation_id) AS node
 FROM runs r;
 
 COMMENT ON VIEW alloclog.task_runs IS 'One attempt of a task that was seen, a failed set-up included.';
@@ -112,6 +115,9 @@ COMMENT ON COLUMN alloclog.task_runs.signal IS 'The signal that ended it, if the
 COMMENT ON COLUMN alloclog.task_runs.cause IS 'Why it ended; NULL if it succeeded or still runs.';
 COMMENT ON COLUMN alloclog.task_runs.message IS 'The evidence for the cause, in the scheduler''s words where it has any.';
 COMMENT ON COLUMN alloclog.task_runs.state IS 'running, succeeded, failed, stopped, lost or unknown.';
+COMMENT ON COLUMN alloclog.task_runs.namespace IS 'The allocation''s namespace.';
+COMMENT ON COLUMN alloclog.task_runs.job IS 'The allocation''s job.';
+COMMENT ON COLUMN alloclog.task_runs.node IS 'The name of the allocation''s node.';
 
 -- Clocks of servers and nodes differ, so a change is never dated before the one that it follows.
 CREATE OR REPLACE VIEW alloclog.transitions AS

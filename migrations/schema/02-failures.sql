@@ -44,12 +44,35 @@ CREATE OR REPLACE VIEW placements AS
 SELECT cluster, id, at, namespace, job, job_instance_id, task_group, cause, message, resolved_at
 FROM episodes WHERE is_try AND is_first;
 
+-- Whoever may not read the view `logs` gets only what the scheduler said. A real error in the log has a signature.
+CREATE OR REPLACE VIEW failure_errors AS
+SELECT cluster, id, at, signature, cause, namespace, job, node, allocation_id, is_failure,
+    left(coalesce((
+        SELECT e.error FROM excerpts e
+        WHERE e.cluster = s.cluster AND e.allocation_id = s.allocation_id AND e.run_id = s.run_id
+            AND NOT s.is_final AND (e.signature IS NOT NULL OR s.error IS NULL)
+            AND has_table_privilege('alloclog.logs', 'SELECT')), s.error), 500) AS error,
+    (SELECT e.text FROM excerpts e
+        WHERE e.cluster = s.cluster AND e.allocation_id = s.allocation_id AND e.run_id = s.run_id
+            AND has_table_privilege('alloclog.logs', 'SELECT')) AS excerpt
+FROM signed_failures s;
+
 -- PostgreSQL reads a union in the order of an index, or joins it by one, only if no part has a join or a WHERE. So what
 -- failed and whose it was are two such unions, and a query can start from either: by time, or by job or node.
 CREATE OR REPLACE VIEW alloclog.failures AS
 SELECT f.cluster, f.id, f.kind, f.at, f.resolved_at, o.namespace, o.job, o.job_instance_id, f.allocation_id, f.run_id,
     f.task, o.node, f.cause, (SELECT c.blame FROM alloclog.causes c WHERE c.cause = f.cause) AS blame, f.exit_code,
-    f.message
+    f.message,
+    (SELECT s.error FROM failure_errors s WHERE s.cluster = f.cluster AND s.id = f.id) AS error,
+    (SELECT s.excerpt FROM failure_errors s WHERE s.cluster = f.cluster AND s.id = f.id) AS excerpt,
+    -- Until an upgrade has signed an old failure, it has its job's own signature.
+    coalesce(
+        (SELECT s.signature FROM signed_failures s WHERE s.cluster = f.cluster AND s.id = f.id),
+        left(encode(sha256(convert_to(
+            concat_ws(E'\n', o.namespace, o.job, f.task, f.cause, f.exit_code), 'UTF8')), 'hex'), 16)) AS signature,
+    coalesce(
+        (SELECT a.labels FROM allocations a WHERE a.cluster = f.cluster AND a.id = f.allocation_id),
+        (SELECT i.labels FROM instances i WHERE i.cluster = f.cluster AND i.id = o.job_instance_id), '{}') AS labels
 FROM (
     SELECT cluster, id, 'run' AS kind, finished_at AS at, resolved_at, allocation_id, id AS run_id, task, cause,
         exit_code, message, is_failure, allocation_id AS owner, 'placed' AS owner_kind
@@ -89,6 +112,10 @@ COMMENT ON COLUMN alloclog.failures.cause IS 'The root cause, one of causes.';
 COMMENT ON COLUMN alloclog.failures.blame IS 'Whose fault the cause is: workload, setup, platform, operator, none or unknown.';
 COMMENT ON COLUMN alloclog.failures.exit_code IS 'The run''s exit code.';
 COMMENT ON COLUMN alloclog.failures.message IS 'The evidence for the cause, in the scheduler''s words where it has any.';
+COMMENT ON COLUMN alloclog.failures.error IS 'The one line that best says what went wrong, from the run''s log or the message; NULL if nothing says more than the exit code.';
+COMMENT ON COLUMN alloclog.failures.excerpt IS 'At most five lines of the log that explain it; NULL without a log, and for a role that may not read logs.';
+COMMENT ON COLUMN alloclog.failures.signature IS 'Equal for the same fault in any attempt, job or cluster. Without a real error line, it is the job''s own.';
+COMMENT ON COLUMN alloclog.failures.labels IS 'The allocation''s, or else the instance''s.';
 
 CREATE OR REPLACE VIEW alloclog.placement_tries AS
 SELECT cluster, id, job_instance_id, at, own_resolved_at AS resolved_at, namespace, job, is_first FROM episodes WHERE is_try;

@@ -137,7 +137,7 @@ CREATE OR REPLACE VIEW alloclog.upgrades AS SELECT cluster, started_at, stage, d
 COMMENT ON VIEW alloclog.upgrades IS 'A cluster whose old history is still getting this release''s masks and rules.';
 COMMENT ON COLUMN alloclog.upgrades.cluster IS 'The name that the cluster is recorded under.';
 COMMENT ON COLUMN alloclog.upgrades.started_at IS 'When the upgrade began.';
-COMMENT ON COLUMN alloclog.upgrades.stage IS 'In this order: revisions, verdicts, leftovers, rejects, logs. Or key, while the logs wait for a process that has the cluster''s mask key.';
+COMMENT ON COLUMN alloclog.upgrades.stage IS 'In this order: revisions, verdicts, leftovers, rejects, excerpts, logs. Or key, while the logs wait for a process that has the cluster''s mask key.';
 COMMENT ON COLUMN alloclog.upgrades.done IS 'How many rows this stage has handled.';
 COMMENT ON COLUMN alloclog.upgrades.total IS 'How many it had before it when it began; NULL if they were not counted.';
 

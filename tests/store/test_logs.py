@@ -75,7 +75,7 @@ async def test_a_reason_goes_with_its_allocation_or_by_age_if_it_has_none(histor
     await history.store("kubernetes", [*stamped("kubernetes", [FAILED]), missing(LONG_AGO, "gone"), stray])
     removal, cutoff = Removal(history.connection, "test"), await now(history)
     async with transaction(history.connection):
-        await removal.missing_logs(cutoff)
+        await removal.orphans(cutoff)
     assert await history.tuples("SELECT run_id FROM missing_logs") == [(RUN,)]
     async with transaction(history.connection):
         await removal.allocations([POD])

@@ -39,7 +39,7 @@ async def test_redact_removes_a_string_from_everywhere_and_keeps_the_history(all
     spool.close()
 
     dry = alloclog("db", "redact", "--dry-run", stdin=LEAK + "\n")
-    assert dry.stdout == "test: found 2 in revisions, 1 in rejects, 1 in logs\n"
+    assert dry.stdout == "test: found 2 in revisions, 1 in rejects, 1 in logs, 1 in excerpts\n"
     assert b"hunter" in await everything_stored(history, alloclog.url)
     done = alloclog("db", "redact", stdin=(LEAK + "\r\n").encode("utf-16"))
     assert "redacted 2 in revisions" in done.stdout

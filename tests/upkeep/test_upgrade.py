@@ -23,7 +23,9 @@ from listener.service.upkeep import Upkeep
 from listener.sources import SCHEDULERS
 from listener.store.connection import connect
 from listener.store.database import Database, IncompatibleDatabaseError
+from listener.store.logs import read_logs
 from listener.store.schema import migrations
+from listener.store.transactions import transaction
 from listener.upkeep import upgrade as upgrades
 from listener.upkeep.upgrade import upgrade
 from tests.support.history import KEY, History, assert_same, open_history, recording, stamped
@@ -80,9 +82,11 @@ async def finish(history):
 
 async def assert_as_if_recorded_today(history):
     for cluster in CLUSTERS:
-        await history.store(cluster, inputs(cluster), cluster=f"new-{cluster}")
+        async with transaction(history.connection):
+            tails = [tail async for page in read_logs(history.connection, cluster) for tail in page]
+        await history.store(cluster, inputs(cluster) + tails, cluster=f"new-{cluster}")
         found, wanted = [await everything(history, name) for name in (cluster, f"new-{cluster}")]
-        assert_same(found, {view: rows for view, rows in wanted.items() if view not in ("logs", "rejects")})
+        assert_same(found, {view: rows for view, rows in wanted.items() if view != "rejects"})
 
 
 @pytest.mark.parametrize(("release", "way"), [("0.1.0", "upgrade"), ("0.2.0", "import")])

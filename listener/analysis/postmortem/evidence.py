@@ -71,10 +71,10 @@ async def concern(views: Snapshot, report: Postmortem, dialect: Dialect, documen
             if any(sent.name == run.task and since <= (sent.at or NEVER) <= run.finished_at for sent in signals):
                 step = f"check that the work of {run.task} is complete, and run it again if it is not"
                 return Concern(f"{run.task} exited 0 just after it was sent a signal", step)
-    sql = """
-        SELECT recorded_until FROM recordings e WHERE cluster = $1 AND NOT EXISTS (
-            SELECT FROM revisions r WHERE r.cluster = e.cluster AND id = $2 AND form IN ('deleted', 'absent'))"""
-    until = await views.value(sql, report.cluster, own.id)
+    sql = "SELECT count(*) FROM revisions WHERE cluster = $1 AND id = $2 AND form IN ('deleted', 'absent')"
+    if await views.value(sql, report.cluster, own.id):
+        return None
+    until = await views.value("SELECT recorded_until FROM recordings WHERE cluster = $1", report.cluster)
     found = dialect.unfinished(document, own.finished_at is not None, until) if until else None
     return Concern(*found) if found else None
 

@@ -12,19 +12,19 @@ async def state_limits(connection: Connection, cluster: str, listener: str, limi
         listener,
     )
     statement = """
-        INSERT INTO retention (cluster, listener, history, logs, max_size, stated_at)
-        VALUES ($1, $2, $3, $4, $5, now())"""
+        INSERT INTO retention (cluster, listener, history, logs, max_size, excerpts, stated_at)
+        VALUES ($1, $2, $3, $4, $5, $6, now())"""
     await connection.execute(statement, cluster, listener, *limits)
 
 
 async def in_force(connection: Connection, own: Limits) -> dict[str, Limits]:
     """For each cluster, the limits by which a process whose settings are `own` may prune it."""
     query = """
-        SELECT cluster, listener IS NOT NULL, history, logs, max_size,
+        SELECT cluster, listener IS NOT NULL, history, logs, max_size, excerpts,
             EXISTS (SELECT FROM cursors WHERE cluster = c.cluster)
         FROM clusters c LEFT JOIN retention USING (cluster)"""
     rows = await connection.fetch(query)
-    everyone = [Limits(*row[2:5]) for row in rows if row[1]]
+    everyone = [Limits(*row[2:6]) for row in rows if row[1]]
     wishes: dict[str, list[Limits]] = {}
     for cluster, is_stated, *limits, was_followed in rows:
         if is_stated:

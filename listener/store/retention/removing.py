@@ -7,7 +7,8 @@ from datetime import datetime
 from listener.model import times
 from listener.model.entries import MissingLog
 from listener.model.logs import NoLog
-from listener.model.rows import Row
+from listener.model.rows import Fault, Row
+from listener.store.excerpts import HAS_TAIL
 from listener.store.logs import add_missing
 from listener.store.retention import keys
 from listener.store.revisions import ONE, RevisionKey
@@ -60,8 +61,10 @@ class Removal:
         self.counts["revisions"] += len(arguments)
 
     async def rows(self, rows: Iterable[Row]) -> None:
-        for table, wanted, join, _, arrays in keys.matching(rows):
+        for table, wanted, join, found, arrays in keys.matching(rows):
             await self._run(table, f"DELETE FROM {table} t USING {wanted} WHERE {join}", *arrays)
+            if faults := [row.id for row in found if isinstance(row, Fault)]:
+                await self._delete("signed_failures", "id = ANY($2)", faults)
 
     async def instances(self, ids: Collection[str], cutoff: datetime) -> None:
         """With their versions. Coverage then begins after their scheduled times, so that none reads as missed."""
@@ -74,6 +77,8 @@ class Removal:
         due = await self._connection.fetchval(query, self._cluster, list(ids), cutoff)
         versions = "SELECT id FROM job_versions WHERE cluster = $1 AND job_instance_id = ANY($2)"
         await self._delete("documents", f"id IN ({versions})", list(ids))
+        faults = "SELECT id FROM faults WHERE cluster = $1 AND job_instance_id = ANY($2)"
+        await self._delete("signed_failures", f"id IN ({faults})", list(ids))
         for table, column in (("job_versions", "job_instance_id"), ("faults", "job_instance_id"), ("instances", "id")):
             await self._delete(table, f"{column} = ANY($2)", list(ids))
         if due:
@@ -99,20 +104,30 @@ class Removal:
 
     async def logs(self, cutoff: datetime) -> bool:
         """Removes some of the tails that were stored by then, and notes why they are gone. True if more may be due."""
+        # A run's streams go together, since its excerpt was made from all of them.
         statement = f"""
-            DELETE FROM logs WHERE cluster = $1 AND (allocation_id, run_id, stream) IN (
-                SELECT allocation_id, run_id, stream FROM logs WHERE cluster = $1 AND stored_at <= $2 LIMIT {_LIMIT})
+            DELETE FROM logs WHERE cluster = $1 AND (allocation_id, run_id) IN (
+                SELECT allocation_id, run_id FROM logs WHERE cluster = $1 AND stored_at <= $2 LIMIT {_LIMIT})
             RETURNING run_id, allocation_id, task, running"""
         gone = await self._connection.fetch(statement, self._cluster, cutoff)
         self.counts["logs"] += len(gone)
         reasons = [MissingLog(run, own, task, times.now(), NoLog.EXPIRED, running) for run, own, task, running in gone]
         await add_missing(*self.store, reasons)
-        return len(gone) == _LIMIT
+        return len(gone) >= _LIMIT
 
-    async def missing_logs(self, cutoff: datetime) -> None:
-        """Removes the reasons that came after their allocation was pruned, as when a scheduler lists it again."""
-        condition = "at <= $2 AND NOT EXISTS (SELECT FROM allocations WHERE cluster = $1 AND id = t.allocation_id)"
-        await self._delete("missing_logs", condition, cutoff)
+    async def excerpts(self, cutoff: datetime) -> bool:
+        """Removes the texts of some excerpts whose tails are gone. True if more may be due."""
+        statement = f"""
+            UPDATE excerpts SET error = NULL, text = NULL WHERE cluster = $1 AND (allocation_id, run_id) IN (
+                SELECT allocation_id, run_id FROM excerpts e
+                WHERE cluster = $1 AND stored_at <= $2 AND text IS NOT NULL AND NOT {HAS_TAIL} LIMIT {_LIMIT})"""
+        return await self._run("excerpts", statement, cutoff) == _LIMIT
+
+    async def orphans(self, cutoff: datetime) -> None:
+        """Removes what logs left that came after their allocation was pruned, as when a scheduler lists it again."""
+        alone = "NOT EXISTS (SELECT FROM allocations WHERE cluster = $1 AND id = t.allocation_id)"
+        await self._delete("missing_logs", f"at <= $2 AND {alone}", cutoff)
+        await self._delete("excerpts", f"stored_at <= $2 AND {alone}", cutoff)
 
     async def rejects(self, cutoff: datetime) -> bool:
         condition = f"digest IN (SELECT digest FROM rejects WHERE cluster = $1 AND at <= $2 LIMIT {_LIMIT})"

@@ -15,6 +15,7 @@ class Stage(StrEnum):
     VERDICTS = "verdicts"
     LEFTOVERS = "leftovers"
     REJECTS = "rejects"
+    EXCERPTS = "excerpts"
     LOGS = "logs"
     KEY = "key"
 
@@ -97,7 +98,7 @@ async def subjects(connection: Connection, cluster: str, after: str, limit: int)
 
 async def retract_failures(connection: Connection, cluster: str, allocation_ids: Collection[str]) -> None:
     """Delete the allocations' old runs and faults at once, so that none counts as a failure beside its successor."""
-    for table in ("runs", "faults"):
+    for table in ("runs", "faults", "signed_failures"):
         statement = f"DELETE FROM {table} WHERE cluster = $1 AND allocation_id = ANY($2) AND rules < $3"
         await connection.execute(statement, cluster, list(allocation_ids), RULES_VERSION)
 

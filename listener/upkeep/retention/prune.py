@@ -137,6 +137,8 @@ class Pruning:
             while more and limits.logs:
                 async with self._step(cluster) as remove:
                     more = await remove.logs(now - limits.logs)
+                    if limits.excerpts and not more:
+                        more = await remove.excerpts(now - limits.excerpts)
 
     async def fit(self, chosen: Mapping[str, Limits], limit: int) -> tuple[datetime | None, int]:
         """Remove the oldest history of the clusters that have this size limit, if together they are over it.
@@ -169,7 +171,7 @@ class Pruning:
             async with self._step(cluster) as remove:
                 if not (more := await remove.rejects(cutoff)):
                     await remove.spans(cutoff)
-                    await remove.missing_logs(cutoff)
+                    await remove.orphans(cutoff)
                     await remove.dictionaries(unused, cutoff)
                     await tombstones.expire(self._connection, cluster)
 
