@@ -70,20 +70,16 @@ def _run_behind(fault: Fault, rows: Sequence[Row]) -> Run | None:
 
 def _sign(row: Run | Fault, allocation: Allocation | None, run: Run | None, patterns: Patterns) -> SignedFailure:
     cause = row.cause or Cause.UNKNOWN
-    if isinstance(row, Run):
-        at, exit_code = row.finished_at, row.exit_code
-    else:
-        at, exit_code = row.at, None
     owner = allocation or row
     assert not isinstance(owner, Run)
     node = allocation.node if allocation and cause is not Cause.UNSCHEDULABLE else None
     names = (node, owner.job, row.task, allocation.name if allocation else None)
     error, signature, is_final = _from_message(cause, row.message, tuple(filter(None, names)), patterns)
-    # Without a real error, only failures of the same task that end the same way are known to be alike.
-    signature = signature or _digest(owner.namespace, owner.job, row.task, cause, exit_code)
+    # Without a real error, only failures of the same task that have the same cause are known to be alike.
+    signature = signature or _digest(owner.namespace, owner.job, row.task, cause)
     return SignedFailure(
         id=row.id,
-        at=at,
+        at=row.finished_at if isinstance(row, Run) else row.at,
         allocation_id=row.allocation_id,
         run_id=run.id if run else None,
         namespace=owner.namespace,

@@ -69,7 +69,7 @@ SELECT f.cluster, f.id, f.kind, f.at, f.resolved_at, o.namespace, o.job, o.job_i
     coalesce(
         (SELECT s.signature FROM signed_failures s WHERE s.cluster = f.cluster AND s.id = f.id),
         left(encode(sha256(convert_to(
-            concat_ws(E'\n', o.namespace, o.job, f.task, f.cause, f.exit_code), 'UTF8')), 'hex'), 16)) AS signature,
+            concat_ws(E'\n', o.namespace, o.job, f.task, f.cause), 'UTF8')), 'hex'), 16)) AS signature,
     coalesce(
         (SELECT a.labels FROM allocations a WHERE a.cluster = f.cluster AND a.id = f.allocation_id),
         (SELECT i.labels FROM instances i WHERE i.cluster = f.cluster AND i.id = o.job_instance_id), '{}') AS labels
