@@ -56,6 +56,7 @@ REPORTS = (
         "scheduled_for DESC",
         "job_instance_id IS NULL",
     ),
+    Report("rollouts", "Each attempt to bring a job to a version", "rollouts_during", "started_at DESC NULLS LAST"),
     USAGE,
     CAPACITY,
 )

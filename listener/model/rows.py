@@ -177,6 +177,8 @@ class JobVersion(Row, kw_only=True):
     job_instance_id: str | None
     version: str
     valid_from: Micros | None
+    spec: str | None = None
+    """Equal for those of an instance's numbered versions that have the same spec."""
 
 
 class Sighting(Row):

@@ -95,7 +95,11 @@ COMMENT ON COLUMN alloclog.job_instances.deciding_allocation_id IS 'The ended al
 CREATE OR REPLACE VIEW alloclog.job_versions AS
 SELECT v.cluster, v.id, v.namespace, v.job, v.job_instance_id, v.version, v.valid_from,
     (SELECT body::jsonb FROM documents d WHERE d.cluster = v.cluster AND d.id = v.id AND NOT d.stub) AS document
-FROM job_versions v;
+FROM job_versions v
+-- A version that is known from a pod goes by the pod's hash, and gives way to the numbered ones with that hash.
+WHERE NOT EXISTS (
+    SELECT FROM job_versions numbered
+    WHERE numbered.cluster = v.cluster AND numbered.job_instance_id = v.job_instance_id AND numbered.spec = v.version);
 
 COMMENT ON VIEW alloclog.job_versions IS 'A version of a job''s spec.';
 COMMENT ON COLUMN alloclog.job_versions.cluster IS 'The name that the cluster is recorded under.';

@@ -203,6 +203,11 @@ class KubernetesDialect(Dialect):
             settings["job"] = {name: dig(document, "spec").get(name) for name in limits}
         return {"tasks": tasks, "settings": settings}
 
+    def spec_differences(self, before: Json, after: Json, group: str | None) -> list[Difference] | None:
+        """A pod stands for a version whose template was not recorded, and has much that no template has."""
+        is_mixed = (before.get("kind") == "Pod") != (after.get("kind") == "Pod")
+        return None if is_mixed else super().spec_differences(before, after, group)
+
     def _volume(self, volume: Json, document: Json) -> Json:
         """A StatefulSet names each claim after its pod."""
         claim = dig(volume, "persistentVolumeClaim")

@@ -17,6 +17,10 @@ GROUPS = {
     "Job": ("batch",),
     "CronJob": ("batch",),
     "ReplicaSet": ("apps", "extensions"),
+    "Deployment": ("apps", "extensions"),
+    "StatefulSet": ("apps",),
+    "DaemonSet": ("apps", "extensions"),
+    "ControllerRevision": ("apps",),
     "ResourceClaim": ("resource.k8s.io",),
     "ResourceSlice": ("resource.k8s.io",),
     "DeviceTaintRule": ("resource.k8s.io",),
@@ -106,7 +110,9 @@ def _kind_by_shape(item: Document) -> str | None:
         "CronJob": "jobTemplate" in spec,
         "Job": template.get("restartPolicy") in ("Never", "OnFailure"),
         "Deployment": "strategy" in spec,
-        "StatefulSet or DaemonSet": "updateStrategy" in spec,
+        "StatefulSet": "serviceName" in spec or ("updateStrategy" in spec and "replicas" in spec),
+        "DaemonSet": "updateStrategy" in spec,
+        "ControllerRevision": "revision" in item and "data" in item,
         "ReplicaSet": bool(template) and "replicas" in spec,
         "ResourceSlice": "pool" in spec,
         "ResourceClaim": "devices" in spec,
@@ -114,6 +120,12 @@ def _kind_by_shape(item: Document) -> str | None:
         "NodeResourceTopology": "zones" in item,
     }
     return next((kind for kind, fits in shapes.items() if fits), None)
+
+
+def _is_another_controllers(revision: Document) -> bool:
+    """Other controllers keep what they like in a ControllerRevision, such as a virtual machine's boot script."""
+    owners = mappings(mapping(revision.get("metadata")).get("ownerReferences"))
+    return bool(owners) and not any(owner.get("kind") in ("StatefulSet", "DaemonSet") for owner in owners)
 
 
 class KubernetesIntake(Intake):
@@ -155,8 +167,10 @@ class KubernetesIntake(Intake):
         if kind not in GROUPS or group not in (None, *GROUPS[kind]):
             self.dropped[kind] += 1
             return []
+        if kind == "ControllerRevision" and _is_another_controllers(item):
+            return []
         item["kind"] = kind
-        if group is None and kind in ("Pod", "Node", "Job", "CronJob", "ReplicaSet", "Event"):
+        if group is None and GROUPS[kind][0] in ("", "apps", "batch"):
             group = "events.k8s.io" if "regarding" in item else GROUPS[kind][0]
             item["apiVersion"] = f"{group}/v1".lstrip("/")
         metadata = mapping(item.get("metadata"))

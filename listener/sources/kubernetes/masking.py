@@ -16,6 +16,9 @@ _POD_PATHS = {
     "Pod": (),
     "Job": ("template",),
     "ReplicaSet": ("template",),
+    "Deployment": ("template",),
+    "StatefulSet": ("template",),
+    "DaemonSet": ("template",),
     "CronJob": ("jobTemplate", "template"),
 }
 
@@ -26,9 +29,17 @@ def mask(kind: str, document: Document, masker: Masker) -> None:
         for field in _POD_PATHS[kind]:
             spec = _part(document, "spec", masker)
             apply(mapping(spec.get("selector")), "matchLabels", masker.by_key)
+            for claim in _parts(spec, "volumeClaimTemplates", masker):
+                _metadata(claim, masker)
             document = _part(spec, field, masker)
             _metadata(document, masker)
         _pod(_part(document, "spec", masker), masker)
+    elif kind == "ControllerRevision":
+        data = _part(document, "data", masker)
+        if data.keys() == {"spec"} and mapping(data["spec"]).keys() == {"template"}:
+            mask("StatefulSet", data, masker)
+        elif data:
+            document["data"] = masker.value(data)
     elif kind == "ResourceClaim":
         _claim(document, masker)
 

@@ -8,12 +8,13 @@ from typing import ClassVar
 from listener.model.dialects import Dialect, Finding, Hints, Json, dig, without
 from listener.model.differences import Difference
 from listener.model.resources import Amount
+from listener.sources.nomad.rules.jobs import BOOKKEEPING
 from listener.streams.decoding import mappings
 
 _BOOKKEEPING = (
-    *("ID", "Name", "ParentID", "Status", "StatusDescription", "Stable", "Stop", "Version", "VersionTag", "UI"),
-    *("SubmitTime", "CreateIndex", "ModifyIndex", "JobModifyIndex", "NomadTokenID", "DispatchIdempotencyToken"),
-    *("Dispatched", "Periodic", "ParameterizedJob", "TaskGroups"),
+    *BOOKKEEPING,
+    *("ID", "Name", "ParentID", "UI", "DispatchIdempotencyToken", "Dispatched", "Periodic", "ParameterizedJob"),
+    "TaskGroups",
 )
 _REPEATED = ("Resources", "TaskResources", "SharedResources")
 _COUNTER = re.compile(r"(Index|ModifyTime|SubmitTime|StatusUpdatedAt|UpdateTime|Timestamp)$")

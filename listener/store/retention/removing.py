@@ -25,6 +25,8 @@ class Removal:
         self.store = (connection, cluster)
         self.counts: Counter[str] = Counter()
         """Rows by table."""
+        self.stranded: set[str] = set()
+        """The ids of the rollouts whose versions have gone with their instances."""
 
     async def allocations(self, ids: Collection[str]) -> None:
         """Each with all its rows, its dossier, its revisions and those of the Events about it."""
@@ -76,6 +78,8 @@ class Removal:
             WHERE cluster = $1 AND id = ANY($2) AND scheduled_for IS NOT NULL"""
         due = await self._connection.fetchval(query, self._cluster, list(ids), cutoff)
         versions = "SELECT id FROM job_versions WHERE cluster = $1 AND job_instance_id = ANY($2)"
+        query = f"SELECT id FROM rollouts WHERE cluster = $1 AND job_version_id IN ({versions})"
+        self.stranded.update(row[0] for row in await self._connection.fetch(query, self._cluster, list(ids)))
         await self._delete("documents", f"id IN ({versions})", list(ids))
         faults = "SELECT id FROM faults WHERE cluster = $1 AND job_instance_id = ANY($2)"
         await self._delete("signed_failures", f"id IN ({faults})", list(ids))

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable
 import msgspec
 
 from listener.model.dossier import Dossier, Extraction, Fact, Rules
+from listener.model.rollouts import Rollout
 from listener.model.rows import Event, Row
 from listener.pipeline.tracebacks import whereabouts
-from listener.store import dossiers
+from listener.store import derived, dossiers
 from listener.store.retention import keys
 from listener.store.retention.removing import Removal
 from listener.store.revisions import RevisionKey, key_of
@@ -88,6 +89,9 @@ class Evidence:
         except Exception as error:
             raise RuleError(whereabouts(error)) from None
 
+    def _rollouts(self, subjects: Iterable[Dossier]) -> list[Row]:
+        return [row for dossier in subjects for row in self.diagnose(dossier) if isinstance(row, Rollout)]
+
     async def drop(self, extractions: Collection[Extraction]) -> None:
         """Remove revisions, with the rows and the facts that they gave."""
         await self._remove.revisions([key_of(extraction.revision) for extraction in extractions])
@@ -95,8 +99,11 @@ class Evidence:
         facts = [fact for extraction in extractions for fact in extraction.facts]
         loaded = await self.load(fact.subject for fact in facts)
         changed = {fact.subject: loaded[fact.subject] for fact in facts if holds(loaded[fact.subject], fact)}
+        # A rollout rests on several objects, and must read as what is left of them shows it.
+        await self._remove.rows(self._rollouts(changed.values()))
         for fact in facts:
             withdraw(loaded[fact.subject], fact)
+        await derived.write_rows(*self._store, self._rollouts(changed.values()))
         await self._remove.dossiers(changed)
         left = [dossier for dossier in changed.values() if dossier.stored.series]
         await dossiers.save(*self._store, [(dossier, self._rules.links(dossier)) for dossier in left])

@@ -19,6 +19,7 @@ from listener.store.revisions import RevisionKey, key_of
 from listener.store.tombstones import BRIEF, LASTING, Tombstone
 from listener.upkeep.retention.evidence import Evidence, concerns, id_of, withdraw
 from listener.upkeep.retention.jobs_and_nodes import OtherObjects, Waiting
+from listener.upkeep.retention.rollouts import Rollouts, are_rollouts
 
 
 class Step:
@@ -58,13 +59,15 @@ class Step:
         rows = {subject: self._evidence.diagnose(dossier) for subject, dossier in dossiers.items()}
         # What has no rows of its own, and owns nothing, is only the sum of revisions that can go one by one.
         owned = {standing.owner for standing in standings.values()}
-        owners = {subject: dossier for subject, dossier in dossiers.items() if rows[subject] or subject in owned}
+        rolling = {subject for subject in dossiers if are_rollouts(rows[subject]) and subject not in owned}
+        owners = {s: dossier for s, dossier in dossiers.items() if s not in rolling and (rows[s] or s in owned)}
         await self._remove_owners(owners, rows)
         await self._remove_lives({s: dossier for s, dossier in owners.items() if id_of(s) not in self._gone}, rows)
         for subject in owners:
             if id_of(subject) not in self._gone and len(_instances(rows[subject])) > 1:
                 await self._remove_past_instances(subject, owners, rows)
         await self._remove_expired([a for a in allocations.values() if a.expired and a.id not in self._gone], rows)
+        self._gone |= await Rollouts(self._remove, self._evidence, reached).run(rolling)
         await OtherObjects(self._remove, self._evidence, self._waiting, reached).run(others, self._gone)
 
     async def _remove_owners(self, owners: dict[str, Dossier], rows: dict[str, list[Row]]) -> None:

@@ -244,6 +244,8 @@ class ApiResource:
     version: str | None = "v1"
     """None for one that not every cluster has, whose version discovery tells."""
     namespaced: bool = True
+    adds: str | None = None
+    """For one that an operator may leave out of the role: what is not recorded without it."""
 
 
 RESOURCES = (
@@ -253,6 +255,10 @@ RESOURCES = (
     ApiResource("jobs", "Job", "batch"),
     ApiResource("cronjobs", "CronJob", "batch"),
     ApiResource("replicasets", "ReplicaSet", "apps"),
+    ApiResource("deployments", "Deployment", "apps", adds="which rollouts of Deployments failed"),
+    ApiResource("statefulsets", "StatefulSet", "apps", adds="how the rollouts of StatefulSets went"),
+    ApiResource("daemonsets", "DaemonSet", "apps", adds="how the rollouts of DaemonSets went"),
+    ApiResource("controllerrevisions", "ControllerRevision", "apps", adds="rollouts of StatefulSets and DaemonSets"),
     ApiResource("resourceclaims", "ResourceClaim", "resource.k8s.io", None),
     ApiResource("resourceslices", "ResourceSlice", "resource.k8s.io", None, namespaced=False),
     ApiResource("devicetaintrules", "DeviceTaintRule", "resource.k8s.io", None, namespaced=False),
@@ -310,7 +316,7 @@ def streams_for(namespaces: Sequence[str]) -> list[Stream]:
             raise UsageError(f"{namespace!r} is not the name of a namespace; to record all of them, name none")
     streams = []
     for resource in RESOURCES:
-        optional = resource.version is None
+        optional = resource.version is None or resource.adds is not None
         if namespaces and resource.namespaced:
             streams += [Stream(resource, namespace, optional) for namespace in dict.fromkeys(namespaces)]
         else:

@@ -66,6 +66,11 @@ async def _stream(api: Api, stream: Stream) -> Finding:
         async with api.open(location.path, {"watch": 1, "resourceVersion": version, "timeoutSeconds": 1}):
             return Finding(stream.name, True, f"can list and watch {location.api_version}")
     except ClusterError as error:
+        resource = stream.resource
+        if resource.adds and error.status == 403:
+            name = ".".join(filter(None, (resource.plural, resource.group)))
+            advice = f"to record {resource.adds}, grant list and watch on {name}, as config/kubernetes-rbac.yaml does"
+            return Finding(stream.name, True, f"optional, and not recorded: {advice}")
         if stream.optional and isinstance(error, UnavailableError):
             return Finding(stream.name, True, f"optional, and not recorded: {error}")
         return Finding(stream.name, False, str(error))

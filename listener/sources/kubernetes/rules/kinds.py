@@ -2,7 +2,17 @@
 
 from listener.model.dossier import Dossier, Extraction, Links, Rules
 from listener.model.rows import Row
-from listener.sources.kubernetes.rules import claims, events, nodes, owners, pod_facts, pods, slices, topologies
+from listener.sources.kubernetes.rules import (
+    claims,
+    events,
+    nodes,
+    owners,
+    pod_facts,
+    pods,
+    rollouts,
+    slices,
+    topologies,
+)
 
 _EXTRACT = {
     "Pod": pod_facts.extract,
@@ -18,6 +28,7 @@ _EXTRACT = {
 def _extract(out: Extraction) -> None:
     if extract := _EXTRACT.get(out.revision.kind):
         extract(out)
+    rollouts.extract(out)
 
 
 def _links(subject: Dossier) -> Links:
@@ -27,7 +38,9 @@ def _links(subject: Dossier) -> Links:
 def _diagnose(subject: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
     if subject.kind == "Event":
         return owners.diagnose_refusal(subject, node)
-    return pods.diagnose(subject, owner, node) if subject.kind == "Pod" else owners.diagnose(subject)
+    if subject.kind == "Pod":
+        return pods.diagnose(subject, owner, node)
+    return owners.diagnose(subject) + rollouts.diagnose(subject)
 
 
 RULES = Rules(_extract, _links, _diagnose, linked_owners=("Job",))

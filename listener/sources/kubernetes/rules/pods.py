@@ -9,6 +9,7 @@ from listener.model.words import Role, State
 from listener.sources.kubernetes.rules import nodes, owners, versions
 from listener.sources.kubernetes.rules import pod_facts as facts
 from listener.sources.kubernetes.rules.pod_verdicts import Judge
+from listener.sources.kubernetes.rules.rollouts import controller_revisions
 from listener.sources.kubernetes.rules.runs import ContainerRuns
 
 
@@ -100,9 +101,11 @@ def _tidy_failures(tasks: list[ContainerRuns]) -> None:
 def _version_id(pod: Dossier, now: facts.Latest, owner: Dossier) -> str | None:
     if now.owner is None:
         return f"{pod.id}/1"
+    first_seen = pod.get(facts.FIRST_SEEN) or now.seen
     if now.owner.kind not in owners.KINDS:
-        return f"{now.owner.id}/{versions.pod_version(now.labels)}"
-    return versions.version_of(owner, pod.get(facts.FIRST_SEEN) or now.seen)
+        digest = versions.pod_version(now.labels)
+        return controller_revisions.version_of(owner, digest, first_seen) or f"{now.owner.id}/{digest}"
+    return versions.version_of(owner, first_seen)
 
 
 def _silences(pod: Allocation, node: Dossier) -> list[Sighting]:

@@ -4,6 +4,7 @@ A job's life lasts from its registration to its purge, and is one instance. But 
 after its work has ended runs anew, so each such submission begins another instance.
 """
 
+import hashlib
 import re
 from itertools import pairwise
 from typing import Any
@@ -26,6 +27,11 @@ _decode = msgspec.json.Decoder(payloads.Job).decode
 _CHILD = re.compile(r"(/dispatch-(\d+-[0-9a-f]+|[^/]+-\d{10}-[0-9a-f]{8})|/periodic-\d+)+\Z")
 _LAUNCH = re.compile(r"/periodic-(\d{1,12})\Z")
 _BATCH = ("batch", "sysbatch")
+BOOKKEEPING = (
+    *("Status", "StatusDescription", "Stable", "Stop", "Version", "VersionTag", "SubmitTime", "CreateIndex"),
+    *("ModifyIndex", "JobModifyIndex", "NomadTokenID"),
+)
+"""The fields of a job that Nomad writes itself."""
 
 
 class Birth(Struct, array_like=True):
@@ -72,6 +78,8 @@ class Version(Struct, array_like=True):
     stopped: bool = False
     rerun_id: str = ""
     """The id of the instance that it begins, if it runs a batch job again. Empty in a dossier of 0.2.0."""
+    spec: str | None = None
+    """A digest by which a revert is recognised. A batch job has no rollouts, and needs none."""
 
 
 # By lineage and CreateIndex, since a purged job's ID can be registered again.
@@ -143,8 +151,15 @@ def extract(out: Extraction) -> None:
 
 
 def _instance_id(out: Extraction, index: int) -> str:
-    revision = out.revision
-    return f"{revision.id}@{index}" + (f".{revision.lineage}" if revision.lineage else "")
+    return instance_id_of(out.revision.id, index, out.revision.lineage)
+
+
+def instance_id_of(job_id: str, index: int, lineage: int) -> str:
+    return f"{job_id}@{index}" + (f".{lineage}" if lineage else "")
+
+
+def version_id_of(instance_id: str, number: int) -> str:
+    return f"{instance_id}/v{number}"
 
 
 def _extract_rerun(out: Extraction, job: payloads.Job) -> None:
@@ -170,7 +185,7 @@ def _extract_version(out: Extraction, job: payloads.Job, instance_id: str) -> No
     )
     dispatched = [*(parameters.MetaRequired or []), *(parameters.MetaOptional or [])]
     version = Version(
-        id=f"{instance_id}/v{number}",
+        id=version_id_of(instance_id, number),
         instance_id=instance_id,
         number=number,
         submitted_at=from_nanos(job.SubmitTime),
@@ -180,9 +195,18 @@ def _extract_version(out: Extraction, job: payloads.Job, instance_id: str) -> No
         groups=groups,
         stopped=bool(job.Stop),
         rerun_id=_instance_id(out, index),
+        spec=None if job.Type in _BATCH else _spec_digest(out.revision.payload),
     )
     out.note(VERSIONS, version, out.first, key=life_key(out.revision.lineage, index), reach=index)
     out.rows.append(Document(version.id, False, out.first, out.revision.payload.decode()))
+
+
+def _spec_digest(payload: bytes) -> str:
+    """Without the groups' counts, so that scaling up and down again is no revert."""
+    job = msgspec.json.decode(payload)
+    spec = {name: value for name, value in job.items() if name not in BOOKKEEPING}
+    spec["TaskGroups"] = [group | {"Count": None, "Scaling": None} for group in job["TaskGroups"]]
+    return hashlib.sha256(msgspec.json.encode(spec)).hexdigest()[:16]
 
 
 def _image(task: payloads.Task) -> str | None:
@@ -330,5 +354,6 @@ def _versions(job: Dossier, namespace: str, name: str, launchers: set[str], inst
             job_instance_id=None if version.instance_id in launchers else instance_id,
             version=str(version.number),
             valid_from=_valid_from(before, version),
+            spec=version.spec,
         )
     return list(rows.values())

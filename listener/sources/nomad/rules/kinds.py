@@ -1,8 +1,8 @@
-"""Routes each of Nomad's kinds to its rules. Deployments are kept as revisions only."""
+"""Routes each of Nomad's kinds to its rules."""
 
 from listener.model.dossier import Dossier, Extraction, Links, Rules
 from listener.model.rows import Row
-from listener.sources.nomad.rules import allocation_facts, allocations, devices, jobs, nodes, placements
+from listener.sources.nomad.rules import allocation_facts, allocations, deployments, devices, jobs, nodes, placements
 
 
 def _extract_allocation(out: Extraction) -> None:
@@ -14,6 +14,7 @@ _EXTRACT = {
     "Allocation": _extract_allocation,
     "Job": jobs.extract,
     "Evaluation": placements.extract,
+    "Deployment": deployments.extract,
     "Node": nodes.extract,
 }
 _LINKS = {"Allocation": allocations.links, "Evaluation": placements.links}
@@ -37,6 +38,8 @@ def _diagnose(subject: Dossier, job: Dossier, node: Dossier) -> list[Row]:
             return placements.diagnose(subject, job)
         case "Job":
             return jobs.diagnose(subject)
+        case "Deployment":
+            return deployments.diagnose(subject)
     return []
 
 

@@ -1,0 +1,47 @@
+-- Attempts to bring a job to a version.
+
+CREATE OR REPLACE VIEW alloclog.rollouts AS
+SELECT r.cluster, r.id, r.namespace, r.job, v.id AS job_version_id, p.id AS previous_version_id,
+    CASE WHEN r.is_rollback THEN r.started_at ELSE coalesce(r.started_at, v.valid_from) END AS started_at,
+    CASE WHEN i.cause = 'requested' THEN greatest(i.finished_at, r.started_at) ELSE r.finished_at END AS finished_at,
+    CASE WHEN i.id IS NULL THEN r.state WHEN i.cause = 'requested' THEN 'cancelled' END AS state,
+    CASE WHEN i.id IS NULL THEN r.reason WHEN i.cause = 'requested' THEN 'the job was stopped' END AS reason,
+    r.is_rollback OR same.version IS NOT NULL AS is_rollback,
+    r.version::text AS version, coalesce(r.restores, same.version)::text AS restored_version
+FROM rollouts r
+LEFT JOIN job_versions v ON v.cluster = r.cluster AND v.id = r.job_version_id
+LEFT JOIN job_versions p ON p.cluster = r.cluster AND p.id = r.previous_version_id
+-- Nomad removes the deployment of a job that is purged, and sends no event for it.
+LEFT JOIN instances i ON i.cluster = r.cluster AND i.id = r.job_instance_id AND r.state = 'running' AND NOT i.active
+-- Nomad doesn't mark a revert. It is a version that leaves the spec before it for that of an earlier one.
+LEFT JOIN LATERAL (
+    SELECT max(e.version::bigint) AS version FROM job_versions e
+    WHERE e.cluster = r.cluster AND e.job_instance_id = v.job_instance_id AND e.spec = v.spec AND v.spec <> p.spec
+        AND CASE WHEN e.spec IS NOT NULL THEN e.version::bigint END < r.version
+) same ON true;
+
+COMMENT ON VIEW alloclog.rollouts IS 'An attempt to bring a job to a version: a Nomad deployment, or a revision of a Deployment, StatefulSet or DaemonSet.';
+COMMENT ON COLUMN alloclog.rollouts.cluster IS 'The name that the cluster is recorded under.';
+COMMENT ON COLUMN alloclog.rollouts.id IS 'The deployment''s id on Nomad; the workload''s uid and the revision''s number on Kubernetes.';
+COMMENT ON COLUMN alloclog.rollouts.namespace IS 'The scheduler''s namespace.';
+COMMENT ON COLUMN alloclog.rollouts.job IS 'The job, as in allocations.';
+COMMENT ON COLUMN alloclog.rollouts.job_version_id IS 'The version that it brings, in job_versions; NULL if that was not recorded.';
+COMMENT ON COLUMN alloclog.rollouts.previous_version_id IS 'The version just before that one; NULL for the first, or if it was not recorded.';
+COMMENT ON COLUMN alloclog.rollouts.started_at IS 'When it began; NULL for a rollback from before the recording.';
+COMMENT ON COLUMN alloclog.rollouts.finished_at IS 'When it ended; NULL while it runs, and if the recording does not date its end.';
+COMMENT ON COLUMN alloclog.rollouts.state IS 'running, succeeded, failed or cancelled; NULL if the recording does not show how it went.';
+COMMENT ON COLUMN alloclog.rollouts.reason IS 'Why it failed or was cancelled, or how far it is.';
+COMMENT ON COLUMN alloclog.rollouts.is_rollback IS 'Its version is a new one with the spec of an earlier one.';
+COMMENT ON COLUMN alloclog.rollouts.version IS 'The number of the version that it brings, as the scheduler shows it.';
+COMMENT ON COLUMN alloclog.rollouts.restored_version IS 'For a rollback, the number of the version whose spec it brings back, if that is known.';
+
+CREATE OR REPLACE FUNCTION alloclog.rollouts_during(
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, namespaces text[] DEFAULT NULL
+) RETURNS SETOF alloclog.rollouts LANGUAGE sql STABLE AS $$
+    SELECT * FROM alloclog.rollouts r
+    WHERE (since IS NULL OR r.state = 'running' OR coalesce(r.finished_at, r.started_at) >= since)
+        AND (until IS NULL OR coalesce(r.started_at, r.finished_at, '-infinity') < until)
+        AND (namespaces IS NULL OR r.namespace = ANY (namespaces))
+$$;
+
+COMMENT ON FUNCTION alloclog.rollouts_during IS 'The rollouts that were under way at some time in the period.';
