@@ -13,7 +13,10 @@ import msgspec
 import platformdirs
 from msgspec import Meta, Struct, field
 
+from listener.model import cluster_rules, times
 from listener.model.causes import Cause
+from listener.model.cluster_rules import Workflow
+from listener.model.entries import Statement
 from listener.model.errors import AlloclogError, UsageError
 from listener.model.retention import Limits
 from listener.pipeline.scrubber import Scrubber
@@ -139,6 +142,8 @@ class Config(Struct, forbid_unknown_fields=True):
     nomad: list[NomadSettings] = []
     kubernetes: list[KubernetesSettings] = []
     mesos: list[MesosSettings] = []
+    # The topics of ClusterRules. None leaves the stored rules as they are.
+    workflows: list[Workflow] | None = None
 
     @property
     def directory(self) -> Path:
@@ -146,6 +151,9 @@ class Config(Struct, forbid_unknown_fields=True):
 
     def database(self, *, writes: bool) -> Database:
         return Database(self.database_url, self.directory, writes=writes)
+
+    def statements(self) -> list[Statement]:
+        return cluster_rules.statements(self, times.now())
 
     def scrubber(self) -> Scrubber:
         return Scrubber(os.fsencode(os.environ.get("ALLOCLOG_MASK_KEY", "")) or self._stored_key(), self.mask)
@@ -188,6 +196,6 @@ def _read(file: str) -> Config:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"the config {file} is not valid TOML: {error}") from None
     except msgspec.ValidationError as error:
-        single = re.fullmatch(r"Expected `array`, got `object` - at `\$\.(\w+)`", str(error))
+        single = re.fullmatch(r"Expected `array(?: \| null)?`, got `object` - at `\$\.(\w+)`", str(error))
         reason = f"write [[{single[1]}]] with double brackets" if single else str(error).replace("$.", "")
         raise UsageError(f"the config {file} is wrong: {reason}") from None

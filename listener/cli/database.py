@@ -1,14 +1,15 @@
-"""How a command opens the database, and upgrades the history that an earlier release stored in it."""
+"""How a command opens the database, and gives its old history today's masks and rules."""
 
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 
 from listener.cli.terminal import say
 from listener.settings import Config, load
-from listener.store import queries
-from listener.store.transactions import Connection
+from listener.sources import scheduler_named
+from listener.store import clusters, queries
+from listener.store.transactions import Connection, transaction
 from listener.wording.upgrades import upgrade_progress
 
 _CATCH_UP_SECONDS = 20
@@ -31,7 +32,7 @@ async def existing(file: str | None, *, upgraded: bool = False) -> AsyncIterator
 
 
 async def catch_up(connection: Connection, settings: Config, seconds: float = math.inf) -> None:
-    """Upgrade what an earlier release stored, for so long at most."""
+    """Upgrade what was stored under earlier rules, for so long at most."""
     from listener.upkeep.upgrade import upgrade
 
     touched: dict[str, None] = {}
@@ -47,8 +48,19 @@ async def catch_up(connection: Connection, settings: Config, seconds: float = ma
             say_upgrades(await upgrades(connection))
     left = await upgrades(connection)
     for cluster in sorted(touched.keys() - left.keys()):
-        say(f"{cluster}: the history of an earlier release is up to date")
+        say(f"{cluster}: its old history has today's masks and rules")
     say_upgrades(left)
+
+
+async def state_rules(connection: Connection, settings: Config, chosen: Collection[str] = ()) -> None:
+    """Store the config's own rules with the chosen clusters, or with all."""
+    from listener.pipeline.batches import store_batch
+
+    if statements := settings.statements():
+        async with transaction(connection, read_only=True):
+            known = await clusters.select(connection, chosen)
+        for name, scheduler in known.items():
+            await store_batch(connection, name, scheduler_named(scheduler), statements, settings.scrubber())
 
 
 async def upgrades(connection: Connection) -> dict[str, str]:

@@ -5,7 +5,7 @@ import getpass
 import sys
 from typing import Any
 
-from listener.cli.database import catch_up, existing, sum_up
+from listener.cli.database import catch_up, existing, state_rules, sum_up
 from listener.cli.options import Clusters, ConfigFile
 from listener.cli.terminal import say
 from listener.model.errors import UsageError, require_known
@@ -39,13 +39,17 @@ async def url(*, config: ConfigFile = None) -> None:
 async def upgrade(*, config: ConfigFile = None) -> None:
     settings = load(config)
     async with settings.database(writes=True) as database, database.session() as connection:
+        await state_rules(connection, settings)
         await catch_up(connection, settings)
         await sum_up(connection)
         say(f"{database.name} is up to date (migration {HEAD})")
 
 
 async def rebuild(*, cluster: Clusters = (), config: ConfigFile = None) -> None:
+    settings = load(config)
     async with existing(config, upgraded=True) as connection:
+        await state_rules(connection, settings, cluster)
+        await catch_up(connection, settings)
         async with transaction(connection):
             chosen = await clusters.select(connection, cluster)
         for name, scheduler in chosen.items():

@@ -56,12 +56,13 @@ async def import_files(
                 stored = True
         if stored:
             async with database.session() as connection:
+                await catch_up(connection, settings)
                 await sum_up(connection)
     return status
 
 
 async def _import_file(settings: Config, database: Database, records: RecordFile, cluster: str | None) -> Tally:
-    work = Import(settings.scrubber(), cluster)
+    work = Import(settings.scrubber(), cluster, settings.statements())
     batches = work.batches(records)
     batch = next(batches, None)  # A file of another sort fails here, before a database is created for it.
     async with database.session() as connection:

@@ -57,6 +57,8 @@ async def run(
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(settings.database(writes=True))
         recorders = [Recorder(cluster, database, settings.directory, limit, scrubber, limits) for cluster in clusters]
+        for recorder in recorders:
+            recorder.feed.statements = settings.statements()
         log_capture.attach(
             recorders, structs.replace(settings.logs, enabled=settings.logs.enabled and not no_logs), masker
         )

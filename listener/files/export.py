@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from listener.model.cluster_rules import rules_in
 from listener.model.entries import (
     Entry,
     Excerpt,
@@ -18,6 +19,7 @@ from listener.model.entries import (
     Redaction,
     Reject,
     Revision,
+    Statement,
 )
 from listener.model.errors import AlloclogError
 from listener.model.logs import NoLog
@@ -104,8 +106,14 @@ class _Redaction(_Line, tag="redaction"):
     sealed: bytes
 
 
+class _Rules(_Line, tag="rules"):
+    topic: _Name
+    stated_at: datetime
+    rules: msgspec.Raw
+
+
 _decode = msgspec.json.Decoder(
-    _Redaction | _Cluster | _Revision | _Reject | _Span | _Log | _MissingLog | _Excerpt
+    _Rules | _Redaction | _Cluster | _Revision | _Reject | _Span | _Log | _MissingLog | _Excerpt
 ).decode
 _READERS = (revisions.read_revisions, revisions.read_rejects, logs.read_logs, logs.read_missing, excerpts.read)
 
@@ -118,7 +126,13 @@ async def export_lines(connection: Connection, wanted: Collection[str]) -> Async
         redactions = await secrets.read_redactions(connection)
         for cluster, scheduler in known.items():
             identity = (await clusters.checkpoint(connection, cluster)).identity
-            first_page: list[Entry] = [identity, *redactions, *await clusters.read_spans(connection, cluster)]
+            registered = await clusters.register(connection, cluster, scheduler)
+            first_page: list[Entry] = [
+                identity,
+                *redactions,
+                *registered.statements,
+                *await clusters.read_spans(connection, cluster),
+            ]
             yield lines([_line(cluster, scheduler, entry) for entry in first_page])
             for read in _READERS:
                 async for page in read(connection, cluster):
@@ -144,6 +158,8 @@ def _line(cluster: str, scheduler: str, entry: Entry) -> _Line:
             return _Excerpt(*home, run_id, allocation_id, error_line, lines, is_real, signature)
         case Redaction(sealed):
             return _Redaction(*home, sealed)
+        case Statement(topic, at, stated):
+            return _Rules(*home, topic, to_datetime(at), msgspec.Raw(stated))
         case Identity(marks, epoch, lineage):
             return _Cluster(*home, epoch, lineage, marks)
     raise TypeError(f"{type(entry).__name__} is never stored")
@@ -172,6 +188,12 @@ def read_line(document: Document) -> tuple[str, str, Entry]:
             entry = Reject(from_datetime(line.at), line.error, line.payload)
         case _Redaction():
             entry = Redaction(line.sealed)
+        case _Rules():
+            entry = Statement(line.topic, from_datetime(line.stated_at), bytes(line.rules))
+            try:
+                rules_in((entry,))
+            except msgspec.DecodeError as error:
+                raise UnreadableError(str(error)) from None
         case _Span():
             entry = Progress(line.stream, "", from_datetime(line.from_at), from_datetime(line.to_at), line.gap_reason)
         case _Log():

@@ -1,7 +1,7 @@
 """Stores saved files by the way that live streams take. A file is its own spool."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from listener.files import export
 from listener.files.reader import RecordFile
 from listener.files.records import Damaged, Record
 from listener.model import times
-from listener.model.entries import Entry, Reject, Revision
+from listener.model.entries import Entry, Reject, Revision, Statement
 from listener.model.errors import AlloclogError, UsageError
 from listener.pipeline.batches import BATCH_BYTES, BATCH_ENTRIES, size_of, store_batch
 from listener.pipeline.scrubber import Scrubber
@@ -49,7 +49,8 @@ class Batch(NamedTuple):
 class Import:
     """One file's way into the database."""
 
-    def __init__(self, scrubber: Scrubber, cluster: str | None) -> None:
+    def __init__(self, scrubber: Scrubber, cluster: str | None, statements: Sequence[Statement] = ()) -> None:
+        self._statements = statements
         self._scrubber = scrubber
         self._cluster = cluster
         self._intakes = {name: scheduler.intake(scrubber.masker, live=False) for name, scheduler in SCHEDULERS.items()}
@@ -83,8 +84,9 @@ class Import:
             self.tally.dropped += intake.dropped
 
     async def store(self, connection: Connection, batch: Batch) -> None:
+        entries = [*self._statements, *batch.entries]
         stored = await store_batch(
-            connection, batch.cluster, SCHEDULERS[batch.scheduler], batch.entries, self._scrubber, imported=True
+            connection, batch.cluster, SCHEDULERS[batch.scheduler], entries, self._scrubber, imported=True
         )
         self.tally.new += stored.revisions
         for reject in stored.rejects if self._exported_from is None else ():

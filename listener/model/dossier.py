@@ -11,6 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from listener.model.cluster_rules import NO_RULES, ClusterRules
 from listener.model.entries import Form, Revision
 from listener.model.rows import Row
 
@@ -73,8 +74,9 @@ def lowest(number: int) -> bytes:
 class Extraction:
     """Collects the facts and rows of one revision."""
 
-    def __init__(self, revision: Revision, known: "Dossier | None" = None) -> None:
+    def __init__(self, revision: Revision, known: "Dossier | None" = None, own: ClusterRules = NO_RULES) -> None:
         self.revision = revision
+        self.own = own
         self.known = known
         """The object's dossier so far, if at hand. It may only save work: what it shows was noted need not be again."""
         self.subject = f"{revision.kind}/{revision.id}"
@@ -268,3 +270,7 @@ class Rules(NamedTuple):
     """From a subject's own dossier, its owner's and its node's. One that nothing is known of is empty."""
     linked_owners: tuple[str, ...] = ()
     """The kinds of owner that may have a link `node`, whose evidence then reaches all that they own."""
+    unused_topics: tuple[str, ...] = ("workflows",)
+    """The topics of an operator's rules that can't change this scheduler's rows."""
+    own: ClusterRules = NO_RULES
+    """The operator's rules for the cluster at hand."""

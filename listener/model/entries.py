@@ -130,4 +130,13 @@ class Redaction(Struct, array_like=True, tag=20, frozen=True):
     sealed: bytes
 
 
-Entry = Redaction | Revision | Reject | Listing | Progress | Identity | LogTail | MissingLog | Excerpt
+class Statement(Struct, array_like=True, tag=21, frozen=True):
+    """What a config said of one topic of the operator's own rules."""
+
+    topic: str
+    at: Micros
+    rules: bytes
+    """JSON."""
+
+
+Entry = Statement | Redaction | Revision | Reject | Listing | Progress | Identity | LogTail | MissingLog | Excerpt

@@ -19,6 +19,7 @@ from listener.model.entries import (
     Redaction,
     Reject,
     Revision,
+    Statement,
 )
 from listener.model.rows import Failure
 from listener.pipeline import excerpts
@@ -93,8 +94,12 @@ async def add_entries(
     imported: bool,
 ) -> Stored:
     """As `store_batch`, in the caller's transaction."""
-    epoch, version = await clusters.lock(connection, cluster, scheduler.name)
-    stored = Stored(epoch)
+    known = await clusters.lock(connection, cluster, scheduler.name)
+    unused = scheduler.rules.unused_topics
+    if statements := [entry for entry in entries if isinstance(entry, Statement) and entry.topic not in unused]:
+        known = await clusters.add_statements(connection, cluster, known, statements)
+    rules, version = known.bound(scheduler.rules), known.rules
+    stored = Stored(known.epoch)
     if redactions := [entry for entry in entries if isinstance(entry, Redaction)]:
         await secrets.add_redactions(connection, redactions)
     # Read under the lock: `db redact` either has stored its string by now, or will search this batch too.
@@ -105,9 +110,9 @@ async def add_entries(
 
     async def add(revisions: Iterable[Revision]) -> None:
         news = await add_revisions(connection, cluster, revisions)
-        result = await derive(connection, cluster, scheduler.rules, news, version)
-        if version < RULES_VERSION:
-            await gather_facts(connection, cluster, scheduler.rules, news)
+        result = await derive(connection, cluster, rules, news, version)
+        if version < known.wanted:
+            await gather_facts(connection, cluster, rules, news, known.wanted)
         stored.revisions += len(news)
         stored.rows += result.rows
         stored.failures += result.failures

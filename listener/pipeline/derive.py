@@ -10,7 +10,7 @@ import msgspec
 
 from listener.model import times
 from listener.model.dossier import ArchivedError, Dossier, Extraction, Fact, Links, Rules
-from listener.model.entries import RULES_VERSION, Reject, Revision
+from listener.model.entries import Reject, Revision
 from listener.model.logs import OwedLog, owed_logs
 from listener.model.rows import Failure, Fault, Row, Run, Sighting, SignedFailure
 from listener.model.signatures import signed_failures
@@ -43,24 +43,28 @@ class _RulesError(Exception):
 
 
 async def derive(
-    connection: Connection, cluster: str, rules: Rules, revisions: Sequence[Revision], version: int = RULES_VERSION
+    connection: Connection, cluster: str, rules: Rules, revisions: Sequence[Revision], version: int
 ) -> Derived:
     """A revision that can't be made into rows becomes a reject, and costs its neighbours nothing.
 
-    `version` chooses the dossiers to work with, which during an upgrade may be those of an earlier release.
+    `version` chooses the dossiers to work with, which during an upgrade may be those of earlier rules.
     """
     return await _isolating(partial(_Pass, connection, cluster, rules, version), _Pass.derive, revisions, _reject)
 
 
-async def gather_facts(connection: Connection, cluster: str, rules: Rules, revisions: Sequence[Revision]) -> Derived:
-    """For an upgrade: add to this release's dossiers, which are too incomplete to be diagnosed yet."""
-    begin = partial(_Pass, connection, cluster, rules, RULES_VERSION)
+async def gather_facts(
+    connection: Connection, cluster: str, rules: Rules, revisions: Sequence[Revision], version: int
+) -> Derived:
+    """For an upgrade: add to the new dossiers, which are too incomplete to be diagnosed yet."""
+    begin = partial(_Pass, connection, cluster, rules, version)
     return await _isolating(begin, _Pass.gather_facts, revisions, _reject)
 
 
-async def diagnose_gathered(connection: Connection, cluster: str, rules: Rules, subjects: Sequence[str]) -> Derived:
+async def diagnose_gathered(
+    connection: Connection, cluster: str, rules: Rules, subjects: Sequence[str], version: int
+) -> Derived:
     """For an upgrade: write all rows of dossiers that `gather_facts` has completed."""
-    begin = partial(_Pass, connection, cluster, rules, RULES_VERSION)
+    begin = partial(_Pass, connection, cluster, rules, version)
     return await _isolating(
         begin, _Pass.diagnose_gathered, subjects, lambda subject, error: Reject(times.now(), f"{subject}: {error}", "")
     )
@@ -217,7 +221,7 @@ class _Pass:
         return touched, reaches
 
     def _extract(self, revision: Revision) -> Extraction | None:
-        extraction = Extraction(revision, self._known[f"{revision.kind}/{revision.id}"])
+        extraction = Extraction(revision, self._known[f"{revision.kind}/{revision.id}"], self._rules.own)
         try:
             self._rules.extract(extraction)
         except Exception as error:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import structlog
 
 from listener.model.checkpoint import Checkpoint, StreamState, furthest
-from listener.model.entries import Entry, Identity, Listing, Progress, Reject, Revision
+from listener.model.entries import Entry, Identity, Listing, Progress, Reject, Revision, Statement
 from listener.pipeline.spool import Spool
 from listener.pipeline.tracebacks import whereabouts
 from listener.service.leases import WIPED
@@ -38,6 +38,9 @@ class SpoolFeed:
         self.reconnects: Counter[str] = Counter()
         self.gaps: Counter[str] = Counter()
         self.rejects = 0
+        self.statements: Sequence[Statement] = ()
+        """They go with the first entries, so that a listener which is refused the name changes no rules."""
+        self._has_stated = False
         self.watchers: list[Callable[[Revision], None]] = []
 
     def last(self, stream: str) -> Progress | None:
@@ -55,7 +58,8 @@ class SpoolFeed:
                 self._explain_gap(entry)
             elif isinstance(entry, Reject):
                 self.count_reject(entry)
-        self._spool.add(entries)
+        self._spool.add(entries if self._has_stated else [*self.statements, *entries])
+        self._has_stated = True
         await self._spool.room()
 
     def count_reject(self, reject: Reject) -> None:
@@ -112,6 +116,7 @@ class SpoolFeed:
         else:
             own.streams = dict(stored.streams)
         self._spool.add([own.identity])
+        self._has_stated = False
 
     async def identify(self, marks: Sequence[str]) -> None:
         if not marks:

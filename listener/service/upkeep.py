@@ -94,10 +94,10 @@ class Upkeep:
         async for cluster in upgrade(connection, self._scrubber):
             if database.disk_problem():
                 return
-            self._say_once("upgrading what an earlier release stored; `alloclog status` shows how far", cluster)
+            self._say_once("upgrading what was stored under earlier rules; `alloclog status` shows how far", cluster)
             await self._pause()
         if cluster:
-            self._log.info("the history of an earlier release is up to date")
+            self._log.info("old history has today's masks and rules")
 
     async def _tally(self, connection: Connection) -> None:
         """Skip tallies during a backlog: each write would invalidate the one just made."""

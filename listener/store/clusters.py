@@ -3,8 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from listener.model.checkpoint import Checkpoint, Lease, is_future
-from listener.model.entries import RULES_VERSION, Identity, Progress
+from listener.model.cluster_rules import ClusterRules, newest, rules_in
+from listener.model.dossier import Rules
+from listener.model.entries import RULES_VERSION, Identity, Progress, Statement
 from listener.model.errors import UsageError, require_known
 from listener.model.times import Micros
 from listener.store.releases import require_usable
@@ -25,12 +29,25 @@ _END_STALLED_WRITERS = f"""
         AND state = 'active' AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '{{}} s'
         AND (backend_xid IS NOT NULL OR EXISTS (
             SELECT FROM pg_locks l WHERE l.pid = a.pid AND locktype = 'advisory' AND classid = {_LOCK_CLASS}))"""
+_REGISTERED = "SELECT scheduler, epoch, rules, rule_changes, statements FROM clusters WHERE cluster = $1"
+_decode_statements = msgspec.msgpack.Decoder(tuple[Statement, ...]).decode
 
 
 class Registered(NamedTuple):
     epoch: int
     rules: int
     """The version of the rules whose dossiers are in use. It is an earlier one until an upgrade has built the new."""
+    wanted: int
+    """The version that is due. A release with new rules raises it, and so does each change of the operator's own."""
+    statements: tuple[Statement, ...]
+
+    @property
+    def own(self) -> ClusterRules:
+        return rules_in(self.statements)
+
+    def bound(self, rules: Rules) -> Rules:
+        """A scheduler's rules, with the operator's own."""
+        return rules._replace(own=self.own)
 
 
 async def lock(connection: Connection, cluster: str, scheduler: str) -> Registered:
@@ -63,15 +80,38 @@ async def has_kept_waiting(connection: Connection, seconds: float) -> bool:
 
 
 async def register(connection: Connection, cluster: str, scheduler: str) -> Registered:
-    query = "SELECT scheduler, epoch, rules FROM clusters WHERE cluster = $1"
-    while (known := await connection.fetchrow(query, cluster)) is None:
+    while (known := await connection.fetchrow(_REGISTERED, cluster)) is None:
         statement = "INSERT INTO clusters (cluster, scheduler, rules) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING"
         await connection.execute(statement, cluster, scheduler, RULES_VERSION)
     if known["scheduler"] != scheduler:
         raise UsageError(
             f"the name {cluster!r} belongs to a {known['scheduler']} cluster; choose another with --cluster"
         )
-    return Registered(known["epoch"], known["rules"])
+    return _registered(*known[1:])
+
+
+async def find(connection: Connection, cluster: str) -> Registered | None:
+    known = await connection.fetchrow(_REGISTERED, cluster)
+    return _registered(*known[1:]) if known else None
+
+
+def _registered(epoch: int, rules: int, changes: int, statements: bytes | None) -> Registered:
+    return Registered(epoch, rules, RULES_VERSION + changes, _decode_statements(statements) if statements else ())
+
+
+async def add_statements(
+    connection: Connection, cluster: str, known: Registered, offered: Sequence[Statement]
+) -> Registered:
+    """Under the cluster's lock. If they change the rules of a cluster that has history, an upgrade becomes due."""
+    now = known._replace(statements=tuple(newest(known.statements, offered)))
+    if now == known:
+        return known
+    query = "SELECT true FROM revisions WHERE cluster = $1 ORDER BY stored_at DESC LIMIT 1"
+    if now.own != known.own and await connection.fetchval(query, cluster):
+        now = now._replace(wanted=now.wanted + 1)
+    statement = "UPDATE clusters SET statements = $2, rule_changes = $3 WHERE cluster = $1"
+    await connection.execute(statement, cluster, msgspec.msgpack.encode(now.statements), now.wanted - RULES_VERSION)
+    return now
 
 
 async def announce(connection: Connection, cluster: str) -> None:

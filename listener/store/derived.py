@@ -10,7 +10,6 @@ import msgspec
 from sqlalchemy import Column, DateTime, LargeBinary
 
 from listener.model import hardware, resources, rollouts, rows
-from listener.model.entries import RULES_VERSION
 from listener.model.rows import Failure, Row
 from listener.store.statements import type_of
 from listener.store.tables import TABLES
@@ -93,9 +92,9 @@ class RowWriter:
             self._writes.add(_TABLES[shape].writing(*self._store, self._gathered.pop(shape)))
 
 
-async def write_rows(connection: Connection, cluster: str, batch: Iterable[Row]) -> None:
+async def write_rows(connection: Connection, cluster: str, batch: Iterable[Row], version: int) -> None:
     async with WriteQueue() as writes:
-        writer = RowWriter(connection, cluster, RULES_VERSION, writes)
+        writer = RowWriter(connection, cluster, version, writes)
         writer.add(batch)
         writer.flush()
 

@@ -9,16 +9,13 @@ from functools import partial
 import msgspec
 
 from listener.model.dossier import PRESENCE, Archived, Dossier, Key, Links, Presence
-from listener.model.entries import RULES_VERSION
 from listener.store.compression import pack, unpack
 from listener.store.transactions import Connection, Write, parts
 
 _decode_key = msgspec.msgpack.Decoder(Key).decode
 
 
-async def load(
-    connection: Connection, cluster: str, subjects: Collection[str], version: int = RULES_VERSION
-) -> dict[str, Dossier]:
+async def load(connection: Connection, cluster: str, subjects: Collection[str], version: int) -> dict[str, Dossier]:
     """One for each subject: an empty one if nothing is known of it."""
     if not subjects:
         return {}
@@ -28,9 +25,7 @@ async def load(
     return {subject: Dossier(subject, found.get(subject)) for subject in subjects}
 
 
-async def make_whole(
-    connection: Connection, cluster: str, dossiers: Iterable[Dossier], version: int = RULES_VERSION
-) -> None:
+async def make_whole(connection: Connection, cluster: str, dossiers: Iterable[Dossier], version: int) -> None:
     archives: dict[Dossier, list[Archived]] = {dossier: [] for dossier in dossiers if not dossier.is_whole}
     if not archives:
         return
@@ -57,8 +52,8 @@ async def dependents(connection: Connection, cluster: str, reaches: Mapping[str,
     return {row[0] for row in await connection.fetch(query, cluster, list(reaches), list(reaches.values()), version)}
 
 
-async def save(connection: Connection, cluster: str, dossiers: Sequence[tuple[Dossier, Links]]) -> None:
-    for write in saving(connection, cluster, dossiers, RULES_VERSION):
+async def save(connection: Connection, cluster: str, dossiers: Sequence[tuple[Dossier, Links]], version: int) -> None:
+    for write in saving(connection, cluster, dossiers, version):
         await write()
 
 

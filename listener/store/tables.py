@@ -2,7 +2,8 @@
 
 The migrations create them, and a test holds the two to each other. Every key includes the cluster, so that Citus can
 distribute by it. The id comes first in a key, because people look things up by id alone. Columns of fixed width come
-first in a table, which saves padding. The column `rules` says which `RULES_VERSION` made the row.
+first in a table, which saves padding. The column `rules` says which version of the rules made the row:
+`RULES_VERSION`, to which a derived row adds its cluster's `rule_changes`.
 """
 
 from typing import Any, Literal
@@ -70,6 +71,9 @@ _table(
     # The listener that has just claimed the name. The claim counts as its lease until it has a real one.
     Column("claimed_by", NAME),
     Column("claimed_until", TIME),
+    # The newest statements of the operator's own rules, as MessagePack, and how often they have changed the rules.
+    Column("statements", LargeBinary),
+    _required("rule_changes", SmallInteger, "0"),
     PrimaryKeyConstraint("cluster"),
     ends="with its cluster",
 )

@@ -1,4 +1,6 @@
-"""Gives what an earlier release stored this release's masks and rules, in short steps beside the recording.
+"""Gives old history today's masks and rules, in short steps beside the recording.
+
+That is due after a release with new ones, and after a change of the operator's own rules.
 
 The new dossiers are built next to the old ones, and take over only when they are complete. No view ever lacks a row,
 and no verdict is made from half of its evidence.
@@ -51,6 +53,8 @@ class _ClusterUpgrade:
         self._store = (connection, cluster)
         self._scheduler = scheduler
         self._scrubber = scrubber
+        self._rules, self._version = scheduler.rules, RULES_VERSION
+        """Read again in each step, since the operator's rules can change meanwhile."""
         self.has_finished = False
 
     async def step(self) -> bool:
@@ -59,7 +63,10 @@ class _ClusterUpgrade:
             await sql.count_stage(*self._store)
         async with transaction(self._connection):
             await clusters.lock_name(*self._store)
-            position = await sql.position(*self._store)
+            if (known := await clusters.find(*self._store)) is None:
+                return False
+            self._rules, self._version = known.bound(self._scheduler.rules), known.wanted
+            position = await sql.position(*self._store, self._version)
             return position is not None and await self._advance(position)
 
     async def _advance(self, position: Position) -> bool:
@@ -93,16 +100,17 @@ class _ClusterUpgrade:
         # `db redact` keeps a revision's digest, and releases up to 0.2.0 left no other sign of its work.
         redacted = {key_of(revision) for revision in old if revision.digest != digest_of(revision.payload)}
         await revisions.rewrite(*self._store, list(zip(old, new, strict=True)), packer, redacted=redacted)
-        result = await gather_facts(*self._store, self._scheduler.rules, new)
+        current = [revision for revision in page if revision.rules >= RULES_VERSION]
+        result = await gather_facts(*self._store, self._rules, [*new, *current], self._version)
         await revisions.add_rejects(*self._store, result.rejects)
         return (key_of(page[-1]), len(page)) if page else None
 
     async def _verdicts(self, after: Any) -> _Step:
-        subjects = await sql.subjects(*self._store, after or "", _ROWS)
+        subjects = await sql.subjects(*self._store, after or "", _ROWS, self._version)
         ids = [subject.partition("/")[2] for subject in subjects]
         async with sql.unannounced(*self._store, ids):
-            result = await diagnose_gathered(*self._store, self._scheduler.rules, subjects)
-        await sql.retract_failures(*self._store, ids)
+            result = await diagnose_gathered(*self._store, self._rules, subjects, self._version)
+        await sql.retract_failures(*self._store, ids, self._version)
         await revisions.add_rejects(*self._store, result.rejects)
         return (subjects[-1], len(subjects)) if subjects else None
 
@@ -110,7 +118,9 @@ class _ClusterUpgrade:
         number, page = after or (0, 0)
         if number == len(_WITH_LEFTOVERS):
             return None
-        count, page = await sql.delete_leftovers(*self._store, _WITH_LEFTOVERS[number], page, _TABLE_PAGES)
+        table = _WITH_LEFTOVERS[number]
+        version = self._version if table in DERIVED_TABLES else RULES_VERSION
+        count, page = await sql.delete_leftovers(*self._store, table, page, _TABLE_PAGES, version)
         return (number, page) if page else (number + 1, 0), count
 
     async def _rejects(self, after: Any) -> _Step:

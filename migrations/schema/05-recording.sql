@@ -134,7 +134,7 @@ COMMENT ON COLUMN alloclog.streams.problem IS 'Why it is not connected.';
 
 CREATE OR REPLACE VIEW alloclog.upgrades AS SELECT cluster, started_at, stage, done, total FROM upgrades;
 
-COMMENT ON VIEW alloclog.upgrades IS 'A cluster whose old history is still getting this release''s masks and rules.';
+COMMENT ON VIEW alloclog.upgrades IS 'A cluster whose old history is still getting this release''s masks and rules, or the operator''s changed rules.';
 COMMENT ON COLUMN alloclog.upgrades.cluster IS 'The name that the cluster is recorded under.';
 COMMENT ON COLUMN alloclog.upgrades.started_at IS 'When the upgrade began.';
 COMMENT ON COLUMN alloclog.upgrades.stage IS 'In this order: revisions, verdicts, leftovers, rejects, excerpts, logs. Or key, while the logs wait for a process that has the cluster''s mask key.';

@@ -30,11 +30,8 @@ def chosen(settings, **flags):
 
 def keys_of(shape):
     for field in msgspec.inspect.type_info(shape).fields:
-        inner = [
-            t
-            for t in getattr(field.type, "types", [getattr(field.type, "item_type", field.type)])
-            if hasattr(t, "fields")
-        ]
+        shapes = (getattr(each, "item_type", each) for each in getattr(field.type, "types", [field.type]))
+        inner = [each for each in shapes if hasattr(each, "fields")]
         yield from keys_of(inner[0].cls) if inner else [field.name]
 
 

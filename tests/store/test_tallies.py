@@ -200,8 +200,8 @@ class Writer:
 
 async def write(history, batch):
     async with transaction(history.connection):
-        await clusters.lock(history.connection, "test", "nomad")
-        await derived.write_rows(history.connection, "test", batch)
+        known = await clusters.lock(history.connection, "test", "nomad")
+        await derived.write_rows(history.connection, "test", batch, known.rules)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -124,7 +124,7 @@ async def test_an_upgrade_keeps_all_history_and_gives_the_rows_that_its_export_g
 
     first = alloclog("sql", "SELECT count(*) > 0 AS filled FROM resources", "--format", "json", env=WITH_KEY)
     assert json.loads(first.stdout) == [{"filled": True}]
-    assert "nomad: the history of an earlier release is up to date" in (
+    assert "nomad: its old history has today's masks and rules" in (
         first.stderr + alloclog("db", "upgrade", env=WITH_KEY).stderr
     )
     assert_same({query: await column(old, f"SELECT q::text FROM ({query}) q") for query in queries}, before)

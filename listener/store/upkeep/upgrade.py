@@ -1,4 +1,4 @@
-"""The SQL of an upgrade: how far it is with each cluster, and the rows that an earlier release's rules left."""
+"""The SQL of an upgrade: how far it is with each cluster, and the rows that earlier rules left."""
 
 import contextlib
 from collections.abc import AsyncIterator, Collection, Sequence
@@ -28,7 +28,7 @@ class Position(NamedTuple):
 
 _COUNTED = {
     Stage.REVISIONS: "revisions WHERE",
-    Stage.VERDICTS: f"dossiers WHERE rules = {RULES_VERSION} AND",
+    Stage.VERDICTS: "dossiers WHERE rules = (SELECT rules FROM upgrades WHERE cluster = $1) AND",
     Stage.LOGS: "logs WHERE",
 }
 
@@ -37,19 +37,19 @@ async def pending(connection: Connection) -> dict[str, str]:
     """The scheduler of each cluster that has an upgrade to begin or to finish."""
     query = """
         SELECT cluster, scheduler FROM clusters c LEFT JOIN upgrades u USING (cluster)
-        WHERE c.rules < $1 OR u.rules <= $1 ORDER BY cluster"""
+        WHERE c.rules < $1 + c.rule_changes OR u.rules <= $1 + c.rule_changes ORDER BY cluster"""
     return {row[0]: row[1] for row in await connection.fetch(query, RULES_VERSION)}
 
 
 async def has_old_rows(connection: Connection, cluster: str) -> bool:
-    """Whether any of the cluster's derived rows may still be those of an earlier release's rules."""
+    """Whether any of the cluster's derived rows may still be those of earlier rules."""
     query = """
-        SELECT c.rules < $2 OR u.stage IN ('verdicts', 'leftovers') FROM clusters c
+        SELECT c.rules < $2 + c.rule_changes OR u.stage IN ('verdicts', 'leftovers') FROM clusters c
         LEFT JOIN upgrades u USING (cluster) WHERE cluster = $1"""
     return bool(await connection.fetchval(query, cluster, RULES_VERSION))
 
 
-async def position(connection: Connection, cluster: str) -> Position | None:
+async def position(connection: Connection, cluster: str, wanted: int) -> Position | None:
     """Where the cluster's upgrade stands, or None if it needs none. Under the cluster's lock, this begins one."""
     statement = """
         INSERT INTO upgrades AS u (cluster, rules, stage)
@@ -57,7 +57,7 @@ async def position(connection: Connection, cluster: str) -> Position | None:
         ON CONFLICT (cluster) DO UPDATE SET rules = excluded.rules, stage = excluded.stage, place = NULL, done = 0,
             total = NULL, started_at = excluded.started_at
         WHERE u.rules < excluded.rules"""
-    await connection.execute(statement, cluster, RULES_VERSION)
+    await connection.execute(statement, cluster, wanted)
     found = await connection.fetchrow("SELECT stage, place FROM upgrades WHERE cluster = $1", cluster)
     return Position(Stage(found[0]), found[1]) if found else None
 
@@ -75,7 +75,8 @@ async def enter(connection: Connection, cluster: str, stage: Stage | None) -> No
     statement = "UPDATE upgrades SET stage = $2, place = NULL, done = 0, total = NULL WHERE cluster = $1"
     await connection.execute(statement, cluster, stage)
     if stage is Stage.VERDICTS:
-        await connection.execute("UPDATE clusters SET rules = $2 WHERE cluster = $1", cluster, RULES_VERSION)
+        statement = "UPDATE clusters SET rules = $2 + rule_changes WHERE cluster = $1"
+        await connection.execute(statement, cluster, RULES_VERSION)
     elif stage is Stage.REJECTS:
         # No trigger expects the deletion of some of the rows that were left over.
         for table in TALLIES:
@@ -91,26 +92,26 @@ async def count_stage(connection: Connection, cluster: str) -> None:
         await connection.execute(statement, cluster, stage, total)
 
 
-async def subjects(connection: Connection, cluster: str, after: str, limit: int) -> list[str]:
+async def subjects(connection: Connection, cluster: str, after: str, limit: int, version: int) -> list[str]:
     query = "SELECT subject FROM dossiers WHERE cluster = $1 AND subject > $2 AND rules = $3 ORDER BY subject LIMIT $4"
-    return [row[0] for row in await connection.fetch(query, cluster, after, RULES_VERSION, limit)]
+    return [row[0] for row in await connection.fetch(query, cluster, after, version, limit)]
 
 
-async def retract_failures(connection: Connection, cluster: str, allocation_ids: Collection[str]) -> None:
+async def retract_failures(connection: Connection, cluster: str, allocation_ids: Collection[str], version: int) -> None:
     """Delete the allocations' old runs and faults at once, so that none counts as a failure beside its successor."""
     for table in ("runs", "faults", "signed_failures"):
         statement = f"DELETE FROM {table} WHERE cluster = $1 AND allocation_id = ANY($2) AND rules < $3"
-        await connection.execute(statement, cluster, list(allocation_ids), RULES_VERSION)
+        await connection.execute(statement, cluster, list(allocation_ids), version)
 
 
 async def delete_leftovers(
-    connection: Connection, cluster: str, table: str, page: int, pages: int
+    connection: Connection, cluster: str, table: str, page: int, pages: int, version: int
 ) -> tuple[int, int | None]:
-    """Delete what an earlier release's rules left in so many pages of a table, since no index finds it.
+    """Delete what earlier rules left in so many pages of a table, since no index finds it.
 
     Returns how many rows went, and the page to go on from unless the table has ended.
     """
-    statement = f"DELETE FROM {table} WHERE cluster = $1 AND ctid >= $2 AND ctid < $3 AND rules < {RULES_VERSION}"
+    statement = f"DELETE FROM {table} WHERE cluster = $1 AND ctid >= $2 AND ctid < $3 AND rules < {version:d}"
     status = await connection.execute(statement, cluster, (page, 0), (page + pages, 0))
     more = await connection.fetchval(f"SELECT true FROM {table} WHERE ctid >= $1 LIMIT 1", (page + pages, 0))
     return int(status.split()[-1]), page + pages if more else None

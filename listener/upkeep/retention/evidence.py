@@ -56,16 +56,17 @@ def concerns(extraction: Extraction) -> set[str]:
 class Evidence:
     """Caches what it extracts, so use it for one transaction only."""
 
-    def __init__(self, remove: Removal, rules: Rules) -> None:
+    def __init__(self, remove: Removal, rules: Rules, version: int) -> None:
         self._remove = remove
         self._store = remove.store
         self._rules = rules
+        self.version = version
         self._extractions: dict[RevisionKey, Extraction] = {}
 
     async def extract(self, wanted: Collection[RevisionKey]) -> dict[str, list[Extraction]]:
         """The revisions' extractions by subject, in order, without those that another listener has pruned."""
         for revision in await keys.read(*self._store, [key for key in wanted if key not in self._extractions]):
-            extraction = Extraction(revision)
+            extraction = Extraction(revision, own=self._rules.own)
             try:
                 self._rules.extract(extraction)
             except msgspec.ValidationError:  # A payload of the wrong shape became a reject, and gave nothing else.
@@ -79,8 +80,8 @@ class Evidence:
         return found
 
     async def load(self, subjects: Iterable[str]) -> dict[str, Dossier]:
-        loaded = await dossiers.load(*self._store, set(subjects))
-        await dossiers.make_whole(*self._store, loaded.values())
+        loaded = await dossiers.load(*self._store, set(subjects), self.version)
+        await dossiers.make_whole(*self._store, loaded.values(), self.version)
         return loaded
 
     def diagnose(self, dossier: Dossier, owner: Dossier | None = None) -> list[Row]:
@@ -103,7 +104,7 @@ class Evidence:
         await self._remove.rows(self._rollouts(changed.values()))
         for fact in facts:
             withdraw(loaded[fact.subject], fact)
-        await derived.write_rows(*self._store, self._rollouts(changed.values()))
+        await derived.write_rows(*self._store, self._rollouts(changed.values()), self.version)
         await self._remove.dossiers(changed)
         left = [dossier for dossier in changed.values() if dossier.stored.series]
-        await dossiers.save(*self._store, [(dossier, self._rules.links(dossier)) for dossier in left])
+        await dossiers.save(*self._store, [(dossier, self._rules.links(dossier)) for dossier in left], self.version)

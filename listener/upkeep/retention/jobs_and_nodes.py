@@ -83,7 +83,7 @@ class OtherObjects:
         await tombstones.add(*self._store, [Tombstone(id_of(subject), BRIEF) for subject in whole])
         await self._remove.dossiers(whole)
         await self._evidence.drop([*dropped, *(extraction for found in whole.values() for extraction in found)])
-        await derived.write_rows(*self._store, restored)
+        await derived.write_rows(*self._store, restored, self._evidence.version)
         for subject, extractions in whole.items():
             for other in _concerned(extractions) & self._waiting.keys():
                 self._waiting[other].discard(id_of(subject))

@@ -30,6 +30,7 @@ _SAMPLE_PAGES = 2000
 _AIM = 0.9
 # A dry run gives way after this long, which is before a waiting listener would report an outage.
 _HOLD_UP_SECONDS = 10
+_NOT_UPGRADED = "its history is not pruned until `run` or `db upgrade` has upgraded it"
 YOUNGEST = timedelta(hours=1)
 """No size limit takes what is younger: its scheduler may have more to say of it."""
 
@@ -86,28 +87,31 @@ class Pruning:
         """Remove what was last stored by then, as far as nothing kept needs it."""
         async with self._transaction(read_only=True):
             scheduler = SCHEDULERS.get((await clusters.select(self._connection)).get(cluster, ""))
+            known = await clusters.find(self._connection, cluster)
             # What a revision stands for is learned from today's rules, so the rows must be theirs too.
             if await has_old_rows(self._connection, cluster):
-                self.notes[cluster].add("its history is not pruned until `run` or `db upgrade` has upgraded it")
+                self.notes[cluster].add(_NOT_UPGRADED)
                 return
         waiting: Waiting = {}
         after = _BEGINNING
-        while scheduler and after < cutoff:
+        while scheduler and known and after < cutoff:
             # The page is found without the lock, since the search may pass all that other clusters keep.
             async with self._transaction(read_only=True):
                 page, reached = await finding.page(self._connection, cluster, after, cutoff, self._page)
             # What a list or `db retire` found absent is one batch, however much. Its parts take two rounds: the first
             # meets all of them, and only the second can remove an object whole.
             largest = 10 * self._page
+            step = partial(Step, known.bound(scheduler.rules), known.rules, waiting, cutoff)
             for until in [after, reached] if len(page) > largest else [reached]:
                 for part in parts(page, largest):
-                    await self._prune_part(cluster, partial(Step, scheduler.rules, waiting, cutoff), part, until, after)
+                    await self._prune_part(cluster, known.rules, step, part, until, after)
             after = reached
         await self._leftovers(cluster, cutoff)
 
     async def _prune_part(
         self,
         cluster: str,
+        version: int,
         step: Callable[[Removal], Step],
         part: Sequence[RevisionKey],
         until: datetime,
@@ -115,6 +119,10 @@ class Pruning:
     ) -> None:
         """If a rule fails, it is unknown what is needed. The part is halved, and what meets the fault is kept."""
         async with self._step(cluster) as remove:
+            known = await clusters.find(self._connection, cluster)
+            if known is None or known.wanted > version:  # The operator's rules have changed meanwhile.
+                self.notes[cluster].add(_NOT_UPGRADED)
+                return
             try:
                 async with savepoint(self._connection):
                     await step(remove).run(part, until)
@@ -124,7 +132,7 @@ class Pruning:
                 self.notes[cluster].add(f"some old history is kept, since a rule failed on it ({error})")
         if len(part) > 1:
             for each, half in itertools.product(sorted({after, until}), parts(part, (len(part) + 1) // 2)):
-                await self._prune_part(cluster, step, half, each, after)
+                await self._prune_part(cluster, version, step, half, each, after)
 
     async def most_allocations(self, cluster: str, cutoff: datetime) -> int:
         """How many `history` could remove, told without the lock. Some may stay for a job that lives on."""

@@ -23,9 +23,9 @@ from listener.upkeep.retention.rollouts import Rollouts, are_rollouts
 
 
 class Step:
-    def __init__(self, rules: Rules, waiting: Waiting, cutoff: datetime, remove: Removal) -> None:
+    def __init__(self, rules: Rules, version: int, waiting: Waiting, cutoff: datetime, remove: Removal) -> None:
         self._store = remove.store
-        self._evidence = Evidence(remove, rules)
+        self._evidence = Evidence(remove, rules, version)
         self._waiting = waiting
         self._cutoff = self._reached = cutoff
         self._gone: set[str] = set()

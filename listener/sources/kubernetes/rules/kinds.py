@@ -43,4 +43,4 @@ def _diagnose(subject: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
     return owners.diagnose(subject) + rollouts.diagnose(subject)
 
 
-RULES = Rules(_extract, _links, _diagnose, linked_owners=("Job",))
+RULES = Rules(_extract, _links, _diagnose, linked_owners=("Job",), unused_topics=())
