@@ -97,6 +97,8 @@ class Dialect:
     hints: ClassVar[Hints] = {}
     lost_toleration_advice: ClassVar[str | None] = None
     """What to do when a toleration that was asked for is missing from the allocation."""
+    blocked_rollback_advice: ClassVar[Mapping[str, str]] = {}
+    """By job_kind: what to do about a failed allocation, {name}, that a rollback does not replace by itself."""
 
     glosses: ClassVar[Mapping[str, str]] = {}
     """What words that mislead really mean."""

@@ -11,6 +11,7 @@ from listener.model.dialects import Json
 from listener.model.logs import NoLog
 from listener.sources import dialects
 from listener.wording.phrases import describe, duration, one_line, short_id, shortened, utc
+from listener.wording.why_rollouts import rollout
 
 Fact = tuple[str, str]
 
@@ -138,6 +139,7 @@ def facts(report: Postmortem, everything: bool) -> list[Fact]:
         *evidence[:2],
         ("Retry", report.retry),
         ("Next", report.next_step),
+        ("Rollout", rollout(report)),
         *evidence[2:],
         *background(report, everything),
         ("Where", _where(report)),

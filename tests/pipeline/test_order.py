@@ -67,7 +67,8 @@ async def assert_order_is_irrelevant(history, scheduler, entries, seeds):
 async def test_any_order_repetition_and_batching_give_the_same_rows(history, name):
     scheduler = name.partition("/")[0]
     rows = await assert_order_is_irrelevant(history, scheduler, entries_of(name), range(3))
-    assert [view for view in rows if not rows[view]] == ([] if scheduler == "nomad" else ["nomad_allocations"])
+    empty = {view for view in rows if not rows[view]}
+    assert empty <= (set() if scheduler == "nomad" else {"nomad_allocations", "rollouts"})
 
 
 @pytest.mark.parametrize("scheduler", ["nomad", "kubernetes"])

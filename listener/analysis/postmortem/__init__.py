@@ -1,6 +1,16 @@
 """Why a piece of work failed, from the public views alone, so that the two always agree."""
 
-from listener.analysis.postmortem import advice, attempts, changes, evidence, hardware, surroundings, timeline, verdict
+from listener.analysis.postmortem import (
+    advice,
+    attempts,
+    changes,
+    evidence,
+    hardware,
+    rollouts,
+    surroundings,
+    timeline,
+    verdict,
+)
 from listener.analysis.postmortem.report import Attempt, Failure, Postmortem
 from listener.analysis.postmortem.subject import NEVER, Subject, choose, is_fault, placements
 from listener.analysis.snapshot import Snapshot, scheduler_of
@@ -52,6 +62,7 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
         timeline=await timeline.timeline(views, subject, dialect, runs, waits, eviction),
         logs=await evidence.logs(views, subject, runs, imported),
         gaps=gaps,
+        rollout=await rollouts.story(views, subject),
         devices=devices,
         eviction=eviction,
         topology=await hardware.topology(views, subject, dialect, documents.allocation),

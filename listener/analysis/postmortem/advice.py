@@ -1,5 +1,6 @@
 """The next step that fits the cause and the evidence."""
 
+from listener.analysis.postmortem import rollouts
 from listener.analysis.postmortem.report import Eviction, Postmortem
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import decisive_run, is_bare, is_events_only, latest_word, runs_again
@@ -54,6 +55,8 @@ def next_step(report: Postmortem, dialect: Dialect, spec: Json) -> str:
         return "if it stays so, start from the scheduler's latest word on it, above"
     if cause is None and report.state == "pending" and report.message:
         return "if it stays so, start from what holds it, above"
+    if cause is None and report.rollout and report.rollout.newest.state == "failed":
+        return f"find why version {report.rollout.newest.version} did not become healthy, or roll back"
     if cause is None:
         return "if it stays so, ask the scheduler what it waits for" if report.state == "pending" else "nothing to do"
     step = _step(report, dialect, spec, cause)
@@ -62,6 +65,8 @@ def next_step(report: Postmortem, dialect: Dialect, spec: Json) -> str:
         step = f"{lead}; {step}"
     if report.concern:
         return f"{report.concern.next_step}; for the earlier failure, {step}"
+    if within_rollout := rollouts.next_step(report, dialect, step):
+        return within_rollout
     if report.overcome and runs_again(report) and blame != "platform":
         # A crash loop runs again after each crash, too.
         return f"it runs again for now, but {step}"

@@ -281,6 +281,42 @@ class Concern(Struct):
     next_step: str
 
 
+class Rollout(Struct):
+    id: str
+    version: str
+    job_version_id: str | None
+    previous_version_id: str | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    state: str | None
+    reason: str | None
+    is_rollback: bool
+    restored_version: str | None
+
+
+class Serving(Struct):
+    """A version whose allocations run without a fault."""
+
+    version: str
+    allocations: int
+    restored_version: str | None
+
+
+class RolloutStory(Struct):
+    attempt: Rollout
+    """The rollout that went badly, is still under way, or was undone."""
+    brought_the_failure: bool
+    """The post-mortem's failure is one of that rollout's version."""
+    previous: Rollout | None
+    following: Rollout | None
+    newest: Rollout
+    serving: list[Serving]
+
+    @property
+    def rollback(self) -> Rollout | None:
+        return self.following if self.following and self.following.is_rollback else None
+
+
 class Postmortem(Struct, kw_only=True):
     target: Target
     cluster: str
@@ -323,3 +359,4 @@ class Postmortem(Struct, kw_only=True):
     topology: Topology | None
     shortfalls: list[Shortfall] = []
     concern: Concern | None = None
+    rollout: RolloutStory | None = None

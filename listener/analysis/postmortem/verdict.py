@@ -1,5 +1,6 @@
 """The verdict and what became of the work, each in a sentence."""
 
+from listener.analysis.postmortem import rollouts
 from listener.analysis.postmortem.exit_codes import signal_name
 from listener.analysis.postmortem.report import Attempt, Failure, Link, Moment, Postmortem, Shortfall
 from listener.analysis.postmortem.subject import is_fault
@@ -78,7 +79,11 @@ def summary(report: Postmortem, dialect: Dialect, limit: str | None) -> str:
     else:
         words = Cause.REQUESTED.row.headline if report.cause else _HEALTHY.get(report.state, Cause.UNKNOWN.row.headline)
     words += f" ({'; '.join(notes)})" if notes else ""
-    return "; ".join(filter(None, (words, _objection(report), _aside(report, dialect, limit))))
+    if report.rollout and (fate := rollouts.headline(report)):
+        return "; ".join(filter(None, (f"{fate}: {words}", _objection(report), rollouts.what_serves(report.rollout))))
+    return "; ".join(
+        filter(None, (words, _objection(report), _aside(report, dialect, limit), rollouts.objection(report)))
+    )
 
 
 def _objection(report: Postmortem) -> str | None:

@@ -165,6 +165,9 @@ class KubernetesDialect(Dialect):
         ],
     }
     lost_toleration_advice = "upgrade kube-scheduler, which in 1.34.3 drops every device toleration"
+    blocked_rollback_advice: ClassVar[Mapping[str, str]] = {
+        "StatefulSet": "delete the pod {name} if it stays, since a StatefulSet waits for it even in a rollback",
+    }
 
     def recognises(self, document: Json) -> bool:
         return "metadata" in document
