@@ -40,6 +40,8 @@ class Allocation(Row, kw_only=True):
     """The part of its job that it runs, which is the same in every instance."""
     slot: str | None = None
     """Allocations of one instance that share a slot replace each other."""
+    leads: bool = False
+    """It is the driver of a workflow's run, whose outcome is its own."""
     node: str | None
     node_id: str | None
     addresses: list[str]
@@ -165,6 +167,11 @@ class Instance(Row, kw_only=True):
     """The scheduler counts running allocations. That gives the state if none of them was recorded."""
     waits_for: str | None = None
     """What holds it back on purpose, such as a suspension."""
+    outcome: str | None = None
+    """For a workflow's run, what tells how it ended if no allocation leads: its `steps`, only their `faults`, or
+    nothing but a `driver`."""
+    part_of: str | None = None
+    """The workflow's run that it belongs to. The views then show that run in its place."""
 
 
 class JobVersion(Row, kw_only=True):

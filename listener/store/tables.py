@@ -382,6 +382,7 @@ _table(
     Column("native", JSONB),
     _required("rules", SmallInteger, "2"),
     Column("step", NAME),
+    _required("leads", Boolean, "false"),
     PrimaryKeyConstraint("id", "cluster"),
     # For what is rare. Work that goes well enters neither.
     Index("allocations_by_cause", "cause", "queued_at", postgresql_where=text("cause IS NOT NULL")),
@@ -559,6 +560,8 @@ _table(
     _required("rules", SmallInteger, "2"),
     _required("counts_running", Boolean, "false"),
     Column("waits_for", Text),
+    Column("outcome", Text),
+    Column("part_of", NAME),
     PrimaryKeyConstraint("id", "cluster"),
     Index("instances_by_job", "job", "submitted_at"),
     Index("instances_by_name", "name"),

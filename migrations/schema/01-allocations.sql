@@ -34,7 +34,7 @@ SELECT a.cluster, a.id,
     (SELECT coalesce(min(d.body) FILTER (WHERE d.n = 2), '{}')::jsonb || min(d.body) FILTER (WHERE d.n = 1)::jsonb
         FROM (SELECT body, row_number() OVER (ORDER BY rank DESC) AS n
               FROM documents WHERE cluster = a.cluster AND id = a.id) d) AS document,
-    a.step
+    a.step, a.slot
 FROM (
     SELECT *, CASE WHEN a.previous_by_slot THEN (
         SELECT p.id FROM (
@@ -56,8 +56,8 @@ COMMENT ON COLUMN alloclog.allocations.id IS 'The allocation''s id or the pod''s
 COMMENT ON COLUMN alloclog.allocations.scheduler IS 'nomad, kubernetes or mesos.';
 COMMENT ON COLUMN alloclog.allocations.name IS 'Its name, which other allocations may have had too.';
 COMMENT ON COLUMN alloclog.allocations.namespace IS 'The scheduler''s namespace; on Mesos, the framework''s name.';
-COMMENT ON COLUMN alloclog.allocations.job IS 'What its owner calls the job: a dispatch or periodic launch goes by its parent, a pod by its top owner, a Mesos task by its name or its group''s.';
-COMMENT ON COLUMN alloclog.allocations.job_kind IS 'Nomad''s job type, the kind of the pod''s top owner, or Task on Mesos.';
+COMMENT ON COLUMN alloclog.allocations.job IS 'What its owner calls the job: a dispatch or periodic launch goes by its parent, a pod by its workflow or its top owner, a Mesos task by its name or its group''s.';
+COMMENT ON COLUMN alloclog.allocations.job_kind IS 'Nomad''s job type, the kind of the pod''s workflow or top owner, or Task on Mesos.';
 COMMENT ON COLUMN alloclog.allocations.job_instance_id IS 'The job instance; NULL while a Nomad allocation''s job has not been seen.';
 COMMENT ON COLUMN alloclog.allocations.job_version_id IS 'The version of the spec that it ran last, in job_versions; NULL if that was not seen.';
 COMMENT ON COLUMN alloclog.allocations.task_group IS 'Nomad''s task group; on Mesos, the task''s name if its job has another.';
@@ -81,6 +81,7 @@ COMMENT ON COLUMN alloclog.allocations.preempted_by IS 'The allocation that it m
 COMMENT ON COLUMN alloclog.allocations.labels IS 'The pod''s or the Mesos task''s labels; on Nomad the job''s, the group''s and the dispatch''s meta, the most specific winning.';
 COMMENT ON COLUMN alloclog.allocations.document IS 'The latest payload, masked.';
 COMMENT ON COLUMN alloclog.allocations.step IS 'The part of its job that it runs: a Nomad task group, or a workflow''s step, task or role, without the run''s name or the attempt; else NULL.';
+COMMENT ON COLUMN alloclog.allocations.slot IS 'Allocations of one instance with the same slot are attempts at the same work; NULL if that is not known.';
 
 -- Nomad moves a live allocation to a newer version of its job. A run that had ended by then keeps the one that it had.
 CREATE OR REPLACE VIEW alloclog.task_runs AS
@@ -176,8 +177,8 @@ FROM events e LEFT JOIN allocations a
 WHERE e.of_allocation AND e.about = ''
 ORDER BY e.cluster, e.id, e.at, e.object_kind, a.queued_at DESC, a.finished_at, a.id)
 UNION ALL
-SELECT e.cluster, e.at, e.namespace, coalesce(i.job, e.job), NULL, e.task, e.node, e.type, e.message, e.count, i.id,
-    e.object_kind, e.object_name
+SELECT e.cluster, e.at, e.namespace, coalesce(i.job, e.job), NULL, e.task, e.node, e.type, e.message, e.count,
+    coalesce(i.part_of, i.id), e.object_kind, e.object_name
 FROM events e LEFT JOIN instances i ON i.cluster = e.cluster AND i.id = e.about
 WHERE NOT e.of_allocation;
 
@@ -185,7 +186,7 @@ COMMENT ON VIEW alloclog.events IS 'A Nomad task event, a Kubernetes Event with 
 COMMENT ON COLUMN alloclog.events.cluster IS 'The name that the cluster is recorded under.';
 COMMENT ON COLUMN alloclog.events.at IS 'When it last happened.';
 COMMENT ON COLUMN alloclog.events.namespace IS 'The scheduler''s namespace.';
-COMMENT ON COLUMN alloclog.events.job IS 'What its owner calls the job: a dispatch or periodic launch goes by its parent, a pod by its top owner, a Mesos task by its name or its group''s.';
+COMMENT ON COLUMN alloclog.events.job IS 'What its owner calls the job: a dispatch or periodic launch goes by its parent, a pod by its workflow or its top owner, a Mesos task by its name or its group''s.';
 COMMENT ON COLUMN alloclog.events.allocation_id IS 'The allocation that it is about, if any.';
 COMMENT ON COLUMN alloclog.events.task IS 'The Nomad task, the container, or the Mesos task''s name.';
 COMMENT ON COLUMN alloclog.events.node IS 'The node''s name.';
@@ -275,7 +276,7 @@ CREATE OR REPLACE FUNCTION alloclog.allocations_at(t timestamptz) RETURNS SETOF 
             WHERE s.cluster = a.cluster AND s.allocation_id = a.id AND s.task IS NULL AND s.at <= t
             ORDER BY s.step DESC LIMIT 1),
         a.cause, a.blame, a.message, a.exit_code, a.restarts, a.queued_at, a.placed_at, a.started_at, a.finished_at,
-        a.end_inferred, a.previous_id, a.previous_reason, a.preempted_by, a.labels, a.document, a.step
+        a.end_inferred, a.previous_id, a.previous_reason, a.preempted_by, a.labels, a.document, a.step, a.slot
     FROM alloclog.allocations a
     WHERE a.queued_at <= t AND (a.finished_at IS NULL OR a.finished_at > t)
 $$;

@@ -102,7 +102,7 @@ COMMENT ON COLUMN alloclog.failures.kind IS 'run, allocation or placement. A pla
 COMMENT ON COLUMN alloclog.failures.at IS 'When it happened or began.';
 COMMENT ON COLUMN alloclog.failures.resolved_at IS 'When it stopped holding the work up, by a new attempt or by the end of the work; NULL while it still does.';
 COMMENT ON COLUMN alloclog.failures.namespace IS 'The scheduler''s namespace.';
-COMMENT ON COLUMN alloclog.failures.job IS 'What its owner calls the job: a dispatch or periodic launch goes by its parent, a pod by its top owner, a Mesos task by its name or its group''s.';
+COMMENT ON COLUMN alloclog.failures.job IS 'What its owner calls the job: a dispatch or periodic launch goes by its parent, a pod by its workflow or its top owner, a Mesos task by its name or its group''s.';
 COMMENT ON COLUMN alloclog.failures.job_instance_id IS 'The job instance, in job_instances.';
 COMMENT ON COLUMN alloclog.failures.allocation_id IS 'The allocation; NULL for a placement.';
 COMMENT ON COLUMN alloclog.failures.run_id IS 'The run that shows it, in task_runs.';

@@ -55,6 +55,9 @@ class Step:
             for subject, standing in standings.items()
             if id_of(subject) not in alive and (standing.owner or id_of(subject) not in allocations)
         }
+        # An owner can have one itself, as a Job has in a workflow's run.
+        standings |= await finding.standings(*self._store, tops - standings.keys())
+        tops = {standings.get(top, UNKNOWN).owner or top for top in tops}
         dossiers = await self._evidence.load(tops)
         rows = {subject: self._evidence.diagnose(dossier) for subject, dossier in dossiers.items()}
         # What has no rows of its own, and owns nothing, is only the sum of revisions that can go one by one.
@@ -92,12 +95,16 @@ class Step:
         done |= await finding.quiet(*self._store, ids - allocations.keys(), self._reached)
         chosen = [subject for subject in chosen if all(id_of(member) in done for member in members.get(subject, ()))]
         leaving = [member for subject in chosen for member in members.get(subject, ())]
-        await self._remove_allocations([allocations[id_of(m)] for m in leaving if id_of(m) in allocations])
+        ended = _union(instances[subject] for subject in chosen)
+        indirect = await finding.allocations(*self._store, ended, self._reached, by="job_instance_id")
+        await self._remove_allocations(
+            {*indirect.values(), *(allocations[id_of(m)] for m in leaving if id_of(m) in allocations)}
+        )
         await self._remove_members([m for m in leaving if id_of(m) not in allocations], owners)
         finals = {subject for subject in chosen if any(over[own] for own in instances[subject])}
         lasts = {subject: LASTING if standings.get(subject, UNKNOWN).expected else BRIEF for subject in chosen}
         await tombstones.add(*self._store, [Tombstone(id_of(s), lasts[s], s in finals) for s in chosen])
-        await self._remove.instances(_union(instances[subject] for subject in chosen), self._cutoff)
+        await self._remove.instances(ended, self._cutoff)
         await self._remove_whole(chosen, [row for subject in chosen for row in rows[subject]])
 
     async def _remove_lives(self, owners: dict[str, Dossier], rows: dict[str, list[Row]]) -> None:

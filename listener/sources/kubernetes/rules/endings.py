@@ -6,6 +6,7 @@ from listener.model.times import MINUTE, SECOND
 from listener.model.verdicts import Reason
 from listener.sources.kubernetes.rules import nodes, owners, tools
 from listener.sources.kubernetes.rules.pod_facts import Latest, Milestone
+from listener.sources.kubernetes.rules.workflows import membership
 
 _DISRUPTIONS = {
     "PreemptionByScheduler": Cause.PREEMPTED,
@@ -36,6 +37,7 @@ _REFUSALS = (
     "PodOS",
 )
 _OWN_STORAGE = ("ephemeral local storage usage exceeds", "Usage of EmptyDir volume", "local ephemeral storage limit")
+_DISPOSED = "the pod was deleted, which is how its workflow tool ends a pod that it no longer needs"
 # A tool may announce an eviction and then retry it for minutes, or write its Event just after the deletion.
 _NOTICE_BEFORE, _NOTICE_AFTER = 3 * MINUTE, 30 * SECOND
 
@@ -83,6 +85,8 @@ def by_deletion(pod: Dossier, now: Latest, deletion: Milestone, owner: Dossier, 
             "its CronJob deleted the Job, which was still active when the next was due (concurrencyPolicy Replace)"
         )
         return Reason(Cause.DEADLINE, message, deletion.at), False
+    if (part := pod.get(membership.PART)) and part.is_disposable:
+        return Reason(Cause.SIBLING, _DISPOSED, deletion.at), False
     return Reason(Cause.REQUESTED, "the pod was deleted", deletion.at), False
 
 

@@ -13,6 +13,7 @@ from listener.sources.kubernetes.rules import (
     slices,
     topologies,
 )
+from listener.sources.kubernetes.rules.workflows import membership
 
 _EXTRACT = {
     "Pod": pod_facts.extract,
@@ -40,7 +41,7 @@ def _diagnose(subject: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
         return owners.diagnose_refusal(subject, node)
     if subject.kind == "Pod":
         return pods.diagnose(subject, owner, node)
-    return owners.diagnose(subject) + rollouts.diagnose(subject)
+    return membership.regroup(subject, owners.diagnose(subject)) + rollouts.diagnose(subject)
 
 
 RULES = Rules(_extract, _links, _diagnose, linked_owners=("Job",), unused_topics=())

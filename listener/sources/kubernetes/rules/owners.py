@@ -14,6 +14,7 @@ from listener.model.times import MINUTE, SECOND, Micros, from_text, plausible
 from listener.model.words import State
 from listener.sources.kubernetes.rules import payloads, tools, versions
 from listener.sources.kubernetes.rules.runs import Seen
+from listener.sources.kubernetes.rules.workflows import membership
 from listener.streams.values import count, integer, texts
 
 KINDS = ("Job", "ReplicaSet", "CronJob")
@@ -103,14 +104,17 @@ REFUSAL = Slot("launch-refusal", Refusal)
 """Of the Event itself, so that the failure is pruned with the Event while the CronJob lives on."""
 
 
-def note_pod(out: Extraction, pod: payloads.Metadata) -> Name | None:
-    """What a pod says of its owner, which stands until the owner is seen itself."""
+def note_pod(out: Extraction, pod: payloads.Metadata, *, in_run: bool) -> Name | None:
+    """What a pod says of its owner, which stands until the owner is seen itself. A workflow's run replaces that."""
     owner, labels = pod.owner, texts(pod.labels)
     created_at = from_text(pod.creation_timestamp)
     if owner is None:
-        versions.note_pod_version(out, out.revision.id, pod.name, pod, "1")
+        if not in_run:
+            versions.note_pod_version(out, out.revision.id, pod.name, pod, "1")
         return None
     name = Name(owner.kind or "", owner.uid or "", owner.name, pod.namespace, owner.kind or "", owner.name)
+    if in_run:
+        return name
     suffix = f"-{labels.get('pod-template-hash')}"
     if owner.kind == "ReplicaSet" and owner.name and owner.name.endswith(suffix):
         name.job_kind, name.job = "Deployment", owner.name.removesuffix(suffix)
@@ -128,10 +132,12 @@ def note_failed_pod(out: Extraction, job: Name, pod: str, at: Micros, how: str) 
 
 def links(subject: Dossier) -> Links:
     """A CronJob's Event names the Job that it deletes, but not its uid, so that Job has to look it up."""
+    part = subject.get(membership.PART)
+    own = Links(part.run.subject, membership.NO_REACH) if part else Links()
     if interrupted := subject.get(INTERRUPTED):
-        return Links(node=interrupted[0], node_until=interrupted[1])
+        return own._replace(node=interrupted[0], node_until=interrupted[1])
     refusal = subject.get(REFUSAL)
-    return Links(node=refusal.cron_job) if refusal else Links()
+    return Links(node=refusal.cron_job) if refusal else own
 
 
 def was_replaced(job: Dossier) -> bool:
@@ -225,6 +231,8 @@ def _extract_job(
         notice = tools.Notice(Cause.SIBLING, "its Job had met its success policy, and no longer needed the pod")
         out.note(tools.NOTICES, notice, out.first, key=(since, "success"), reach=DELETED_PODS)
     is_deleted = out.revision.form is Form.DELETED or metadata.deletion_timestamp
+    ended_at = at or (out.revision.observed_at if is_deleted else None)
+    membership.note_job(out, metadata, spec, membership.Member(ended_at, outcome.waits_for))
     if is_deleted and ended is None and scheduled_for and metadata.owner:
         out.note(INTERRUPTED, (f"CronJob/{metadata.owner.uid}", scheduled_for), out.first, reach=DELETED_PODS)
     out.note(SERIAL, count(spec.parallelism) <= 1 and count(spec.completions) <= 1, out.first, reach=0)

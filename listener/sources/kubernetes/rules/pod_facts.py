@@ -14,6 +14,7 @@ from listener.model.times import SECOND, Micros, from_text, latest
 from listener.model.words import Role
 from listener.sources.kubernetes.rules import owners, payloads, requests, runs, tools
 from listener.sources.kubernetes.rules.runs import Seen
+from listener.sources.kubernetes.rules.workflows import membership
 from listener.streams.values import addresses, count, integer, texts
 
 _decode = msgspec.json.Decoder(payloads.Pod).decode
@@ -130,7 +131,7 @@ def extract(out: Extraction) -> None:
         name=metadata.name,
         namespace=metadata.namespace,
         labels=texts(metadata.labels),
-        owner=owners.note_pod(out, metadata),
+        owner=owners.note_pod(out, metadata, in_run=membership.note_pod(out, metadata, spec)),
         slot=_slot(metadata),
         node=spec.node_name or None,
         created_at=created_at,

@@ -11,6 +11,7 @@ from listener.sources.kubernetes.rules import pod_facts as facts
 from listener.sources.kubernetes.rules.pod_verdicts import Judge
 from listener.sources.kubernetes.rules.rollouts import controller_revisions
 from listener.sources.kubernetes.rules.runs import ContainerRuns
+from listener.sources.kubernetes.rules.workflows import membership
 
 
 def links(pod: Dossier) -> Links:
@@ -21,7 +22,7 @@ def links(pod: Dossier) -> Links:
     over = now.phase in facts.ENDED or any(end.seen >= now.seen for end in ends)
     deletion = pod.get(facts.DELETION)
     moments = [max(end.at, end.observed_at) for end in ends] + ([deletion.at] if deletion else [])
-    owner = now.owner.subject if now.owner else None
+    owner = membership.owner_of(pod, now.owner.subject if now.owner else None)
     end = pod.get(facts.END)
     had_ended = now.phase in facts.ENDED and end and deletion and end.seen < deletion.seen
     owner_until = owners.DELETED_PODS if deletion and not had_ended else 0
@@ -72,8 +73,9 @@ def diagnose(pod: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
         preempted_by=pod.get(facts.PREEMPTED_BY),
         labels=now.labels,
     )
+    membership.place(row, pod, owner, name.name if name else None)
     rows: list[Row] = [row, *faults, *(run for task in runs for run in task), *_silences(row, node), *holdings(pod)]
-    if name is None:
+    if row.job_instance_id == pod.id:
         rows.append(
             Instance(
                 id=pod.id,

@@ -34,11 +34,13 @@ def pod_version(labels: dict[str, Any]) -> str:
     return str(labels.get("controller-revision-hash") or "1")
 
 
-def note_pod_version(out: Extraction, instance_id: str, job: str | None, pod: payloads.Metadata, version: str) -> None:
+def note_pod_version(
+    out: Extraction, instance_id: str, job: str | None, pod: payloads.Metadata, version: str, key: str = ""
+) -> None:
     """The oldest pod's spec stands for that of an owner that is not recorded."""
     created_at = from_text(pod.creation_timestamp)
     rank = lowest(created_at or 0) + out.first
-    version_id = f"{instance_id}/{version}"
+    version_id = f"{instance_id}/{key or version}"
     row = JobVersion(
         id=version_id,
         rank=rank,

@@ -1,0 +1,1 @@
+"""Pods of workflow tools: which job, run and step each belongs to."""
