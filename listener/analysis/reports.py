@@ -34,6 +34,7 @@ REPORTS = (
     Report("failures-by-job", "Failures for each job", "failures_by_job", "failures DESC"),
     Report("failures-by-node", "Failures for each node", "failures_by_node", "failures DESC", by_job=False),
     Report("flaky-jobs", "Jobs that fail and succeed by turns", "flaky_jobs", "flips + recovered DESC"),
+    Report("flaky-steps", "Steps of jobs that fail and succeed by turns", "flaky_steps", "flips + recovered DESC"),
     Report(
         "suspect-nodes",
         "Nodes that kill work which does well elsewhere",

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
+    Function,
     Subquery,
     case,
     cast,
@@ -15,6 +16,7 @@ from sqlalchemy import (
     literal_column,
     null,
     select,
+    table,
     union_all,
 )
 from sqlalchemy.dialects.postgresql import JSONB
@@ -25,7 +27,7 @@ from listener.store.statements import Rows, among, column, compiled
 from listener.store.transactions import Connection
 
 DEFAULT_GROUPS = ("namespace",)
-_GROUPS = ("cluster", "namespace", "job", "role", "node", "state")
+_GROUPS = ("cluster", "namespace", "job", "step", "role", "node", "state")
 _LABEL = "label:"
 _MOST_GROUPS = 20
 MEASURES = {"cpu": ("core_hours", 1), "memory": ("memory_gib_hours", 2**30), "gpu": ("gpu_hours", 1)}
@@ -45,13 +47,14 @@ _SUMS = {
 
 
 def groups(by: Sequence[str]) -> list[str]:
-    """Rows are always split by cluster, and a job's name means little without its namespace."""
+    """Rows are always split by cluster. A job's name means little without its namespace, and so does a step's alone."""
     for group in by:
         if group not in _GROUPS and not (group.startswith(_LABEL) and group != _LABEL):
             raise UsageError(f"usage can't be split by {group!r}; choose from {', '.join(_GROUPS)}, {_LABEL}KEY")
     if len(by) > _MOST_GROUPS:
         raise UsageError(f"usage can be split by at most {_MOST_GROUPS} things")
-    return list(dict.fromkeys(["cluster", *(["namespace"] if "job" in by else []), *by]))
+    implied = ["namespace", "job"] if "step" in by else ["namespace"] if "job" in by else []
+    return list(dict.fromkeys(["cluster", *implied, *by]))
 
 
 class UsageQuery:
@@ -74,7 +77,8 @@ class UsageQuery:
         if more:
             keys = [_key(name, column("labels")) for name in self._names]
             held = select(*(total.label(name) for name, total in _SUMS.items()))
-            held = held.select_from(func.usage_spans(since, until, None, list(clusters) or None))
+            spans = func.usage_spans(since, until, None, list(clusters) or None)
+            held = held.select_from(_with_steps(spans) if "step" in splits else spans)
             held = held.where(among("name", list(MEASURES)), among("job", jobs))
         else:
             # The quick way, from the tallies. It allows one split besides the namespace, whose value is `name`.
@@ -128,6 +132,13 @@ class UsageQuery:
         rows = select(*map(column, self._keys), *figures.values(), *map(column, more))
         rows = rows.select_from(chosen.outerjoin(offered, offered.c.cluster == chosen.c.key_0)).order_by(*self._order)
         return Table([*self._names, *figures, *more], (await query(connection, *compiled(rows))).rows)
+
+
+def _with_steps(spans: Function[Any]) -> Subquery:
+    held = spans.table_valued("cluster", "allocation_id").alias("held")
+    own = table("allocations", column("cluster"), column("id"), column("step"))
+    joined = held.join(own, (own.c.cluster == held.c.cluster) & (own.c.id == held.c.allocation_id))
+    return select(literal_column("held.*"), own.c.step).select_from(joined).subquery()
 
 
 def _key(name: str, labels: ColumnElement[Any]) -> ColumnElement[Any]:

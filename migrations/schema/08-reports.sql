@@ -64,15 +64,22 @@ CREATE OR REPLACE FUNCTION alloclog.flaky_jobs(
     troubled_share numeric
 ) LANGUAGE sql STABLE AS $$
     WITH troubled AS (
-        SELECT f.cluster, f.job_instance_id, coalesce(a.job_version_id, '')
+        SELECT f.cluster, f.job_instance_id, coalesce(a.job_version_id, '') AS version,
+            a.task_group IS NULL AND a.slot IS NOT NULL AS can_be_retried
         FROM alloclog.failures_during(since, NULL, namespaces) f
         JOIN alloclog.allocations a ON a.cluster = f.cluster AND a.id = f.allocation_id
         WHERE f.job_instance_id IS NOT NULL AND f.blame <> 'platform' AND (f.kind = 'run' OR a.cause = f.cause)
     ), outcomes AS (
         SELECT i.cluster, i.namespace, i.job, i.state = 'failed' AS failed,
-            i.state = 'succeeded' AND (i.cluster, i.id, (
+            -- Each step of a workflow has a version of its own.
+            i.state = 'succeeded' AND CASE WHEN i.is_workflow THEN (i.cluster, i.id) IN (
+                SELECT t.cluster, t.job_instance_id FROM troubled t JOIN alloclog.allocations a
+                    ON (a.cluster, a.job_instance_id, a.job_version_id) = (t.cluster, t.job_instance_id, t.version)
+                WHERE t.can_be_retried AND a.state = 'succeeded')
+            ELSE (i.cluster, i.id, (
                 SELECT coalesce(a.job_version_id, '') FROM alloclog.allocations a
-                WHERE a.cluster = i.cluster AND a.id = i.deciding_allocation_id)) IN (SELECT * FROM troubled) AS recovered,
+                WHERE a.cluster = i.cluster AND a.id = i.deciding_allocation_id))
+                IN (SELECT cluster, job_instance_id, version FROM troubled) END AS recovered,
             i.state <> lag(i.state) OVER (PARTITION BY i.cluster, i.namespace, i.job ORDER BY i.submitted_at, i.id)
                 AS flipped
         FROM alloclog.job_instances i
@@ -90,6 +97,43 @@ CREATE OR REPLACE FUNCTION alloclog.flaky_jobs(
 $$;
 
 COMMENT ON FUNCTION alloclog.flaky_jobs IS 'Jobs whose instances, submitted in the period, flip between success and failure at least twice, or succeed only when the same spec is retried (recovered). The platform''s faults don''t count.';
+
+CREATE OR REPLACE FUNCTION alloclog.flaky_steps(
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, namespaces text[] DEFAULT NULL
+) RETURNS TABLE (
+    cluster text, namespace text, job text, step text, instances bigint, failed bigint, recovered bigint, flips bigint,
+    troubled_share numeric
+) LANGUAGE sql STABLE AS $$
+    WITH troubled AS (
+        SELECT cluster, namespace, job, allocation_id FROM alloclog.failures_during(since, NULL, namespaces)
+        WHERE blame <> 'platform' AND kind = 'run'
+    ), attempts AS (
+        SELECT a.cluster, a.namespace, a.job, a.step, i.id, i.submitted_at, a.state, a.blame, a.finished_at,
+            row_number() OVER (slot ORDER BY a.queued_at DESC, a.finished_at DESC, a.id) = 1 AS is_last,
+            bool_or((a.cluster, a.id) IN (SELECT cluster, allocation_id FROM troubled))
+                OVER (PARTITION BY a.cluster, i.id, a.step, coalesce(a.slot, a.id), a.job_version_id) AS was_troubled
+        FROM alloclog.allocations a JOIN alloclog.instance_names i ON i.cluster = a.cluster AND i.id = a.job_instance_id
+        WHERE a.step IS NOT NULL AND (since IS NULL OR i.submitted_at >= since) AND (until IS NULL OR i.submitted_at < until)
+            AND (a.cluster, a.namespace, a.job) IN (SELECT cluster, namespace, job FROM troubled)
+        WINDOW slot AS (PARTITION BY a.cluster, i.id, a.step, coalesce(a.slot, a.id))
+    ), ends AS (
+        SELECT cluster, namespace, job, step, id, submitted_at, bool_or(state = 'failed') AS failed,
+            bool_or(state = 'succeeded' AND was_troubled) AND NOT bool_or(state = 'failed') AS recovered
+        FROM attempts WHERE is_last AND blame IS DISTINCT FROM 'platform'
+        GROUP BY cluster, namespace, job, step, id, submitted_at
+        HAVING bool_and(finished_at IS NOT NULL) AND bool_or(state IN ('succeeded', 'failed') OR blame = 'none')
+    ), outcomes AS (
+        SELECT *, failed <> lag(failed) OVER (PARTITION BY cluster, namespace, job, step ORDER BY submitted_at, id) AS flipped
+        FROM ends
+    )
+    SELECT cluster, namespace, job, step, count(*), count(*) FILTER (WHERE failed), count(*) FILTER (WHERE recovered),
+        count(*) FILTER (WHERE flipped), round(count(*) FILTER (WHERE failed OR recovered) / count(*)::numeric, 3)
+    FROM outcomes
+    GROUP BY cluster, namespace, job, step
+    HAVING bool_or(recovered) OR count(*) FILTER (WHERE flipped) >= 2
+$$;
+
+COMMENT ON FUNCTION alloclog.flaky_steps IS 'As flaky_jobs, for each step of a workflow and each Nomad task group. In an instance, a step has failed if the last attempt at any part of it has.';
 
 -- Each job is compared with itself, so that neither a busy node nor one that is given a broken job looks guilty.
 CREATE OR REPLACE FUNCTION alloclog.suspect_nodes(

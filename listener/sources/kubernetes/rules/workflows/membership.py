@@ -102,7 +102,7 @@ def place(row: Allocation, pod: Dossier, owner: Dossier, job_name: str | None) -
     if known or not part.defers:
         row.job_instance_id = run.id
     if owner.kind != "Job":
-        row.slot, row.job_version_id = part.slot, pod.get(VERSION)
+        row.slot, row.retry, row.job_version_id = part.slot, part.slot is not None, pod.get(VERSION)
     elif row.slot:
         # A Job that is made again for a new attempt has its old name.
         row.slot = f"{job_name}/{row.slot}"
