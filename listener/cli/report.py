@@ -40,7 +40,7 @@ async def report(
     job
         Only this job, in a report that has a row for each. May be repeated.
     by
-        For usage: cluster, namespace, job, role, node, state or label:KEY. May be repeated. Default: namespace.
+        For usage: cluster, namespace, job, step, role, node, state or label:KEY. May be repeated. Default: namespace.
     """
     if name is None:
         rows = [(each.name, each.function, each.shows) for each in reports.REPORTS]

@@ -102,7 +102,7 @@ class Revisions(One, kw_only=True):
 class Usage(Paged, kw_only=True):
     cluster: Only = None
     namespace: Only = None
-    by: Annotated[str, Meta(description="cluster, namespace, job, role, node, state or label:KEY.")] = "namespace"
+    by: Annotated[str, Meta(description="cluster, namespace, job, step, role, node, state or label:KEY.")] = "namespace"
 
 
 Parameters = TypeVar("Parameters", bound=Nothing)

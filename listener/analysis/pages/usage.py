@@ -19,7 +19,7 @@ class Group(Struct):
     cluster: str
     namespace: str | None
     name: str | None
-    """Its value of `by`."""
+    """Its value of `by`. A step comes after the name of its job."""
     allocations: int
     core_hours: float | None
     memory_gib_hours: float | None
@@ -61,9 +61,8 @@ async def page(connection: Connection, query: UsageQuery, period: Period, by: st
         parts[row["part"]].append(row)
 
     def group(row: dict[str, Any]) -> Group:
-        return Group(
-            row["cluster"], row.get("namespace"), row[by], *(row[name] for name in Group.__struct_fields__[3:])
-        )
+        own = ": ".join(filter(None, (row["job"], row[by]))) if by == "step" else row[by]
+        return Group(row["cluster"], row.get("namespace"), own, *(row[name] for name in Group.__struct_fields__[3:]))
 
     total = Total(*(parts["total"][0][name] for name in Total.__struct_fields__))
     largest = {
