@@ -1,9 +1,12 @@
-"""What a search for the error gives."""
+"""What a search for the error gives, and the lines among which it searches."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 MAX_ERROR = 500
 MAX_EXCERPT_LINES = 5
+GAP = " … "
+"""Stands for the middle of a message that is too long."""
 
 
 class Finding(NamedTuple):
@@ -16,3 +19,14 @@ class Finding(NamedTuple):
 
 
 NOTHING = Finding(None, None, False)
+
+
+@dataclass(slots=True)
+class Line:
+    text: str
+    """As in the log, but for colours and length."""
+    shown: str
+    """As an error."""
+    message: str
+    """Without its logger's prefix."""
+    signs: set[str]
