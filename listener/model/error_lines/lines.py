@@ -23,7 +23,8 @@ FAULT_SIGNS = frozenset(
 
 
 def uncoloured(text: str) -> str:
-    return _ESCAPE_SEQUENCE.sub("", text)
+    """Also without NUL, which a JSON escape can give and PostgreSQL can't store."""
+    return _ESCAPE_SEQUENCE.sub("", text).replace("\0", "\ufffd")
 
 
 def read_lines(text: str) -> list[Line]:

@@ -56,7 +56,7 @@ def _unescaped(text: str) -> str:
 def _json_fields(line: str) -> dict[str, object]:
     try:
         fields = {key.lower(): value for key, value in msgspec.json.decode(line).items()}
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         return {}
     for nest in _NESTS:
         if isinstance(inner := fields.get(nest), dict):

@@ -69,12 +69,17 @@ def test_an_empty_log_has_no_error(streams):
     assert find_in_logs(streams) == Finding(None, None, False)
 
 
+def test_a_json_escape_gives_no_colour_line_break_or_nul():
+    line = json.dumps({"level": "error", "msg": "\x1b[31mbad\0row\nmore", "error": "disk\rfull"})
+    assert find_in_logs({"output": line}).error == "bad\ufffdrow: disk"
+
+
 LINES = sorted({line for _, streams in CASES.values() for text in streams.values() for line in text.splitlines()})
 
 
 @given(st.lists(st.sampled_from(LINES) | st.text(), max_size=12))
 def test_any_log_gives_one_line_and_an_excerpt_in_its_order(lines):
-    text = "\n".join(lines).replace("\x1b", "")
+    text = "\n".join(lines).replace("\x1b", "").replace("\0", "")
     found = find_in_logs({"output": text})
     if text.strip():
         assert len(found.error.splitlines()) == 1
