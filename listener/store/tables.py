@@ -611,6 +611,25 @@ _table(
     Index("rollouts_by_version", "job_version_id"),
     ends="with its object",
 )
+_table(
+    "config_states",
+    _required("observed_at", TIME),
+    Column("created_at", TIME),
+    Column("written_at", TIME),
+    _required("cluster", NAME),
+    _required("id", NAME),
+    _required("order", LargeBinary),
+    _required("rank", LargeBinary),
+    _required("kind", Text),
+    Column("namespace", NAME),
+    Column("name", NAME),
+    Column("data", JSONB),
+    _required("rules", SmallInteger),
+    PrimaryKeyConstraint("id", "cluster", "order"),
+    Index("config_states_by_name", "name", "cluster", "namespace", "order"),
+    Index("config_states_by_time", "cluster", "namespace", "observed_at"),
+    ends="with its object",
+)
 
 # Derived from the revisions: nodes, resources and devices.
 

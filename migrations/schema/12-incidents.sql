@@ -65,6 +65,16 @@ $$;
 
 COMMENT ON FUNCTION alloclog.incident_peers IS 'A part of incidents, which may change: a job''s newest allocations of a period, with whether each failed with a signature or did well.';
 
+CREATE OR REPLACE FUNCTION alloclog.incident_record(succeeded bigint, served interval) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN succeeded > 0 THEN format('ran %s times', succeeded)
+        WHEN served >= '2 days' THEN format('served for %s days', floor(extract(epoch FROM served) / 86400))
+        WHEN served >= '2 hours' THEN format('served for %s h', floor(extract(epoch FROM served) / 3600))
+        WHEN served >= '2 minutes' THEN format('served for %s min', floor(extract(epoch FROM served) / 60))
+        ELSE format('served for %s s', floor(extract(epoch FROM served))) END
+$$;
+
+COMMENT ON FUNCTION alloclog.incident_record IS 'A part of incidents, which may change: how well a job did before a change, in words.';
+
 -- The failures began with a version if it has failed from its first runs on, and the version before ran without them.
 CREATE OR REPLACE FUNCTION alloclog.incident_change(
     of_cluster text, of_signature text, of_namespace text, of_job text, first_at timestamptz, last_at timestamptz,
@@ -76,7 +86,12 @@ DECLARE
     new record;
     old record;
     label record;
+    edit CONSTANT text := alloclog.incident_config(of_cluster, of_signature, of_namespace, of_job, first_at);
 BEGIN
+    -- An edit of the configuration comes first, since a new version often only restarts the job to have it read.
+    IF edit IS NOT NULL THEN
+        RETURN edit;
+    END IF;
     SELECT a.job_version_id AS version, coalesce(a.step, '') AS step, a.queued_at INTO own
     FROM alloclog.allocations a WHERE a.cluster = of_cluster AND a.id = (
         SELECT min(f.allocation_id) FROM alloclog.failure_signatures f
@@ -137,11 +152,7 @@ BEGIN
             CASE WHEN first_at - new.began < '12 hours' THEN 'HH24:MI' ELSE 'YYYY-MM-DD HH24:MI' END),
         new.failed, CASE new.total WHEN 1 THEN '1 allocation' ELSE new.total || ' allocations' END,
         coalesce('version ' || nullif(label.old, label.new), 'the version before'),
-        CASE WHEN old.succeeded > 0 THEN format('ran %s times', old.succeeded)
-            WHEN old.served >= '2 days' THEN format('served for %s days', floor(extract(epoch FROM old.served) / 86400))
-            WHEN old.served >= '2 hours' THEN format('served for %s h', floor(extract(epoch FROM old.served) / 3600))
-            WHEN old.served >= '2 minutes' THEN format('served for %s min', floor(extract(epoch FROM old.served) / 60))
-            ELSE format('served for %s s', floor(extract(epoch FROM old.served))) END);
+        alloclog.incident_record(old.succeeded, old.served));
 END
 $$;
 

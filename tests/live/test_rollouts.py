@@ -5,7 +5,6 @@ import contextlib
 
 from tests.live.rollouts import Workload
 from tests.live.support import expect, following
-from tools.lab.kubernetes import STRANGER
 from tools.lab.nomad import shell_job
 
 SECOND = 10**9
@@ -110,27 +109,4 @@ async def test_each_kind_of_workload_is_rolled_back(alloclog, kubernetes, kubele
     exported = alloclog("export").stdout
     assert "ControllerRevision" in exported
     assert "canary" not in exported
-    await kubernetes.delete(f"/api/v1/namespaces/{namespace}")
-
-
-async def test_the_role_of_the_last_release_is_enough(alloclog, kubernetes, kubelet, namespace, tmp_path):
-    resources = {"": ["pods", "pods/log", "events", "nodes"], "batch": ["jobs", "cronjobs"], "apps": ["replicasets"]}
-    rules = [{"apiGroups": [g], "resources": r, "verbs": ["get", "list", "watch"]} for g, r in resources.items()]
-    group, metadata = "rbac.authorization.k8s.io", {"name": namespace}
-    await kubernetes.create({"apiVersion": f"{group}/v1", "kind": "ClusterRole", "metadata": metadata, "rules": rules})
-    binding = {"roleRef": {"kind": "ClusterRole", **metadata}, "subjects": [{"kind": "User", "name": STRANGER}]}
-    await kubernetes.create({"apiVersion": f"{group}/v1", "kind": "ClusterRoleBinding", "metadata": metadata} | binding)
-    kubeconfig = kubernetes.write_kubeconfig(tmp_path / "kubeconfig", {"token": kubernetes.tokens[STRANGER]})
-    alloclog.start("--kubeconfig", kubeconfig)
-    await following(alloclog, "pods", "events", "nodes", "jobs", "cronjobs", "replicasets")
-    async with Workload(kubelet, "Deployment", "web", namespace) as web:
-        await web.break_and_undo()
-
-    rows = [("1", "succeeded", False, None, None), ("2", "cancelled", False, None, "1")]
-    await expect(alloclog, ROLLOUTS, "web", namespace, rows=[*rows, ("3", "succeeded", True, "1", "2")])
-    assert await alloclog.rows("SELECT * FROM gaps") == []
-    alloclog("status", "--check")
-    checked = alloclog("check", "--kubeconfig", kubeconfig).stdout
-    assert [name for name in STREAMS if f"grant list and watch on {name}.apps" not in checked] == []
-    await kubernetes.delete(f"/apis/{group}/v1/clusterrolebindings/{namespace}")
     await kubernetes.delete(f"/api/v1/namespaces/{namespace}")

@@ -1,11 +1,12 @@
 """Kubernetes watch events, list items and saved objects as revisions."""
 
+import hashlib
 import re
 from typing import Any
 
 from listener.model.entries import Entry, Form
 from listener.model.times import from_text
-from listener.sources.kubernetes import masking
+from listener.sources.kubernetes import config_maps, masking
 from listener.streams.decoding import Document, UnreadableError, encode, mapping, mappings, storable
 from listener.streams.intake import Intake, LastDigests, digest_of, position_of
 from listener.streams.masks import Masker
@@ -14,6 +15,7 @@ GROUPS = {
     "Pod": ("",),
     "Event": ("", "events.k8s.io"),
     "Node": ("",),
+    "ConfigMap": ("",),
     "Job": ("batch",),
     "CronJob": ("batch",),
     "ReplicaSet": ("apps", "extensions"),
@@ -42,6 +44,7 @@ _FREE_MAPS = frozenset(
             "attributes",
             "parameters",
             "fields_v1",
+            "binary_data",
         ),
     }
 )
@@ -79,7 +82,8 @@ def _as_the_api_has_it(item: Any) -> Any:
 
 
 def _camel_case(value: Any, name: str = "") -> Any:
-    if isinstance(value, dict) and name not in _FREE_MAPS:
+    is_settings = name == "data" and all(isinstance(part, str) for part in mapping(value).values())
+    if isinstance(value, dict) and name not in _FREE_MAPS and not is_settings:
         return {_field_name(key): _camel_case(part, key) for key, part in value.items() if part is not None}
     if isinstance(value, list):
         return [_camel_case(part) for part in value]
@@ -131,7 +135,7 @@ def _is_another_controllers(revision: Document) -> bool:
 class KubernetesIntake(Intake):
     def __init__(self, masker: Masker, *, live: bool) -> None:
         super().__init__(masker, live=live)
-        self._nodes = LastDigests()
+        self._contents = LastDigests()
 
     def change(self, event: Document, kind: str | None = None) -> list[Entry]:
         """A line of a watch. Bookmarks and errors concern only the follower, and give nothing."""
@@ -175,10 +179,14 @@ class KubernetesIntake(Intake):
             item["apiVersion"] = f"{group}/v1".lstrip("/")
         metadata = mapping(item.get("metadata"))
         self._note_times(item, metadata)
+        if kind == "ConfigMap" and metadata:
+            if config_maps.is_heartbeat(item):
+                return []
+            item = config_maps.reduced(item)
         metadata.pop("managedFields", None)
         try:
             masking.mask(kind, item, self.masker)
-            if kind == "Node" and self._only_a_heartbeat(item, form):
+            if kind in ("Node", "ConfigMap") and self._only_a_heartbeat(item, form):
                 return []
             return [self._revision(kind, object_id(item), position_of(metadata.get("resourceVersion")), form, item)]
         except (UnreadableError, RecursionError) as error:
@@ -197,14 +205,16 @@ class KubernetesIntake(Intake):
                 moments.append(mapping(mapping(container.get("lastState")).get("terminated")).get("finishedAt"))
         self._saw(*map(from_text, {moment for moment in moments if isinstance(moment, str)}))
 
-    def _only_a_heartbeat(self, node: Document, form: Form) -> bool:
-        for condition in mappings(mapping(node.get("status")).get("conditions")):
+    def _only_a_heartbeat(self, item: Document, form: Form) -> bool:
+        for condition in mappings(mapping(item.get("status")).get("conditions")):
             condition.pop("lastHeartbeatTime", None)
-        node_id = object_id(node)
-        if node_id is None:
+        own_id = object_id(item)
+        if own_id is None:
             return False
         if form is Form.DELETED:
-            self._nodes.forget(node_id)
+            self._contents.forget(own_id)
             return False
-        digest = digest_of(encode({**node, "metadata": {**node["metadata"], "resourceVersion": None}}))
-        return self._nodes.repeats(node_id, digest)
+        content = encode({**item, "metadata": {**item["metadata"], "resourceVersion": None, "managedFields": None}})
+        # A ConfigMap's changes lie in its fingerprints, which `digest_of` leaves out.
+        digest = hashlib.sha256(content).digest()[:8] if item["kind"] == "ConfigMap" else digest_of(content)
+        return self._contents.repeats(own_id, digest)

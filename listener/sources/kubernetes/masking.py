@@ -12,6 +12,7 @@ _COPIES = frozenset(
 )
 # Other tools (Argo, Kubeflow, Tekton) embed container specs too, as JSON or YAML.
 _EMBEDDED_SPEC = re.compile(r'"(?:env|args|command)\\*+"|^[ -]*+(?:env|args|command):', re.MULTILINE)
+_LONGEST_READABLE = 256
 _POD_PATHS = {
     "Pod": (),
     "Job": ("template",),
@@ -40,6 +41,8 @@ def mask(kind: str, document: Document, masker: Masker) -> None:
             mask("StatefulSet", data, masker)
         elif data:
             document["data"] = masker.value(data)
+    elif kind == "ConfigMap":
+        _config_map(document, masker)
     elif kind == "ResourceClaim":
         _claim(document, masker)
 
@@ -102,6 +105,15 @@ def _query(path: Any, masker: Masker) -> Any:
         return path
     start, mark, query = path.partition("?")
     return start + mark + masker.value(query)
+
+
+def _config_map(config_map: Document, masker: Masker) -> None:
+    """Like variables. But a value can be a whole file, which `keep` leaves readable only if it is one short line."""
+    values = _part(config_map, "data", masker)
+    for key, value in values.items():
+        is_short = isinstance(value, str) and len(value) <= _LONGEST_READABLE and "\n" not in value.rstrip()
+        values[key] = masker.named(key, value) if is_short else masker.value(value)
+    apply(config_map, "binaryData", masker.value)
 
 
 def _claim(claim: Document, masker: Masker) -> None:

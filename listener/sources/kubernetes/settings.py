@@ -21,6 +21,8 @@ class KubernetesSettings(Struct, forbid_unknown_fields=True, frozen=True):
     """Empty for all."""
     proxy: str | None = None
     """Without one: the kubeconfig's proxy-url, else HTTPS_PROXY and NO_PROXY. Empty for no proxy at all."""
+    configmaps: bool = True
+    """Record ConfigMaps' keys, if the user has the right to."""
 
 
 class KubernetesChoice(Choice[KubernetesSettings]):

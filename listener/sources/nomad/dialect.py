@@ -98,7 +98,10 @@ class NomadDialect(Dialect):
             for task in mappings(found.get("Tasks")):
                 # Nomad copies the group's policy into each task that has none of its own.
                 inherited = ("RestartPolicy",) if task.get("RestartPolicy") == found.get("RestartPolicy") else ()
-                tasks[f"{prefix}{task.get('Name')}"] = _as_written(without(task, "Name", "ScalingPolicies", *inherited))
+                own = without(task, "Name", "ScalingPolicies", *inherited)
+                # alloclog adds the references, and releases before 0.3.0 did not.
+                own["Templates"] = [without(template, "References") for template in mappings(task.get("Templates"))]
+                tasks[f"{prefix}{task.get('Name')}"] = _as_written(own)
         return {"tasks": tasks, "settings": settings}
 
     def memory_limit(self, spec: Json, task: str) -> str | None:

@@ -2,7 +2,7 @@
 
 from listener.model.entries import Entry, Form, Revision
 from listener.model.times import SECOND, from_nanos, plausible
-from listener.sources.nomad import masking
+from listener.sources.nomad import masking, templates
 from listener.streams.decoding import Document, UnreadableError, mapping, mappings, storable
 from listener.streams.intake import Intake, LastDigests, position_of
 from listener.streams.masks import Masker
@@ -125,6 +125,8 @@ class NomadIntake(Intake):
             updated = item.get("StatusUpdatedAt")
             self._saw(plausible(updated * SECOND) if isinstance(updated, int) else None)
         self._saw(from_nanos(item.get("ModifyTime")), from_nanos(item.get("SubmitTime")))
+        if kind == "Job":
+            templates.note_references(item)
         try:
             masking.mask(kind, item, self.masker)
             form = Form.DELETED if deleted else _form_of(kind, item)

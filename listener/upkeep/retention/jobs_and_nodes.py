@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 
+from listener.model.configuration import ConfigState
 from listener.model.dossier import FOREVER, PRESENCE, Extraction
 from listener.model.entries import Form
 from listener.model.rows import Event, Row
@@ -112,7 +113,9 @@ def _bears_on_work(extraction: Extraction) -> list[Row]:
     events: list[Row] = [
         row for row in extraction.rows if isinstance(row, Event) and row.node and not row.of_allocation
     ]
-    return spans(extraction) or (events if extraction.facts else [])
+    # Settings go by age alone, or one old allocation would keep every edit in its cluster.
+    of_nodes = [row for row in spans(extraction) if not isinstance(row, ConfigState)]
+    return of_nodes or (events if extraction.facts else [])
 
 
 def _needed_from(extractions: Iterable[Extraction], first_work: dict[str | None, Micros]) -> Micros:

@@ -246,8 +246,12 @@ class ApiResource:
     namespaced: bool = True
     adds: str | None = None
     """For one that an operator may leave out of the role: what is not recorded without it."""
+    manifest: str = "config/kubernetes-rbac.yaml"
 
 
+CONFIG_MAPS = ApiResource(
+    "configmaps", "ConfigMap", adds="which keys of ConfigMaps change", manifest="config/kubernetes-rbac-configmaps.yaml"
+)
 RESOURCES = (
     ApiResource("pods", "Pod"),
     ApiResource("events", "Event"),
@@ -259,6 +263,7 @@ RESOURCES = (
     ApiResource("statefulsets", "StatefulSet", "apps", adds="how the rollouts of StatefulSets went"),
     ApiResource("daemonsets", "DaemonSet", "apps", adds="how the rollouts of DaemonSets went"),
     ApiResource("controllerrevisions", "ControllerRevision", "apps", adds="rollouts of StatefulSets and DaemonSets"),
+    CONFIG_MAPS,
     ApiResource("resourceclaims", "ResourceClaim", "resource.k8s.io", None),
     ApiResource("resourceslices", "ResourceSlice", "resource.k8s.io", None, namespaced=False),
     ApiResource("devicetaintrules", "DeviceTaintRule", "resource.k8s.io", None, namespaced=False),
@@ -281,6 +286,13 @@ class Stream:
     @property
     def name(self) -> str:
         return f"{self.resource.plural}/{self.namespace}" if self.namespace else self.resource.plural
+
+    def explain(self, error: ClusterError) -> str:
+        resource = self.resource
+        if not resource.adds or error.status != 403:
+            return str(error)
+        name = ".".join(filter(None, (resource.plural, resource.group)))
+        return f"to record {resource.adds}, grant list and watch on {name}, as {resource.manifest} does"
 
     async def locate(self, api: Api) -> Location:
         group = self.resource.group
@@ -310,12 +322,14 @@ class Stream:
         raise UnavailableError(f"the cluster has no {plural}.{group}", status=404)
 
 
-def streams_for(namespaces: Sequence[str]) -> list[Stream]:
+def streams_for(namespaces: Sequence[str], *, config_maps: bool = True) -> list[Stream]:
     for namespace in namespaces:
         if not _NAMESPACE.fullmatch(namespace):
             raise UsageError(f"{namespace!r} is not the name of a namespace; to record all of them, name none")
     streams = []
     for resource in RESOURCES:
+        if resource is CONFIG_MAPS and not config_maps:
+            continue
         optional = resource.version is None or resource.adds is not None
         if namespaces and resource.namespaced:
             streams += [Stream(resource, namespace, optional) for namespace in dict.fromkeys(namespaces)]

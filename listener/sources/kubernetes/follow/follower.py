@@ -66,13 +66,8 @@ async def _stream(api: Api, stream: Stream) -> Finding:
         async with api.open(location.path, {"watch": 1, "resourceVersion": version, "timeoutSeconds": 1}):
             return Finding(stream.name, True, f"can list and watch {location.api_version}")
     except ClusterError as error:
-        resource = stream.resource
-        if resource.adds and error.status == 403:
-            name = ".".join(filter(None, (resource.plural, resource.group)))
-            advice = f"to record {resource.adds}, grant list and watch on {name}, as config/kubernetes-rbac.yaml does"
-            return Finding(stream.name, True, f"optional, and not recorded: {advice}")
         if stream.optional and isinstance(error, UnavailableError):
-            return Finding(stream.name, True, f"optional, and not recorded: {error}")
+            return Finding(stream.name, True, f"optional, and not recorded: {stream.explain(error)}")
         return Finding(stream.name, False, str(error))
 
 
@@ -90,7 +85,7 @@ async def _logs(api: Api, namespace: str | None) -> Finding:
 class KubernetesFollower:
     def __init__(self, settings: KubernetesSettings, masker: Masker, timing: Timing | None = None) -> None:
         timing = timing or Timing()
-        self._streams = streams_for(settings.namespaces)
+        self._streams = streams_for(settings.namespaces, config_maps=settings.configmaps)
         self._api = Api(Credentials(settings, timing), timing)
         self._masker = masker
 

@@ -71,7 +71,7 @@ class Watcher:
                 pause = 0 if await self._resume(location.path) else self._backoff.pause()
             except ClusterError as error:
                 self._interrupted = True
-                self._report(str(error))
+                self._report(self._stream.explain(error))
                 if isinstance(error, UnavailableError):
                     location, pause = None, self._unavailable_backoff.pause()
                 else:

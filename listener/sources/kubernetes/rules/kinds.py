@@ -4,6 +4,7 @@ from listener.model.dossier import Dossier, Extraction, Links, Rules
 from listener.model.rows import Row
 from listener.sources.kubernetes.rules import (
     claims,
+    config_maps,
     events,
     nodes,
     owners,
@@ -18,6 +19,7 @@ from listener.sources.kubernetes.rules.workflows import membership
 _EXTRACT = {
     "Pod": pod_facts.extract,
     "Event": events.extract,
+    "ConfigMap": config_maps.extract,
     "Node": nodes.extract,
     "ResourceClaim": claims.extract,
     "ResourceSlice": slices.extract_slice,
