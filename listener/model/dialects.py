@@ -72,6 +72,8 @@ class Dialect:
     """The job_kind of an allocation that has no controller to replace it."""
     batch_kinds: ClassVar[tuple[str, ...]] = ()
     """The job_kinds of work that is meant to finish."""
+    kin_labels: ClassVar[tuple[str, ...]] = ()
+    """Allocations of a workflow's step are of one sort only if they have the same ones of these labels."""
     retry_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that only say what follows a failure, and so can't have caused it."""
     numa_zone_type: ClassVar[str | None] = None
@@ -94,6 +96,8 @@ class Dialect:
     """In which a health check says what it found."""
     advice: ClassVar[Mapping[str, str]] = {}
     """Next steps by cause, in the scheduler's own terms."""
+    step_advice: ClassVar[Mapping[tuple[str | None, str, str], str]] = {}
+    """The same by job_kind, step and cause, in a workflow tool's terms."""
     hints: ClassVar[Hints] = {}
     lost_toleration_advice: ClassVar[str | None] = None
     """What to do when a toleration that was asked for is missing from the allocation."""

@@ -140,6 +140,7 @@ def facts(report: Postmortem, everything: bool) -> list[Fact]:
         ("Retry", report.retry),
         ("Next", report.next_step),
         ("Rollout", rollout(report)),
+        ("Scope", _scope_in_run(report)),
         *evidence[2:],
         *background(report, everything),
         ("Where", _where(report)),
@@ -197,6 +198,16 @@ def _evidence(report: Postmortem, everything: bool) -> Iterator[Fact]:
 def _troubles(troubles: list[str]) -> str:
     """A condition's name is no adjective."""
     return ", ".join(f"under {trouble}" if trouble[:1].isupper() else trouble for trouble in troubles)
+
+
+def _scope_in_run(report: Postmortem) -> str | None:
+    if report.workflow is None:
+        return None
+    stopped, failed = report.workflow.stopped_after, report.workflow.failed_after
+    ends = [f"{failed} failed"] * bool(failed) + [f"{stopped} {'was' if stopped == 1 else 'were'} stopped"] * bool(
+        stopped
+    )
+    return f"of the run's other allocations, {' and '.join(ends)} after it" if ends else None
 
 
 def _where(report: Postmortem) -> str:

@@ -10,6 +10,7 @@ from listener.analysis.postmortem import (
     surroundings,
     timeline,
     verdict,
+    workflows,
 )
 from listener.analysis.postmortem.report import Attempt, Failure, Postmortem
 from listener.analysis.postmortem.subject import NEVER, Subject, choose, is_fault, placements
@@ -63,6 +64,7 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
         logs=await evidence.logs(views, subject, runs, imported),
         gaps=gaps,
         rollout=await rollouts.story(views, subject),
+        workflow=await workflows.story(views, subject),
         devices=devices,
         eviction=eviction,
         topology=await hardware.topology(views, subject, dialect, documents.allocation),
@@ -85,6 +87,8 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
         )
         report.shortfalls = await surroundings.shortfalls(views, target.cluster, requests)
     report.concern = await evidence.concern(views, report, dialect, documents.allocation)
+    if workflows.is_untold(report) and target.kind != "allocation":
+        report.state, report.cause, report.blame, report.exit_code = "unknown", None, None, None
     report.overcome = verdict.is_overcome(report)
     report.summary = verdict.summary(report, dialect, limit)
     report.retry = verdict.retry(report, dialect, dialect.last_retry(*documents))

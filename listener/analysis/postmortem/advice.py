@@ -1,6 +1,6 @@
 """The next step that fits the cause and the evidence."""
 
-from listener.analysis.postmortem import rollouts
+from listener.analysis.postmortem import rollouts, workflows
 from listener.analysis.postmortem.report import Eviction, Postmortem
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import decisive_run, is_bare, is_events_only, latest_word, runs_again
@@ -45,6 +45,8 @@ def next_step(report: Postmortem, dialect: Dialect, spec: Json) -> str:
     cause = report.cause if is_fault(report.cause) or report.failure is None else report.failure.cause
     if is_events_only(report):
         return "start from its events, below; if it has an owner, ask why of that"
+    if workflows.is_untold(report):
+        return "look up the result in the tool that ran it"
     if cause is None and report.eviction:
         return _untaint(report.eviction, dialect)
     if report.concern and not is_fault(cause):
@@ -98,6 +100,8 @@ def _step(report: Postmortem, dialect: Dialect, spec: Json, cause: str) -> str:
         elif step is None and run and any(tail.run_id == run.id for tail in report.logs.tails):
             step = f"look up what makes {{task}} exit {code} in its code; its captured log is empty"
         step = step or f"look up what makes {{task}} exit {code}, in its own logs or code"
+    if step is None and report.allocation and report.allocation.step:
+        step = dialect.step_advice.get((report.allocation.job_kind, report.allocation.step, cause))
     step = step or dialect.advice.get(cause) or Cause(cause).row.advice
     node = report.allocation.node if report.allocation else None
     return step.format(task=(failure.task if failure else None) or "the task", node=node or "the node")

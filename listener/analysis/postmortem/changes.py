@@ -1,5 +1,6 @@
 """What changed in the spec since the job last did well."""
 
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from listener.analysis.postmortem.report import Allocation, Changes
@@ -16,6 +17,10 @@ _RAN_WELL = """started_at IS NOT NULL AND coalesce(cause, 'requested') = 'reques
     AND job_kind <> ALL (batch_kinds)
     AND NOT EXISTS (
         SELECT FROM task_runs r WHERE r.cluster = home AND r.allocation_id = a.id AND r.state = 'failed')"""
+# A driver's workers never succeed either. They are stopped when it has.
+_STEP_DID_WELL = """state = 'succeeded' OR cause = 'sibling' AND started_at IS NOT NULL AND (
+    SELECT i.state <> 'failed' FROM job_instances i WHERE i.cluster = home AND i.id = a.job_instance_id)"""
+_STEPS_READ, _RUNS_COMPARED = 500, 3
 _BASELINES: list[tuple[Literal["succeeded_before", "ran_before", "succeeded_after"], str, str]] = [
     ("succeeded_before", _EARLIER, "state = 'succeeded'"),
     ("ran_before", _EARLIER, _RAN_WELL),
@@ -54,6 +59,8 @@ async def own_documents(views: Snapshot, subject: Subject) -> Documents:
 
 
 async def changes(views: Snapshot, subject: Subject, dialect: Dialect, own: Documents) -> Changes | None:
+    if subject.allocation and subject.instance and subject.instance.is_workflow:
+        return await _of_step(views, subject, subject.allocation, dialect, own)
     group, own_id = (subject.allocation.task_group, subject.allocation.id) if subject.allocation else (None, "")
     began_at = subject.began_at if subject.allocation else subject.at
     for relation, order, good in _BASELINES:
@@ -68,6 +75,49 @@ async def changes(views: Snapshot, subject: Subject, dialect: Dialect, own: Docu
             at = baseline.finished_at or baseline.started_at
             return Changes(baseline.id, relation, at, differences(dialect, *pair, group))
     return None
+
+
+async def _of_step(
+    views: Snapshot, subject: Subject, allocation: Allocation, dialect: Dialect, own: Documents
+) -> Changes | None:
+    """Against the same step in a workflow's earlier runs, or else against a later attempt at it."""
+    kin = [label for label in dialect.kin_labels if label in allocation.labels]
+    alike = f"""{OF_JOB} AND step IS NOT DISTINCT FROM $4 AND labels ?& $7::text[]
+        AND NOT (labels - $7::text[]) ?| $8::text[]"""
+    arguments = (
+        *subject.job_key,
+        allocation.step,
+        subject.began_at,
+        allocation.job_instance_id,
+        kin,
+        dialect.kin_labels,
+    )
+    source = f"""(
+        SELECT * FROM allocations WHERE {alike} AND job_instance_id <> $6 AND {_EARLIER} LIMIT {_SEARCHED}) a, {HOME}
+        WHERE ({_STEP_DID_WELL}) AND {_EARLIER} LIMIT {_STEPS_READ}"""
+    earlier = await views.all(Allocation, source, *arguments)
+    runs = list({each.job_instance_id: None for each in earlier})[:_RUNS_COMPARED]
+    # Of a step's allocations in one run, that with the same slot is the most alike.
+    good = [
+        max((e for e in earlier if e.job_instance_id == run), key=lambda e: e.slot == allocation.slot) for run in runs
+    ]
+    if not good:
+        source = f"""allocations WHERE {alike} AND queued_at > $5 AND state = 'succeeded'
+            AND (job_instance_id <> $6 OR slot = $9) ORDER BY queued_at"""
+        if (later := await views.first(Allocation, source, *arguments, allocation.slot)) is None:
+            return None
+        other = await documents(views, subject.cluster, later.id)
+        return Changes(later.id, "succeeded_after", later.finished_at, differences(dialect, own, other, None))
+    specs = [await documents(views, subject.cluster, each.id) for each in good]
+    found = differences(dialect, specs[0], own, None)
+    if found and len(specs) == _RUNS_COMPARED:
+        # What differs in every run, such as an argument that holds the run's id, is no change.
+        varied = [{each.path for each in differences(dialect, *pair, None) or []} for pair in pairwise(specs)]
+        found = [each for each in found if "image" in each.path or not all(each.path in paths for paths in varied)]
+    relation: Literal["succeeded_before", "ran_before"] = (
+        "succeeded_before" if good[0].state == "succeeded" else "ran_before"
+    )
+    return Changes(good[0].id, relation, good[0].finished_at, found)
 
 
 def differences(dialect: Dialect, before: Documents, after: Documents, group: str | None) -> list[Difference] | None:

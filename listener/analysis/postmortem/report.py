@@ -33,6 +33,8 @@ class Allocation(Struct):
     previous_reason: str | None
     preempted_by: str | None
     labels: dict[str, Any]
+    step: str | None
+    slot: str | None
 
 
 class Instance(Struct):
@@ -47,6 +49,8 @@ class Instance(Struct):
     waited_for: str | None
     allocations: int
     deciding_allocation_id: str | None
+    is_workflow: bool
+    driver_allocation_id: str | None
 
 
 class Failure(Struct):
@@ -317,6 +321,18 @@ class RolloutStory(Struct):
         return self.following if self.following and self.following.is_rollback else None
 
 
+class WorkflowStory(Struct):
+    part: str | None
+    """The allocation's step, with its index if it has one."""
+    is_untold: bool
+    """The run has ended, and its allocations can't show how."""
+    gave_up: str | None = None
+    """The step of the driver that failed after this allocation had."""
+    stopped_after: int = 0
+    failed_after: int = 0
+    """How many of the run's other allocations ended so, if this one is why the run failed."""
+
+
 class Postmortem(Struct, kw_only=True):
     target: Target
     cluster: str
@@ -360,3 +376,4 @@ class Postmortem(Struct, kw_only=True):
     shortfalls: list[Shortfall] = []
     concern: Concern | None = None
     rollout: RolloutStory | None = None
+    workflow: WorkflowStory | None = None

@@ -76,7 +76,12 @@ async def choose(views: Snapshot, target: Target) -> Subject:
         if failure or not since:
             break
     if failure := failure or await _newest_failure(views, failed, *arguments):
-        return await _subject(views, target, failure.allocation_id, failure.job_instance_id, failure)
+        subject = await _subject(views, target, failure.allocation_id, failure.job_instance_id, failure)
+        run = subject.instance
+        # The last failure in a workflow's run is often only the consequence of another.
+        if target.kind == "job" and run and run.is_workflow and run.finished_at and is_fault(run.cause):
+            return await _of_instance(views, target, run.id)
+        return subject
     if target.kind == "job":
         # A job can fail with nothing to show for it, as when its deadline passes before it has an allocation.
         source = f"(SELECT * FROM job_instances WHERE {OF_JOB} ORDER BY submitted_at DESC LIMIT 100) newest"
@@ -112,6 +117,8 @@ async def _of_instance(views: Snapshot, target: Target, instance_id: str | None)
         failure = await _newest_failure(views, f"{own} AND cause = $3", *key, instance.cause)
         if failure and failure.allocation_id is None:
             return await _subject(views, target, None, instance_id)
+    if instance.is_workflow and instance.finished_at:
+        return await _subject(views, target, instance.deciding_allocation_id, instance_id)
     sql = f"""
         SELECT id FROM allocations WHERE {own}
         ORDER BY cause IS NOT DISTINCT FROM $3 DESC, state = $4 DESC, id = $5 DESC, queued_at DESC, id LIMIT 1"""
@@ -134,7 +141,7 @@ async def _subject(
     if failure:
         return Subject(target, None, _unseen_instance(target, failure), [failure])
     if target.kind == "allocation":
-        stand_in = Instance("", target.name, None, "unknown", None, None, None, None, None, 0, None)
+        stand_in = Instance("", target.name, None, "unknown", None, None, None, None, None, 0, None, False, None)
         return Subject(target, None, stand_in, [], events_only=True)
     raise AlloclogError(f"the job {target.name} is recorded, but no run of it is; `alloclog history` shows its spec")
 
@@ -147,4 +154,4 @@ async def placements(views: Snapshot, cluster: str, instance_id: str) -> list[Fa
 def _unseen_instance(target: Target, failure: Failure) -> Instance:
     """Stands in for a job that is known only from the scheduler's failure to place it."""
     state = "unknown" if failure.resolved_at else "pending"
-    return Instance("", target.job, None, state, failure.cause, None, None, None, failure.message, 0, None)
+    return Instance("", target.job, None, state, failure.cause, None, None, None, failure.message, 0, None, False, None)

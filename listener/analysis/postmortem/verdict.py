@@ -1,6 +1,6 @@
 """The verdict and what became of the work, each in a sentence."""
 
-from listener.analysis.postmortem import rollouts
+from listener.analysis.postmortem import rollouts, workflows
 from listener.analysis.postmortem.exit_codes import signal_name
 from listener.analysis.postmortem.report import Attempt, Failure, Link, Moment, Postmortem, Shortfall
 from listener.analysis.postmortem.subject import is_fault
@@ -67,11 +67,15 @@ def is_overcome(report: Postmortem) -> bool:
 def summary(report: Postmortem, dialect: Dialect, limit: str | None) -> str:
     if is_events_only(report):
         return f"only its events are recorded, and not the {dialect.noun} itself"
+    if workflows.is_untold(report):
+        return f"the run is over, and its {dialect.noun}s can't show whether it succeeded"
     kinds = {caveat.kind for caveat in report.caveats}
     notes = [f"{report.cause}, blame: {report.blame}"] if report.cause else []
     notes += ["end inferred"] * ("end_inferred" in kinds) + ["the recording has a gap"] * ("gap" in kinds)
     if is_fault(report.cause):
         words = _fault(report, dialect, report.cause or "", limit)
+        if report.workflow and report.workflow.gave_up:
+            words += f", and the {report.workflow.gave_up} then gave up"
     elif report.cause == "sibling":
         words = f"it was stopped because of another {dialect.noun} of its job"
     elif report.state == "pending" and not report.allocation and report.instance and report.instance.waited_for:
@@ -125,6 +129,7 @@ def _fault(report: Postmortem, dialect: Dialect, cause: str, limit: str | None) 
     task = (report.failure.task if report.failure else None) or "it"
     if run and run.role != "main":
         task = f"{run.role} task {task}"
+    task = task if task == "it" else workflows.who(report, task)
     if cause == "exit_code":
         code = run.exit_code if run else report.exit_code
         words = f"{task} exited {code}" if code else f"{task} exited though it must keep running"
@@ -155,6 +160,8 @@ def _fault(report: Postmortem, dialect: Dialect, cause: str, limit: str | None) 
             node_fault(report.failure.message if report.failure else report.message) if cause == "node_fault" else None
         )
         words = (part.words if part else Cause(cause).row.headline).format(task=task, node=node)
+    if report.workflow and (own := report.workflow.part) and not (own in task and task in words):
+        words = f"in {own}, {words}"
     if run and (failed := sum(other.task == run.task and other.state == "failed" for other in report.attempts)) > 1:
         unseen = any(other.unseen_before for other in report.attempts if other.task == run.task)
         words += f", the last of {'at least ' if unseen else ''}{failed} failed attempts"

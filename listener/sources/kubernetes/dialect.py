@@ -13,6 +13,7 @@ from listener.model.words import Role
 from listener.sources.kubernetes.rules import tools
 from listener.sources.kubernetes.rules.quantities import quantity
 from listener.sources.kubernetes.rules.requests import peak
+from listener.sources.kubernetes.rules.workflows import stamps
 from listener.streams.decoding import mappings
 
 
@@ -109,6 +110,7 @@ class KubernetesDialect(Dialect):
     noun = "pod"
     bare_kind = "Pod"
     batch_kinds = ("Job", "CronJob")
+    kin_labels = ("kubernetes_pod_operator",)
     retry_settings = ("job.backoffLimit",)
     numa_zone_type = "Node"
     placed_event = "Scheduled"
@@ -142,6 +144,11 @@ class KubernetesDialect(Dialect):
         "drained": "check whether the eviction from {node} was planned",
         "requested": "nothing, if that was meant; the API server's audit log tells who asked",
         "sibling": "ask why of its job, which tells what became of the other pods",
+    }
+    step_advice: ClassVar[Mapping[tuple[str | None, str, str], str]] = {
+        (kind, role, "oom_killed"): f"raise spark.{role}.memoryOverhead, or find what grows outside the heap"
+        for kind in ("Spark", "SparkApplication")
+        for role in ("driver", "executor")
     }
     hints: ClassVar[Hints] = {
         "oom_killed": [
@@ -204,7 +211,7 @@ class KubernetesDialect(Dialect):
         if document.get("kind") == "Job":
             limits = ("activeDeadlineSeconds", "backoffLimit", "podFailurePolicy", "completions", "parallelism")
             settings["job"] = {name: dig(document, "spec").get(name) for name in limits}
-        return {"tasks": tasks, "settings": settings}
+        return stamps.unstamped({"tasks": tasks, "settings": settings}, dig(document, "metadata"))
 
     def spec_differences(self, before: Json, after: Json, group: str | None) -> list[Difference] | None:
         """A pod stands for a version whose template was not recorded, and has much that no template has."""
