@@ -95,7 +95,10 @@ async def choose(views: Snapshot, target: Target) -> Subject:
     if allocation_id is None:
         newest = f"SELECT id FROM job_instances WHERE {OF_JOB} ORDER BY submitted_at DESC, id LIMIT 1"
         instance_id = await views.value(newest, *arguments[:3])
-    return await _subject(views, target, allocation_id, instance_id)
+    subject = await _subject(views, target, allocation_id, instance_id)
+    if target.kind == "job" and (run := subject.instance) and run.is_workflow and run.finished_at:
+        return await _of_instance(views, target, run.id)
+    return subject
 
 
 async def _newest_failure(views: Snapshot, where: str, *arguments: object) -> Failure | None:

@@ -15,6 +15,7 @@ from listener.model.words import State
 from listener.sources.kubernetes.rules import payloads, tools, versions
 from listener.sources.kubernetes.rules.runs import Seen
 from listener.sources.kubernetes.rules.workflows import membership
+from listener.sources.kubernetes.rules.workflows.matching import Run
 from listener.streams.values import count, integer, texts
 
 KINDS = ("Job", "ReplicaSet", "CronJob")
@@ -104,17 +105,19 @@ REFUSAL = Slot("launch-refusal", Refusal)
 """Of the Event itself, so that the failure is pruned with the Event while the CronJob lives on."""
 
 
-def note_pod(out: Extraction, pod: payloads.Metadata, *, in_run: bool) -> Name | None:
+def note_pod(out: Extraction, pod: payloads.Metadata, run: Run | None) -> Name | None:
     """What a pod says of its owner, which stands until the owner is seen itself. A workflow's run replaces that."""
     owner, labels = pod.owner, texts(pod.labels)
     created_at = from_text(pod.creation_timestamp)
     if owner is None:
-        if not in_run:
+        if run is None:
             versions.note_pod_version(out, out.revision.id, pod.name, pod, "1")
         return None
     name = Name(owner.kind or "", owner.uid or "", owner.name, pod.namespace, owner.kind or "", owner.name)
-    if in_run:
-        return name
+    if run:
+        name.job_kind, name.job = run.job_kind, run.job
+        if owner.kind != "Job":
+            return name
     suffix = f"-{labels.get('pod-template-hash')}"
     if owner.kind == "ReplicaSet" and owner.name and owner.name.endswith(suffix):
         name.job_kind, name.job = "Deployment", owner.name.removesuffix(suffix)

@@ -131,7 +131,7 @@ def extract(out: Extraction) -> None:
         name=metadata.name,
         namespace=metadata.namespace,
         labels=texts(metadata.labels),
-        owner=owners.note_pod(out, metadata, in_run=membership.note_pod(out, metadata, spec)),
+        owner=owners.note_pod(out, metadata, membership.note_pod(out, metadata, spec)),
         slot=_slot(metadata),
         node=spec.node_name or None,
         created_at=created_at,

@@ -40,22 +40,21 @@ NO_REACH = -1
 """For a link that only ties a subject to its run, which no evidence about the run can change."""
 
 
-def note_pod(out: Extraction, pod: payloads.Metadata, spec: payloads.PodSpec) -> bool:
-    """True if the pod's run takes the place of its owner."""
+def note_pod(out: Extraction, pod: payloads.Metadata, spec: payloads.PodSpec) -> Run | None:
+    """Returns the pod's run, as far as it knows that itself."""
     if (part := part_of(pod, out.own.workflows)) is None:
-        return False
+        return None
     out.note(PART, part, out.first, reach=0)
-    if not part.defers:
-        _note_beginning(out, part.run, pod)
+    if part.defers:
+        return part.run
+    _note_beginning(out, part.run, pod)
     if pod.owner and pod.owner.kind == "Job":
-        if not part.defers:
-            out.note(PART, part, b"\0" + out.first, about=f"Job/{pod.owner.uid}", reach=0)
-        return False
-    if not part.defers:
+        out.note(PART, part, b"\0" + out.first, about=f"Job/{pod.owner.uid}", reach=0)
+    else:
         key = _version_key(part, pod, spec)
         out.note(VERSION, f"{part.run.id}/{key}", out.first)
         versions.note_pod_version(out, part.run.id, part.run.job, pod, "1", key)
-    return True
+    return part.run
 
 
 def _version_key(part: Part, pod: payloads.Metadata, spec: payloads.PodSpec) -> str:

@@ -15,7 +15,7 @@ _KEYS = re.compile(
     r"|spark-(app-selector|app-name|exec-id)|run_id|try_number|map_index|execution_date|airflow-worker|already_checked|pod"
 )
 _VARIABLES = re.compile(
-    r"ARGO_.*|SPARK_(APPLICATION_ID|DRIVER_URL|EXECUTOR_ID|EXECUTOR_POD_NAME|LOCAL_DIRS|JAVA_OPT_\d+)"
+    r"ARGO_(?!TEMPLATE).*|SPARK_(APPLICATION_ID|DRIVER_URL|EXECUTOR_ID|EXECUTOR_POD_NAME|LOCAL_DIRS)"
     r"|(PET_)?(MASTER_ADDR|RANK|NODE_RANK)|TF_CONFIG|(FQ_)?RAY_(IP|ADDRESS|DASHBOARD_ADDRESS|JOB_SUBMISSION_ID)"
     r"|CI_.*|ACTIONS_RUNNER_INPUT_JITCONFIG"
 )
