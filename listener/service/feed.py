@@ -39,7 +39,7 @@ class SpoolFeed:
         self.gaps: Counter[str] = Counter()
         self.rejects = 0
         self.statements: Sequence[Statement] = ()
-        """They go with the first entries, so that a listener which is refused the name changes no rules."""
+        """They wait for the first stream, so that a listener which is refused the name changes no rules."""
         self._has_stated = False
         self.watchers: list[Callable[[Revision], None]] = []
 
@@ -58,8 +58,8 @@ class SpoolFeed:
                 self._explain_gap(entry)
             elif isinstance(entry, Reject):
                 self.count_reject(entry)
-        self._spool.add(entries if self._has_stated else [*self.statements, *entries])
-        self._has_stated = True
+        self._state_rules()
+        self._spool.add(entries)
         await self._spool.room()
 
     def count_reject(self, reject: Reject) -> None:
@@ -73,6 +73,7 @@ class SpoolFeed:
         if before == state:
             return
         if problem is None:
+            self._state_rules()
             if before is not None:
                 self.reconnects[stream] += 1
             if not optional and (before is not None or all(other.problem for other in self.streams.values())):
@@ -142,6 +143,11 @@ class SpoolFeed:
         checkpoint.reset_reason = reason
         self._spool.add([Identity([], epoch, epoch) if wiped else Identity(known.marks, epoch, known.lineage)])
         self._announce_epoch(reason)
+
+    def _state_rules(self) -> None:
+        if self.statements and not self._has_stated:
+            self._has_stated = True
+            self._spool.add(self.statements)
 
     def _announce_epoch(self, reason: str) -> None:
         self._log.warning(f"{reason}; its history goes on in epoch {self._spool.checkpoint.identity.epoch}")
