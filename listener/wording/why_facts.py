@@ -4,12 +4,14 @@ import json
 from collections.abc import Iterator
 from datetime import timedelta
 
+from listener.analysis.postmortem.configuration import certain
 from listener.analysis.postmortem.report import Device, Eviction, Logs, Postmortem, Tally, Topology
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import counted, decisive_run, is_for_replacement, latest_word
 from listener.model.dialects import Json
 from listener.model.logs import NoLog
 from listener.sources import dialects
+from listener.wording import why_configuration
 from listener.wording.phrases import describe, duration, one_line, short_id, shortened, utc
 from listener.wording.why_rollouts import rollout
 
@@ -135,8 +137,11 @@ def address(report: Postmortem) -> str:
 
 def facts(report: Postmortem, everything: bool) -> list[Fact]:
     evidence = list(_evidence(report, everything))
+    # Nothing else shows an edit outside the spec, so it comes early.
+    edited = bool(certain(report))
     found = [
         *evidence[:2],
+        ("Changed", _changed(report, everything) if edited else None),
         ("Retry", report.retry),
         ("Next", report.next_step),
         ("Rollout", rollout(report)),
@@ -146,7 +151,8 @@ def facts(report: Postmortem, everything: bool) -> list[Fact]:
         ("Where", _where(report)),
         ("Instance", _instance(report)),
         *_waits(report, everything),
-        ("Changed", _changed(report)),
+        ("Changed", None if edited else _changed(report, everything)),
+        ("Reads", why_configuration.refers_to(report, everything)),
         ("Job", _record(report)),
         ("Node", _node(report)),
         ("Logs", _no_logs(report)),
@@ -251,7 +257,15 @@ def _waits(report: Postmortem, everything: bool) -> Iterator[Fact]:
         yield "Waited", words + (f": {said if everything else shortened(said, 200)}" if said else "")
 
 
-def _changed(report: Postmortem) -> str | None:
+def _changed(report: Postmortem, everything: bool) -> str | None:
+    edits, in_spec = why_configuration.edits(report, everything), _changed_in_spec(report)
+    is_same = report.changes is not None and report.changes.differences == []
+    if is_same and certain(report):
+        return edits
+    return "; ".join(filter(None, (edits, in_spec, why_configuration.blind_spot(report) if is_same else None)))
+
+
+def _changed_in_spec(report: Postmortem) -> str | None:
     changes = report.changes
     if changes is None:
         return None
@@ -260,10 +274,10 @@ def _changed(report: Postmortem) -> str | None:
         return f"not known {against}: a spec was not recorded"
     if len(changes.differences) == 1:
         return f"{describe(changes.differences[0])}, {against}"
-    certain = sum(difference.change != "incomparable" for difference in changes.differences)
-    if changes.differences and not certain:
+    sure = sum(difference.change != "incomparable" for difference in changes.differences)
+    if changes.differences and not sure:
         return f"nothing that can be compared, {against}"
-    return f"{counted(certain, 'setting')}, {against}" if certain else f"no difference in the spec, {against}"
+    return f"{counted(sure, 'setting')}, {against}" if sure else f"no difference in the spec, {against}"
 
 
 def _record(report: Postmortem) -> str | None:

@@ -43,7 +43,7 @@ BEGIN
     -- A key that changes often comes before any failure.
     SELECT c.kind, c.name, date_trunc('second', c.changed_at) AS at, c.changed_at,
         array_agg(c.key ORDER BY c.key) AS keys, bool_and(c.change = 'removed') AS is_removal,
-        bool_and(c.change = 'added') AS is_addition INTO edit
+        bool_and(c.good_value IS NULL) AS is_addition INTO edit
     FROM (
         SELECT *, count(*) OVER (PARTITION BY name, key ORDER BY changed_at RANGE '24 hours' PRECEDING) AS lately,
             first_value(before) OVER (PARTITION BY name, key, changed_at >= good_at ORDER BY changed_at) AS good_value,

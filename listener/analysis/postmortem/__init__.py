@@ -4,6 +4,7 @@ from listener.analysis.postmortem import (
     advice,
     attempts,
     changes,
+    configuration,
     evidence,
     hardware,
     rollouts,
@@ -69,6 +70,7 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
         eviction=eviction,
         topology=await hardware.topology(views, subject, dialect, documents.allocation),
     )
+    report.configuration = await configuration.configuration(views, subject, documents, report.changes)
     # The allocation comes before its template, since defaults and resizing show only there.
     specs = [dialect.spec(document, allocation.task_group if allocation else None) for document in documents[::-1]]
     spec = next(filter(None, specs), {})

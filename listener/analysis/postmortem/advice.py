@@ -1,6 +1,6 @@
 """The next step that fits the cause and the evidence."""
 
-from listener.analysis.postmortem import rollouts, workflows
+from listener.analysis.postmortem import configuration, rollouts, workflows
 from listener.analysis.postmortem.report import Eviction, Postmortem
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import decisive_run, is_bare, is_events_only, latest_word, runs_again
@@ -119,15 +119,18 @@ def _lead(report: Postmortem, dialect: Dialect) -> str | None:
     changes, record = report.changes, report.record
     if report.node and report.node.jobs_failing_only_here:
         return f"check {report.node.name} first: {', '.join(report.node.jobs_failing_only_here[:3])} fail only there"
+    edit = configuration.edit_to_review(report)
     if changes and changes.relation != "succeeded_after":
         paths = [found.path for found in changes.differences or [] if found.change != "incomparable"]
         paths = [path for path in paths if not any(setting in path for setting in dialect.retry_settings)]
         if paths:
             more = f" and {len(paths) - 2} more" if len(paths) > 2 else ""
-            return f"review the change to {', '.join(paths[:2])}{more}"
+            return f"{f'{edit}, and' if edit else 'review'} the change to {', '.join(paths[:2])}{more}"
+    if edit:
+        return edit
     here, elsewhere = record.on_this_node, record.on_other_nodes
     if report.node and here.failed > 1 and not here.succeeded and elsewhere.succeeded > 1 and not elsewhere.failed:
         return f"check {report.node.name}, the only node where this job fails"
     if report.node and not report.node.others_succeeded and len(report.node.jobs_alike) > 2:
         return f"other jobs failed alike on {report.node.name} then, so check what they share"
-    return None
+    return configuration.edit_to_look_for(report)

@@ -333,6 +333,37 @@ class WorkflowStory(Struct):
     """How many of the run's other allocations ended so, if this one is why the run failed."""
 
 
+class Reference(Struct):
+    """Something outside the spec that it takes settings from."""
+
+    kind: str
+    name: str
+    keys: list[str] | None
+    """None for all of them."""
+    is_recorded: bool
+    """Its content is recorded, and was already when the job last started well."""
+
+
+class ConfigChange(Struct):
+    kind: str
+    name: str
+    key: str
+    change: str
+    changed_at: datetime
+    before: str | None
+    after: str | None
+    changed_again_at: datetime | None = None
+    """Its newest edit, if that came too late for the first failure."""
+    is_restored: bool = False
+
+
+class Configuration(Struct):
+    references: list[Reference]
+    changes: list[ConfigChange]
+    """Between the job's last good start and its first failure of this kind since; newest first."""
+    first_failure_at: datetime | None
+
+
 class Postmortem(Struct, kw_only=True):
     target: Target
     cluster: str
@@ -376,4 +407,5 @@ class Postmortem(Struct, kw_only=True):
     shortfalls: list[Shortfall] = []
     concern: Concern | None = None
     rollout: RolloutStory | None = None
+    configuration: Configuration | None = None
     workflow: WorkflowStory | None = None
