@@ -1,6 +1,6 @@
 """Allocations by filter."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -40,6 +40,11 @@ class Filter:
         if self.until:
             conditions.append(column("queued_at") <= self.until)
         return conditions
+
+
+def labels_of(typed: Iterable[str]) -> dict[str, str | None]:
+    """From KEY=VALUE, or KEY for any value."""
+    return {name: value if equals else None for name, equals, value in (label.partition("=") for label in typed)}
 
 
 def _in_state(states: Sequence[str]) -> Condition:

@@ -1,13 +1,16 @@
 """What a name on the command line means."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
+from sqlalchemy import or_, select, table
 
+from listener.analysis.allocations import Filter
 from listener.analysis.snapshot import Snapshot
 from listener.model.errors import AlloclogError, UsageError
+from listener.store.statements import column, compiled
 
 Kind = Literal["job", "instance", "allocation", "node", "object"]
 
@@ -70,7 +73,7 @@ async def find(views: Snapshot, wanted: Wanted, *, anything: bool = False) -> Ta
     """With `anything`, also a node, or any other stored object by its whole id."""
     if not wanted.name.strip():
         raise UsageError("name a job, a job instance or an allocation")
-    if len(wanted.name) > _LONGEST_NAME or not all(map(_is_storable, filter(None, wanted))):
+    if len(wanted.name) > _LONGEST_NAME or not is_storable(wanted):
         raise UsageError("that can be no name or id")
     readings = list(_readings(wanted._replace(name=wanted.name.strip())))
     found = [target for reading in readings for target in await _named(views, reading, anything)]
@@ -96,8 +99,35 @@ async def is_node(views: Snapshot, wanted: Wanted) -> bool:
     return bool(await views.value(sql, wanted.name, wanted.cluster))
 
 
-def _is_storable(text: str) -> bool:
-    return not any(char == "\0" or "\ud800" <= char <= "\udfff" for char in text)
+async def exists(views: Snapshot, wanted: Wanted) -> bool:
+    try:
+        await find(views, wanted)
+    except (UnknownTargetError, AmbiguousTargetError) as error:
+        return isinstance(error, AmbiguousTargetError)
+    return True
+
+
+async def by_labels(
+    views: Snapshot, labels: Mapping[str, str | None], cluster: str | None, namespace: str | None
+) -> Target:
+    """The work of the newest failure with these labels. A wait for room that has passed is the last choice."""
+    if not is_storable([cluster, namespace, *labels, *labels.values()]):
+        raise UsageError("that can be no label")
+    places = {"cluster": [cluster] if cluster else [], "namespace": [namespace] if namespace else []}
+    rows = select(*map(column, ("cluster", "namespace", "job", "allocation_id", "job_instance_id")))
+    rows = rows.select_from(table("failures")).where(*Filter(places, labels).conditions(), column("at").is_not(None))
+    rows = rows.order_by(column("at").desc(), column("id")).limit(1)
+    for query in (rows.where(or_(column("cause") != "unschedulable", column("resolved_at").is_(None))), rows):
+        for row in await views.rows(*compiled(query)):
+            kind: Kind = "allocation" if row["allocation_id"] else "instance"
+            own_id = row["allocation_id"] or row["job_instance_id"]
+            return Target(kind, row["cluster"], row["namespace"], row["job"], row["job"], own_id)
+    wanted = ", ".join(name if value is None else f"{name}={value}" for name, value in labels.items())
+    raise AlloclogError(f"no recorded failure has the label {wanted}; `alloclog ls --label` lists the work that has it")
+
+
+def is_storable(texts: Iterable[str | None]) -> bool:
+    return not any(char == "\0" or "\ud800" <= char <= "\udfff" for text in texts for char in text or "")
 
 
 def _readings(wanted: Wanted) -> Iterator[Wanted]:

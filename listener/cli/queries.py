@@ -46,8 +46,7 @@ def filter_of(selection: Selection) -> allocations.Filter:
         "state": _words("state", selection.state, list(State)),
         "cause": _words("cause", selection.cause, list(Cause)),
     }
-    pairs = (label.partition("=") for label in selection.label)
-    return allocations.Filter(columns, {name: value if equals else None for name, equals, value in pairs})
+    return allocations.Filter(columns, allocations.labels_of(selection.label))
 
 
 def _words(option: str, given: Sequence[str], known: Collection[str]) -> list[str]:

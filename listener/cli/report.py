@@ -1,14 +1,21 @@
-"""`report`."""
+"""`report` and `incidents`."""
 
+import shutil
+import sys
 from datetime import UTC, datetime
 
+from msgspec import structs
+
 from listener.analysis import reports, usage
+from listener.analysis.incidents import Incident, listed
+from listener.analysis.snapshot import snapshot
 from listener.cli.database import existing
 from listener.cli.options import Clusters, ConfigFile, Format
 from listener.cli.output import print_rows
 from listener.cli.terminal import say
 from listener.model.errors import UsageError
 from listener.store.queries import Table
+from listener.wording import incidents as incident_words
 from listener.wording.typed_times import parse_moment
 from listener.wording.values import cell
 
@@ -59,12 +66,57 @@ async def report(
         period = await reports.period(connection, cluster, start, end, now)
         table = await reports.run(connection, chosen, period, clusters=cluster, namespaces=namespace, jobs=job, by=by)
         incomplete = await reports.gaps(connection, period, cluster)
+    _say_period(period, incomplete, is_empty=not table.rows)
+    if chosen is reports.USAGE and (unknown := sum(row["cores_unknown"] for row in table.dicts())):
+        say(f"core_hours leaves out {unknown} of the allocations: the MHz of their nodes' cores is unknown.")
+    print_rows(table, style, hide=("job_instance_id", "cores_unknown"))
+
+
+async def incidents(
+    *,
+    since: str | None = None,
+    until: str | None = None,
+    cluster: Clusters = (),
+    namespace: tuple[str, ...] = (),
+    job: tuple[str, ...] = (),
+    style: Format = "table",
+    config: ConfigFile = None,
+) -> None:
+    """
+    Parameters
+    ----------
+    since
+        The period's start: 7d, yesterday, 03:12, a date or RFC 3339. Default: a day before its end.
+    until
+        Its end. Default: now, or the end of a history that is older than a day.
+    namespace
+        Only incidents that reach this namespace. May be repeated.
+    job
+        Only incidents that reach this job. May be repeated.
+    """
+    now = datetime.now(UTC)
+    start, end = (parse_moment(text, now) if text else None for text in (since, until))
+    async with existing(config) as connection:
+        period = await reports.period(connection, cluster, start, end, now)
+        incomplete = await reports.gaps(connection, period, cluster)
+        async with snapshot(connection) as views:
+            found = await listed(views, period.since, period.until, clusters=cluster, namespaces=namespace, jobs=job)
+    _say_period(period, incomplete, is_empty=not found)
+    if style != "table":
+        rows = [[*(structs.asdict(each) | {"by_job": [*map(structs.asdict, each.by_job)]}).values()] for each in found]
+        print_rows(Table(list(Incident.__struct_fields__), rows), style)
+    elif found:
+        # The error leaves room for the suspect. JSON and CSV have all of it.
+        widest = max(shutil.get_terminal_size().columns // 3, 40) if sys.stdout.isatty() else 120
+        headings, *lines = incident_words.table(found, widest)
+        print_rows(Table(headings, lines), style)
+        say("`alloclog why ID` explains one. Times are UTC.")
+
+
+def _say_period(period: reports.Period, incomplete: list[str], *, is_empty: bool) -> None:
     moved = ", the last day that was recorded" if period.moved else ""
-    say(f"From {cell(period.since)} to {cell(period.until)}{moved}{'' if table.rows else ': nothing to report'}.")
+    say(f"From {cell(period.since)} to {cell(period.until)}{moved}{': nothing to report' if is_empty else ''}.")
     for own, ended in period.earlier.items():
         say(f"The history of {own} ends before that, at {cell(ended)}; choose a period with --since.")
     if incomplete := [own for own in incomplete if own not in period.earlier]:
         say(f"The history of {', '.join(incomplete)} has gaps in that period; see the view `gaps`.")
-    if chosen is reports.USAGE and (unknown := sum(row["cores_unknown"] for row in table.dicts())):
-        say(f"core_hours leaves out {unknown} of the allocations: the MHz of their nodes' cores is unknown.")
-    print_rows(table, style, hide=("job_instance_id", "cores_unknown"))

@@ -11,8 +11,10 @@ import msgspec
 from cyclopts import Parameter
 
 from listener.analysis import history as revisions
-from listener.analysis import postmortem, tails, targets
+from listener.analysis import incidents, postmortem, tails, targets
+from listener.analysis.allocations import labels_of
 from listener.analysis.history import Entry
+from listener.analysis.incidents import Incident
 from listener.analysis.snapshot import Snapshot, snapshot
 from listener.analysis.targets import Target, Wanted
 from listener.cli.database import existing
@@ -22,6 +24,7 @@ from listener.cli.terminal import say
 from listener.model.errors import AlloclogError, UsageError
 from listener.sources import dialects
 from listener.store.queries import Table
+from listener.wording import incidents as incident_words
 from listener.wording import why_facts, why_markdown, why_text
 from listener.wording.escaping import escaped
 from listener.wording.phrases import describe, log_lines, short_id, utc
@@ -31,9 +34,10 @@ _TAILS_SHOWN = 20
 
 
 async def why(
-    target: str,
+    target: str | None = None,
     /,
     *,
+    label: tuple[str, ...] = (),
     cluster: str | None = None,
     namespace: str | None = None,
     everything: Annotated[bool, Parameter(name="--all")] = False,
@@ -45,7 +49,9 @@ async def why(
     ----------
     target
         A job (its newest failure), a job instance, or an allocation by name, id or id prefix. NAMESPACE/ or
-        CLUSTER/NAMESPACE/ may come first.
+        CLUSTER/NAMESPACE/ may come first. Or the id of an incident.
+    label
+        In place of a target: the newest failure with this KEY=VALUE, or KEY for any value. All must match.
     cluster
         Look only in this cluster.
     namespace
@@ -55,10 +61,20 @@ async def why(
     style
         Text for a terminal, Markdown for a ticket, or one JSON object.
     """
+    if (target is None) == (not label):
+        raise UsageError("name a job, an allocation or an incident, or else give --label")
+    report: postmortem.Postmortem | incidents.IncidentReport
     async with existing(config) as connection, snapshot(connection) as views:
-        if (found := await _find(views, Wanted(target, cluster, namespace), "why")) is None:
+        if target is None:
+            found: Target | Incident | None = await targets.by_labels(views, labels_of(label), cluster, namespace)
+        else:
+            found = await _find_for_why(views, Wanted(target, cluster, namespace))
+        if found is None:
             return 1
-        report = await postmortem.examine(views, found, dialects())
+        if isinstance(found, Incident):
+            report = await incidents.explain(views, found)
+        else:
+            report = await postmortem.examine(views, found, dialects())
     if style == "json":
         print(msgspec.json.format(to_json(msgspec.to_builtins(report))))
     elif style == "markdown":
@@ -69,6 +85,19 @@ async def why(
         width = shutil.get_terminal_size().columns if terminal else None
         print(why_text.render(report, everything=everything, colour=colour, width=width))
     return 0
+
+
+async def _find_for_why(views: Snapshot, wanted: Wanted) -> Target | Incident | None:
+    """An incident's whole id outranks any name, and its start counts only if nothing else fits."""
+    found = await incidents.named(views, wanted.name, wanted.cluster) if targets.is_storable(wanted) else []
+    if not found or (len(wanted.name.strip()) < incidents.ID_LENGTH and await targets.exists(views, wanted)):
+        return await _find(views, wanted, "why")
+    if len(found) > 1:
+        say(f"alloclog: '{wanted.name}' fits {len(found)} incidents; choose one:")
+        for each in found:
+            typed = shlex.join(["alloclog", "why", each.id, "--cluster", each.cluster])
+            say(f"  {typed}  # {incident_words.reach(each)}")
+    return found[0] if len(found) == 1 else None
 
 
 async def history(

@@ -18,7 +18,7 @@ from listener.model.rows import Allocation, Fault, Row, Run, SignedFailure
 
 _LONGEST_PATTERN = 1000
 # For these the scheduler only saw the effect, and the program's own words tell more.
-_TOLD_BY_THE_LOG = (Cause.EXIT_CODE, Cause.SIGNAL, Cause.UNHEALTHY, Cause.UNKNOWN)
+TOLD_BY_THE_LOG = (Cause.EXIT_CODE, Cause.SIGNAL, Cause.UNHEALTHY, Cause.UNKNOWN)
 
 
 class ErrorPattern(Struct, frozen=True, forbid_unknown_fields=True):
@@ -99,7 +99,7 @@ def _from_message(
 ) -> tuple[str | None, str | None, bool]:
     """The error, its signature unless that is the job's own, and whether no log can say it better."""
     found = find_in_message(message)
-    error = found.error or (None if cause in _TOLD_BY_THE_LOG else cause.row.description)
+    error = found.error or (None if cause in TOLD_BY_THE_LOG else cause.row.description)
     if error and (signature := _matched(error, patterns)):
         return error, signature, True
     if cause in (Cause.EXIT_CODE, Cause.SIGNAL):
@@ -107,7 +107,7 @@ def _from_message(
         return error, _digest(template(error)) if error and found.is_real else None, found.is_real
     # Two jobs that each pass a limit of their own, or fail a probe, have no fault in common.
     is_shared = cause.row.blame == "platform" or (cause.row.blame == "setup" and found.error)
-    return error, _digest(template(error, names)) if error and is_shared else None, cause not in _TOLD_BY_THE_LOG
+    return error, _digest(template(error, names)) if error and is_shared else None, cause not in TOLD_BY_THE_LOG
 
 
 def _matched(error: str, patterns: Iterable[ErrorPattern]) -> str | None:

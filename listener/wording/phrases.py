@@ -5,11 +5,12 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from listener.analysis.postmortem.log_lines import uncoloured
 from listener.model.differences import MASK, Difference
 
 # Nomad's events have no key but their time in nanoseconds.
 _EVENT_KEY = re.compile(r"(?<=\bEvents)\.\d[^.]*(?:\.\d+Z)?$")
+# Colours say nothing, and spelled out they bury the words. Other control sequences stay, to be shown.
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def utc(at: datetime | None) -> str:
@@ -40,7 +41,7 @@ def one_line(text: str) -> str:
 
 
 def log_lines(text: str) -> list[str]:
-    return uncoloured(text).replace("\r\n", "\n").rstrip("\n").split("\n") if text.strip() else []
+    return _COLOUR.sub("", text).replace("\r\n", "\n").rstrip("\n").split("\n") if text.strip() else []
 
 
 def shortened(text: str, most: int) -> str:

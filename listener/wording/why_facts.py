@@ -12,6 +12,7 @@ from listener.model.dialects import Json
 from listener.model.logs import NoLog
 from listener.sources import dialects
 from listener.wording import why_configuration
+from listener.wording import incidents
 from listener.wording.phrases import describe, duration, one_line, short_id, shortened, utc
 from listener.wording.why_rollouts import rollout
 
@@ -147,6 +148,7 @@ def facts(report: Postmortem, everything: bool) -> list[Fact]:
         ("Rollout", rollout(report)),
         ("Scope", _scope_in_run(report)),
         *evidence[2:],
+        ("Incident", _incident(report)),
         *background(report, everything),
         ("Where", _where(report)),
         ("Instance", _instance(report)),
@@ -173,6 +175,15 @@ def _evidence(report: Postmortem, everything: bool) -> Iterator[Fact]:
     # A message that only repeats the exit code has room for its meaning.
     bare = report.exit_meaning and (report.message or "").lower().startswith(("exit code", "exited with code"))
     yield from cause(report)
+    said = report.logs.telling_line
+    if (
+        report.error
+        and report.error != one_line(report.message or "")
+        and (report.excerpt or "\n" in (report.message or ""))
+    ):
+        yield "Log" if report.error == said and not report.logs.tells_an_error else "Error", fitted(report.error)
+    if report.incident and report.incident.suspect:
+        yield "Suspect", report.incident.suspect
     if report.message:
         # The message of a clean exit explains itself.
         gloss = report.exit_meaning if bare and report.exit_code else dialects().gloss(report.message)
@@ -187,8 +198,8 @@ def _evidence(report: Postmortem, everything: bool) -> Iterator[Fact]:
         probes = [m for m in report.timeline if m.type in dialect.probe_events and m.message]
         probes = [m for m in probes if failure is None or m.name == failure.task]
         yield from (("Probe", fitted(probe.message or "")) for probe in probes[-1:])
-    if report.logs.telling_line:
-        yield "Log", fitted(report.logs.telling_line)
+    if said and said != report.error:
+        yield "Log", fitted(said)
     if (winner := report.preempted_by) and winner.job:
         known = winner.priority is not None and winner.victim_priority is not None
         priorities = f", priority {winner.priority} against {winner.victim_priority}" if known else ""
@@ -199,6 +210,14 @@ def _evidence(report: Postmortem, everything: bool) -> Iterator[Fact]:
         yield "Image", run.image
     if report.exit_code is not None and report.exit_meaning and not bare:
         yield "Exit", f"{report.exit_code}: {report.exit_meaning}"
+
+
+def _incident(report: Postmortem) -> str | None:
+    incident, earlier = report.incident, report.earlier_incidents
+    if incident is None or earlier is None:
+        return None
+    since = f" since {utc(incident.first_at)}" if incident.failures > 1 else ""
+    return f"{incident.id}: {incidents.reach(incident)}{since}; {incidents.novelty(earlier)}"
 
 
 def _troubles(troubles: list[str]) -> str:

@@ -4,22 +4,32 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from listener.analysis.postmortem.report import Attempt, Moment, Postmortem
+from listener.analysis.incidents import IncidentReport
+from listener.analysis.postmortem.report import Attempt, Moment, Postmortem, Tail
 from listener.analysis.postmortem.verdict import counted, decisive_run, outcome
+from listener.wording import incidents, why_facts
 from listener.wording.phrases import describe, duration, log_lines, one_line, short_id, shortened
+from listener.wording.sheets import Section, Sheet
 
 _LOG_LINES = 8
 
 
-class Section(NamedTuple):
-    title: str
-    rows: Sequence[Sequence[str]]
-    """A row of one cell spans the columns."""
-    verbatim: bool = False
+def sheet(report: Postmortem | IncidentReport, everything: bool) -> Sheet:
+    if isinstance(report, IncidentReport):
+        return incidents.sheet(report, everything)
+    is_good = report.cause is None and report.state in ("succeeded", "running")
+    is_doubtful = report.overcome or report.cause in (None, "requested", "unknown")
+    return Sheet(
+        heading=report.state,
+        address=why_facts.address(report),
+        summary=report.summary,
+        tone="good" if is_good else "doubtful" if is_doubtful else "bad",
+        facts=why_facts.facts(report, everything),
+        sections=sections(report, everything),
+    )
 
 
 def sections(report: Postmortem, everything: bool) -> list[Section]:
@@ -148,10 +158,18 @@ def _logs(report: Postmortem, everything: bool) -> Iterator[Section]:
         ]
     numbers = {attempt.id: f" #{attempt.attempt + 1}" for attempt in report.attempts}
     written = [tail for tail in tails if tail.text.strip()]
+    # The excerpt is shown only if the last lines below lack a part of it.
+    ends = {line.strip() for tail in written for line in log_lines(tail.text)[-_most_lines(tail, written) :]}
+    excerpt = log_lines(report.excerpt or "")
+    if not (everything and written) and not ends.issuperset(line.strip() for line in excerpt):
+        yield Section("Excerpt of the log", [[line] for line in excerpt], verbatim=True)
     for tail in written:
         lines = log_lines(tail.text)
-        most = _LOG_LINES if tail is written[-1] else _LOG_LINES // 2
-        shown = lines if everything else [shortened(line, 300) for line in lines[-most:]]
+        shown = lines if everything else [shortened(line, 300) for line in lines[-_most_lines(tail, written) :]]
         part = f", last {len(shown)} of {counted(len(lines), 'line')}" if len(shown) < len(lines) else ""
         title = f"Log of {tail.task}{numbers.get(tail.run_id, '')} ({tail.stream}{part})"
         yield Section(title, [[line] for line in shown], verbatim=True)
+
+
+def _most_lines(tail: Tail, written: Sequence[Tail]) -> int:
+    return _LOG_LINES if tail is written[-1] else _LOG_LINES // 2

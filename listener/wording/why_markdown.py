@@ -1,4 +1,4 @@
-"""A post-mortem for a ticket.
+"""A post-mortem or an incident for a ticket.
 
 All that may hold a cluster's text goes into code spans and fences. Backslashes would not do: trackers also act on
 bare URLs, @mentions and #numbers.
@@ -6,21 +6,23 @@ bare URLs, @mentions and #numbers.
 
 import re
 
+from listener.analysis.incidents import IncidentReport
 from listener.analysis.postmortem import Postmortem
-from listener.wording import why_facts, why_layout
+from listener.wording import why_layout
 from listener.wording.escaping import escaped
 from listener.wording.why_text import aligned
 
 _HARMLESS_WORD = re.compile(r"\(?(?:[A-Za-z0-9]+(?:['_-][A-Za-z0-9]+)*|[0-9]+(?::[0-9]+)+|\.\.\.)\)?[,;:]?")
-_QUOTED_WHOLE = ("Message", "Earlier", "Log", "Probe", "Image", "Latest", "Asked", "Tolerate")
+_QUOTED_WHOLE = ("Error", "Example", "Message", "Earlier", "Log", "Probe", "Image", "Latest", "Asked", "Tolerate")
 
 
-def render(report: Postmortem, *, everything: bool = False) -> str:
-    lines = [f"### {report.state.capitalize()}: {_code(why_facts.address(report))}", ""]
-    lines += [f"**Verdict:** {_prose(report.summary)}", ""]
-    for label, text in why_facts.facts(report, everything):
+def render(report: Postmortem | IncidentReport, *, everything: bool = False) -> str:
+    sheet = why_layout.sheet(report, everything)
+    lines = [f"### {sheet.heading.capitalize()}: {_code(sheet.address)}", ""]
+    lines += [f"**Verdict:** {_prose(sheet.summary)}", ""]
+    for label, text in sheet.facts:
         lines.append(f"- **{label}:** {_code(text) if label in _QUOTED_WHOLE else _prose(text)}")
-    for section in why_layout.sections(report, everything):
+    for section in sheet.sections:
         body = "\n".join(line.rstrip() for line in aligned(section.rows))
         fence = _backticks(body, at_least=3)
         lines += ["", f"#### {_prose(section.title)}", "", f"{fence}text", body, fence]

@@ -1,19 +1,23 @@
-"""A post-mortem for a terminal."""
+"""A post-mortem or an incident for a terminal."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
+from listener.analysis.incidents import IncidentReport
 from listener.analysis.postmortem import Postmortem
-from listener.wording import why_facts, why_layout
+from listener.wording import why_layout
 from listener.wording.escaping import escaped
 
 _LABEL = 9
 _BOLD, _RED, _GREEN, _YELLOW, _CYAN = "1", "1;31", "1;32", "1;33", "1;36"
+_TONES = {"good": _GREEN, "doubtful": _YELLOW, "bad": _RED}
 
 
-def render(report: Postmortem, *, everything: bool = False, colour: bool = False, width: int | None = None) -> str:
+def render(
+    report: Postmortem | IncidentReport, *, everything: bool = False, colour: bool = False, width: int | None = None
+) -> str:
     """Lines are wrapped only for a given width, so that a pipe gets each fact on one line."""
 
     def paint(text: str, code: str) -> str:
@@ -23,11 +27,11 @@ def render(report: Postmortem, *, everything: bool = False, colour: bool = False
         indent = max(_LABEL, len(label) + 1)
         return paint(label, code) + " " * (indent - len(label)) + _wrapped(escaped(text), indent, width)
 
-    headline = f"{why_facts.address(report)}: {report.summary}"
-    lines = [labelled(report.state.upper(), headline, _colour_of(report))]
-    for label, text in why_facts.facts(report, everything):
+    sheet = why_layout.sheet(report, everything)
+    lines = [labelled(sheet.heading.upper(), f"{sheet.address}: {sheet.summary}", _TONES[sheet.tone])]
+    for label, text in sheet.facts:
         lines.append(labelled(label, text, {"Next": _CYAN, "Caveat": _YELLOW}.get(label, _BOLD)))
-    for section in why_layout.sections(report, everything):
+    for section in sheet.sections:
         lines += ["", paint(escaped(section.title), _BOLD)]
         lines += [f"  {line}".rstrip() for line in aligned(section.rows, None if section.verbatim else width)]
     return "\n".join(lines)
@@ -47,9 +51,3 @@ def _wrapped(text: str, indent: int, width: int | None) -> str:
     # Ids and image names stay whole, so that they can be copied.
     lines = textwrap.wrap(text, width - indent, break_long_words=False, break_on_hyphens=False)
     return ("\n" + " " * indent).join(lines)
-
-
-def _colour_of(report: Postmortem) -> str:
-    if report.cause is None and report.state in ("succeeded", "running"):
-        return _GREEN
-    return _YELLOW if report.overcome or report.cause in (None, "requested", "unknown") else _RED

@@ -146,11 +146,11 @@ BEGIN
             AND p.valid_from <= v.valid_from AND p.id <> v.id
         ORDER BY p.id = earlier.version DESC, p.valid_from DESC, p.id LIMIT 1) AS old INTO label
     FROM alloclog.job_versions v WHERE v.cluster = of_cluster AND v.id = own.version;
-    RETURN format('%s of %s, since %s UTC: %s of its %s failed so; %s %s without it',
+    RETURN format('%s of %s, since %s UTC: %s failed this way; %s %s without it',
         coalesce('version ' || label.new, 'a new version'), of_job,
         to_char(new.began AT TIME ZONE 'UTC',
             CASE WHEN first_at - new.began < '12 hours' THEN 'HH24:MI' ELSE 'YYYY-MM-DD HH24:MI' END),
-        new.failed, CASE new.total WHEN 1 THEN '1 allocation' ELSE new.total || ' allocations' END,
+        CASE new.total WHEN 1 THEN 'its first allocation' ELSE format('%s of its %s allocations', new.failed, new.total) END,
         coalesce('version ' || nullif(label.old, label.new), 'the version before'),
         alloclog.incident_record(old.succeeded, old.served));
 END
@@ -207,7 +207,7 @@ BEGIN
     THEN
         RETURN NULL;
     END IF;
-    RETURN format('%s: %s of %s allocations of these jobs failed so there, %s of %s elsewhere',
+    RETURN format('%s: %s of %s allocations of these jobs failed this way there, %s of %s elsewhere',
         array_to_string(suspects, ', '), n.failed, n.total, coalesce(nullif(n.others_failed, 0)::text, 'none'), n.others);
 END
 $$;
@@ -286,7 +286,7 @@ CREATE OR REPLACE FUNCTION alloclog.incidents(
 ) RETURNS TABLE (
     cluster text, id text, signature text, cause text, blame text, error text, first_at timestamptz, last_at timestamptz,
     failures bigint, allocations bigint, jobs jsonb, nodes jsonb, is_new boolean, suspect_kind text, suspect text,
-    by_job jsonb
+    by_job jsonb, suspect_nodes jsonb
 ) LANGUAGE plpgsql STABLE SET jit = off SET work_mem = '64MB' SET timezone = 'UTC' AS $$
 DECLARE
     blames CONSTANT jsonb := (SELECT jsonb_object_agg(c.cause, c.blame) FROM alloclog.causes c);
@@ -406,6 +406,7 @@ BEGIN
                 suspect := alloclog.incident_node(cluster, signature, jsonb_path_query_array(by_job, '$[0 to 19]'),
                     names[1:n], first_at, last_at, cause = ANY (causes_of_nodes));
                 suspect_kind := 'node';
+                suspect_nodes := to_jsonb(names[1:n]);
                 EXIT;
             END LOOP;
 
@@ -414,6 +415,7 @@ BEGIN
                 suspect_kind := 'shared';
             END IF;
             suspect_kind := CASE WHEN suspect IS NOT NULL THEN suspect_kind END;
+            suspect_nodes := CASE WHEN suspect_kind = 'node' THEN suspect_nodes ELSE '[]' END;
             RETURN NEXT;
         END LOOP;
     END LOOP;

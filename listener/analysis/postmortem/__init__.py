@@ -88,6 +88,7 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
             documents.version, group
         )
         report.shortfalls = await surroundings.shortfalls(views, target.cluster, requests)
+    await evidence.add_error(views, report)
     report.concern = await evidence.concern(views, report, dialect, documents.allocation)
     if workflows.is_untold(report) and target.kind != "allocation":
         report.state, report.cause, report.blame, report.exit_code = "unknown", None, None, None

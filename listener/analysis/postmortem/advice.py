@@ -1,6 +1,9 @@
 """The next step that fits the cause and the evidence."""
 
 from listener.analysis.postmortem import configuration, rollouts, workflows
+from listener.analysis.postmortem import rollouts, workflows
+from listener.analysis.postmortem import rollouts
+from listener.analysis.incidents import Incident
 from listener.analysis.postmortem.report import Eviction, Postmortem
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import decisive_run, is_bare, is_events_only, latest_word, runs_again
@@ -63,7 +66,7 @@ def next_step(report: Postmortem, dialect: Dialect, spec: Json) -> str:
         return "if it stays so, ask the scheduler what it waits for" if report.state == "pending" else "nothing to do"
     step = _step(report, dialect, spec, cause)
     blame = report.failure.blame if report.failure else report.blame
-    if blame in ("workload", "setup") and (lead := _lead(report, dialect)):
+    if lead := _lead(report, dialect, blame):
         step = f"{lead}; {step}"
     if report.concern:
         return f"{report.concern.next_step}; for the earlier failure, {step}"
@@ -93,6 +96,8 @@ def _step(report: Postmortem, dialect: Dialect, spec: Json, cause: str) -> str:
         step = _BY_EXIT_CODE.get(code) if code is not None else None
         if code in (137, 143) and run and dialect.has_killing_probe(spec, run.task):
             step = "find what killed {task}: check its probes first, then the kernel log of {node}"
+        elif step is None and report.error and report.excerpt and (report.logs.tells_an_error or not report.logs.tails):
+            step = "start from the error above, which {task} logged"
         elif step is None and report.logs.last_line:
             step = "start from the last lines that {task} wrote, below"
         elif step is None and message and not message.startswith("exit"):
@@ -114,10 +119,26 @@ def _untaint(taint: Eviction, dialect: Dialect) -> str:
     return "; ".join(filter(None, (step, dialect.lost_toleration_advice if taint.reason == "dropped" else None)))
 
 
-def _lead(report: Postmortem, dialect: Dialect) -> str | None:
-    """A likelier place to start than the cause alone suggests."""
-    changes, record = report.changes, report.record
-    if report.node and report.node.jobs_failing_only_here:
+def suspect_step(incident: Incident) -> str | None:
+    match incident.suspect_kind:
+        case "node":
+            return f"check {', '.join(incident.suspect_nodes)} first, since the same jobs do well elsewhere"
+        case "change":
+            return "review that change first, and undo it if in doubt"
+        case "shared":
+            return "check what these jobs share first, such as a service that the error names"
+    return None
+
+
+def _lead(report: Postmortem, dialect: Dialect, blame: str | None) -> str | None:
+    """A likelier place to start than the cause alone suggests. The incident's suspect comes before any hint."""
+    changes, record, incident = report.changes, report.record, report.incident
+    kind, suspected = (incident.suspect_kind, suspect_step(incident)) if incident else (None, None)
+    if blame not in ("workload", "setup"):
+        return suspected if kind != "node" else None  # The advice for such a cause names the node anyway.
+    if kind in ("node", "shared"):
+        return suspected
+    if report.node and report.node.jobs_failing_only_here and not kind:
         return f"check {report.node.name} first: {', '.join(report.node.jobs_failing_only_here[:3])} fail only there"
     edit = configuration.edit_to_review(report)
     if changes and changes.relation != "succeeded_after":
@@ -128,6 +149,8 @@ def _lead(report: Postmortem, dialect: Dialect) -> str | None:
             return f"{f'{edit}, and' if edit else 'review'} the change to {', '.join(paths[:2])}{more}"
     if edit:
         return edit
+    if suspected:
+        return suspected
     here, elsewhere = record.on_this_node, record.on_other_nodes
     if report.node and here.failed > 1 and not here.succeeded and elsewhere.succeeded > 1 and not elsewhere.failed:
         return f"check {report.node.name}, the only node where this job fails"

@@ -1,13 +1,15 @@
-"""The log tails, and the limits of what was recorded."""
+"""The log tails and the error, and the limits of what was recorded."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from listener.analysis.postmortem.log_lines import telling_line
+from listener.analysis import incidents
 from listener.analysis.postmortem.report import Attempt, Caveat, Concern, Gap, Logs, Postmortem, Tail
 from listener.analysis.postmortem.subject import NEVER, Subject, is_fault
 from listener.analysis.snapshot import Snapshot
 from listener.model.dialects import Dialect, Json
+from listener.model.error_lines import find_in_logs
+from listener.model.signatures import TOLD_BY_THE_LOG
 
 _SIGNAL_LASTS = timedelta(minutes=2)
 
@@ -35,12 +37,14 @@ async def logs(views: Snapshot, subject: Subject, attempts: list[Attempt], impor
     reason = await views.value(sql, *allocation, run_id)
     if tails:
         # Errors go to stderr, which sorts last.
-        texts = [tail.text.strip() for tail in tails if tail.run_id == run_id and tail.text.strip()]
-        if not texts:
+        streams = {tail.stream: tail.text for tail in tails if tail.run_id == run_id and tail.text.strip()}
+        if not streams:
             return Logs("captured", None, tails, reason=reason)
-        crashed = subject.failure is not None and subject.failure.cause in ("exit_code", "signal")
-        last_line = texts[-1].rpartition("\n")[2].strip()
-        return Logs("captured", last_line, tails, telling_line(texts[-1], crashed=crashed))
+        last_line = [*streams.values()][-1].strip().rpartition("\n")[2].strip()
+        # A program that was killed from outside did not die of an error that it had logged.
+        crashed = subject.failure is not None and subject.failure.cause in TOLD_BY_THE_LOG
+        found = find_in_logs(streams if crashed else {"output": last_line})
+        return Logs("captured", last_line, tails, found.error, tells_an_error=found.is_real)
     if subject.failure is None:
         return Logs("no_failed_run", None, [])
     task = subject.failure.task
@@ -49,6 +53,20 @@ async def logs(views: Snapshot, subject: Subject, attempts: list[Attempt], impor
     ):
         return Logs("never_started", None, [])
     return Logs("imported" if imported and not reason else "not_captured", None, [], reason=reason)
+
+
+async def add_error(views: Snapshot, report: Postmortem) -> None:
+    """Adds the failure's error, and the incident that it belongs to."""
+    if (failure := report.failure) is None:
+        return
+    owner = "allocation_id = $3" if failure.allocation_id else "kind = $3"
+    sql = f"SELECT error, excerpt, signature FROM failures WHERE cluster = $1 AND id = $2 AND {owner}"
+    for row in await views.rows(sql, report.cluster, failure.id, failure.allocation_id or failure.kind):
+        report.error, report.excerpt, report.signature = row.values()
+    if report.signature and failure.at:
+        report.incident = await incidents.holding(views, report.cluster, report.signature, failure.at)
+    if report.incident:
+        report.earlier_incidents = await incidents.recurrence(views, report.incident)
 
 
 def _run_with_the_log(subject: Subject, attempts: list[Attempt]) -> str | None:

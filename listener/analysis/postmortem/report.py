@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from listener.analysis.incidents import Incident, Recurrence
 from listener.analysis.targets import Target
 from listener.model.differences import Difference
 
@@ -255,6 +256,8 @@ class Logs(Struct):
     """Of the same run, the line that most likely says what went wrong."""
     reason: str | None = None
     """Why that run has no tail, from the view `missing_logs`."""
+    tells_an_error: bool = False
+    """The telling line is an error, and not merely the last line."""
 
 
 class Gap(Struct):
@@ -409,3 +412,9 @@ class Postmortem(Struct, kw_only=True):
     rollout: RolloutStory | None = None
     configuration: Configuration | None = None
     workflow: WorkflowStory | None = None
+    error: str | None = None
+    """This and the next two are the failure's, from the view `failures`."""
+    excerpt: str | None = None
+    signature: str | None = None
+    incident: Incident | None = None
+    earlier_incidents: Recurrence | None = None

@@ -1,0 +1,182 @@
+"""Incidents: the list of a period, and all that is known of one."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from msgspec import Struct
+
+from listener.analysis.snapshot import Snapshot
+
+LULL = timedelta(hours=1)
+"""An incident ends when this much time passes without one of its failures."""
+MEMORY = timedelta(days=30)
+"""An incident is new if its signature was not seen for this long before it."""
+ID_LENGTH = 12
+_OWN = "failure_signatures WHERE cluster = $1 AND signature = $2 AND at BETWEEN $3 AND $4"
+_NEWEST_FAILURES = 20
+
+
+class JobShare(Struct):
+    namespace: str | None
+    job: str | None
+    failures: int
+    first_at: datetime
+
+
+class Incident(Struct):
+    """A row of the function `incidents`."""
+
+    cluster: str
+    id: str
+    signature: str
+    cause: str
+    blame: str
+    error: str | None
+    first_at: datetime
+    last_at: datetime
+    failures: int
+    allocations: int
+    jobs: list[str]
+    nodes: list[str]
+    """The one with most failures first."""
+    is_new: bool
+    suspect_kind: str | None
+    suspect: str | None
+    by_job: list[JobShare]
+    suspect_nodes: list[str]
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a failure that came now would still belong to it."""
+        return datetime.now(UTC) - self.last_at <= LULL
+
+    @property
+    def key(self) -> tuple[str, str, datetime, datetime]:
+        """What finds its failures."""
+        return self.cluster, self.signature, self.first_at, self.last_at
+
+
+class Recurrence(Struct):
+    """The incidents of the same signature in the 30 days before one."""
+
+    incidents: int
+    last_at: datetime | None
+
+
+class NodeShare(Struct):
+    node: str
+    failures: int
+
+
+class Example(Struct):
+    """A row of the view `failures`."""
+
+    id: str
+    at: datetime
+    namespace: str | None
+    job: str | None
+    job_instance_id: str | None
+    allocation_id: str | None
+    task: str | None
+    node: str | None
+    exit_code: int | None
+    message: str | None
+    excerpt: str | None
+
+
+class IncidentReport(Struct):
+    """The shape of `why INCIDENT --format json`: fields may be added, never changed or removed."""
+
+    incident: Incident
+    is_open: bool
+    earlier: Recurrence
+    by_node: list[NodeShare]
+    example: Example
+    """Its newest failure, or a recent one that has an excerpt."""
+    has_gap: bool
+    """The recording has a gap during it, so it may have had more failures."""
+
+
+async def listed(
+    views: Snapshot,
+    since: datetime,
+    until: datetime,
+    *,
+    clusters: Sequence[str] = (),
+    namespaces: Sequence[str] = (),
+    jobs: Sequence[str] = (),
+    signature: str | None = None,
+) -> list[Incident]:
+    """Those that touch the period. A filter leaves each of them whole.
+
+    The ones that are not over by the period's end come first, the largest leading; then the others, newest first.
+    """
+    found: list[Incident] = []
+    for cluster in [*sorted(set(clusters))] if clusters else (None,):
+        sql = "SELECT * FROM incidents($1, $2, $3, $4, $5)"
+        rows = await views.rows(sql, since, until, list(namespaces) or None, cluster, signature)
+        found += msgspec.convert(rows, list[Incident])
+
+    def is_wanted(share: JobShare) -> bool:
+        return share.job in jobs and (not namespaces or share.namespace in namespaces)
+
+    found = [incident for incident in found if not jobs or any(map(is_wanted, incident.by_job))]
+    found.sort(key=lambda incident: (incident.last_at, incident.id, incident.cluster), reverse=True)
+    return sorted(found, key=lambda incident: -incident.failures if until - incident.last_at <= LULL else 0)
+
+
+async def holding(
+    views: Snapshot, cluster: str, signature: str, at: datetime, within: timedelta = timedelta.resolution
+) -> Incident | None:
+    """The incident of a failure."""
+    found = await listed(views, at - within, at + within, clusters=[cluster], signature=signature)
+    return found[0] if found else None
+
+
+async def named(views: Snapshot, text: str, cluster: str | None) -> list[Incident]:
+    """The incidents that now hold the failures of those whose id is, or was, this or began so."""
+    if not re.fullmatch(f"[0-9a-f]{{4,{ID_LENGTH}}}", text := text.strip().lower()):
+        return []
+    sql = "SELECT cluster, signature, at FROM incident_origins($1) WHERE cluster = coalesce($2, cluster) LIMIT 21"
+    found = {}
+    for origin in await views.rows(sql, text, cluster):
+        # If later evidence showed that the first failure was none, the second came within the hour.
+        if incident := await holding(views, **origin) or await holding(views, **origin, within=LULL):
+            found[incident.cluster, incident.id] = incident
+    return [incident for incident in found.values() if incident.id.startswith(text)] or list(found.values())
+
+
+async def recurrence(views: Snapshot, incident: Incident) -> Recurrence:
+    if incident.is_new:
+        return Recurrence(0, None)
+    sql = f"""
+        SELECT count(*) FILTER (WHERE pause IS NULL OR pause > $5) AS incidents, max(at) AS last_at
+        FROM (SELECT at, at - lag(at) OVER (ORDER BY at) AS pause FROM {_OWN}) f"""
+    period = incident.first_at - MEMORY, incident.first_at - timedelta.resolution
+    return (await views.records(Recurrence, sql, incident.cluster, incident.signature, *period, LULL))[0]
+
+
+async def explain(views: Snapshot, incident: Incident) -> IncidentReport:
+    sql = f"SELECT node, count(*) AS failures FROM {_OWN} AND node IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1"
+    gaps = "SELECT count(*) FROM gaps WHERE cluster = $1 AND from_at <= $3 AND (to_at IS NULL OR to_at >= $2)"
+    return IncidentReport(
+        incident=incident,
+        is_open=incident.is_open,
+        earlier=await recurrence(views, incident),
+        by_node=await views.records(NodeShare, sql, *incident.key),
+        example=await _example(views, incident),
+        has_gap=bool(await views.value(gaps, incident.cluster, incident.first_at, incident.last_at)),
+    )
+
+
+async def _example(views: Snapshot, incident: Incident) -> Example:
+    sql = f"SELECT id, at FROM {_OWN} ORDER BY at DESC, id LIMIT {_NEWEST_FAILURES}"
+    examples = []
+    for row in await views.rows(sql, *incident.key):
+        source = "failures WHERE cluster = $1 AND id = $2 AND at = $3"
+        examples += await views.all(Example, source, incident.cluster, row["id"], row["at"])
+        if examples and examples[-1].excerpt:
+            return examples[-1]
+    return examples[0]

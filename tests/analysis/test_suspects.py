@@ -1,0 +1,191 @@
+"""An incident's suspect is named when the numbers bear it out, and only then."""
+
+import random
+
+import pytest
+
+from tests.analysis.stories import Story
+
+NODES = [f"worker-{n}" for n in range(6)]
+JOBS = ["billing", "export", "mailer", "resize"]
+DISK = "OSError: [Errno 28] No space left on device"
+DOWN = "ConnectionError: could not connect to the ledger: timed out"
+BUG = "KeyError: 'tax_region'"
+
+
+def busy(story, fails, *, start=0, runs=120, nodes=NODES, jobs=JOBS, pause=10):
+    """`fails` gives a run's error from its job, its node and its time."""
+    chance = random.Random(start)
+    for n in range(runs):
+        job, node, second = jobs[n % len(jobs)], chance.choice(nodes), start + n * pause
+        story.run(job, node, second, fails(job, node, second))
+
+
+def never(*_):
+    return None
+
+
+def bad_node(story):
+    busy(story, lambda job, node, second: DISK if node == "worker-2" and second > 300 else None)
+    return "node", "worker-2: "
+
+
+def two_bad_nodes(story):
+    busy(story, lambda job, node, second: DISK if node in ("worker-2", "worker-4") else None)
+    return "node", "none of"
+
+
+def bad_node_under_one_job(story):
+    busy(story, lambda job, node, second: DISK if node == "worker-2" else None, jobs=["export"], runs=60)
+    return "node", "worker-2: "
+
+
+def busy_node(story):
+    chance = random.Random(1)
+    busy(story, lambda *_: BUG if chance.random() < 0.15 else None, nodes=["big"] * 19 + ["small"], jobs=["export"])
+
+
+def job_that_always_fails_on_its_own_node(story):
+    busy(story, never)
+    busy(story, lambda *_: BUG, nodes=["gpu-1"], jobs=["train"], runs=20, pause=60)
+
+
+def one_bad_input_retried_on_one_node(story):
+    busy(story, never, jobs=["export"], nodes=NODES[1:])
+    for n in range(6):
+        story.run("export", NODES[0], 100 + n * 150, BUG, instance="export/dispatch-1800000100-0000abcd")
+
+
+def new_replicas_fail_while_old_ones_live_on(story):
+    story.deploy("shop", kind="service")
+    for n in range(20):
+        story.run("shop", NODES[1 + n % 5], n, lasts=None)
+    for n in range(5):
+        story.run("shop", NODES[0], 90_000 + n, DOWN)
+
+
+def bad_version(story):
+    busy(story, never, jobs=["payroll"], runs=30)
+    story.deploy("payroll", 400)
+    busy(story, lambda *_: BUG, jobs=["payroll"], start=400, runs=4)
+    return "change", "4 of its 4 allocations failed this way; version 0 ran 30 times without it"
+
+
+def bad_version_on_one_node(story):
+    busy(story, never, jobs=["payroll"], runs=30)
+    story.deploy("payroll", 295)
+    busy(story, lambda *_: BUG, jobs=["payroll"], start=295, runs=6, nodes=NODES[:1], pause=1)
+    return "change", "version 1 of payroll"
+
+
+def version_that_fails_now_and_then(story):
+    busy(story, never, jobs=["payroll"], runs=80)
+    story.deploy("payroll", 900)
+    busy(story, lambda job, node, second: BUG if second % 30 == 10 else None, jobs=["payroll"], start=900, runs=30)
+    return "change", "10 of its"
+
+
+def bad_canary(story):
+    story.deploy("shop", kind="service")
+    for n in range(3):
+        story.run("shop", NODES[n], n, lasts=None)
+    story.deploy("shop", 7300, kind="service")
+    story.run("shop", NODES[4], 7300, BUG)
+    return "change", "its first allocation failed this way; version 0 served for 2 h without it"
+
+
+def version_that_did_well_at_first(story):
+    busy(story, never, jobs=["payroll"], runs=30)
+    story.deploy("payroll", 400)
+    busy(story, lambda job, node, second: DOWN if second >= 440 else None, jobs=["payroll"], start=400, runs=14)
+
+
+def service_that_fails_long_after_its_deployment(story):
+    story.deploy("shop", kind="service")
+    story.run("shop", NODES[0], 0, lasts=None)
+    story.deploy("shop", 900_000, kind="service")
+    for n in range(3):
+        story.run("shop", NODES[n], 900_000, DOWN, lasts=86_400)
+
+
+def flaky_job_with_a_new_version(story):
+    busy(story, lambda job, node, second: BUG if second % 40_000 == 0 else None, jobs=["payroll"], runs=20, pause=8000)
+    story.deploy("payroll", 200_000)
+    busy(story, lambda *_: BUG, jobs=["payroll"], start=200_000, runs=2)
+
+
+def dependency(story):
+    busy(story, lambda job, node, second: DOWN if 600 <= second < 800 else None)
+    return "shared", "4 jobs began to fail alike on"
+
+
+def dependency_that_fails_in_part(story):
+    busy(story, lambda job, node, second: DOWN if second >= 1500 and second % 15 == 0 else None, runs=400, pause=5)
+    return "shared", "none of"
+
+
+def dependency_of_services(story):
+    for n, job in enumerate(JOBS):
+        story.deploy(job, kind="service")
+        story.run(job, NODES[n], 0, DOWN, lasts=5000 + n)
+    return "shared", "within 3 s"
+
+
+def short_outage_on_a_packed_node(story):
+    busy(story, never, runs=40)
+    busy(story, lambda *_: DOWN, start=500, runs=8, pause=1, nodes=NODES[:1])
+    busy(story, never, start=520, runs=40)
+
+
+def all_jobs_flaky_alike(story):
+    chance = random.Random(3)
+    busy(story, lambda *_: DOWN if chance.random() < 0.2 else None, runs=300, pause=3)
+
+
+def all_jobs_changed(story):
+    busy(story, never, runs=60)
+    for job in JOBS:
+        story.deploy(job, 700)
+    busy(story, lambda *_: BUG, start=700, runs=12)
+    return "change", "each of its 4 jobs had just changed"
+
+
+STORIES = [
+    *(bad_node, two_bad_nodes, bad_node_under_one_job, busy_node, job_that_always_fails_on_its_own_node),
+    *(one_bad_input_retried_on_one_node, new_replicas_fail_while_old_ones_live_on, bad_version),
+    *(bad_version_on_one_node, version_that_fails_now_and_then, bad_canary, version_that_did_well_at_first),
+    *(service_that_fails_long_after_its_deployment, flaky_job_with_a_new_version, dependency),
+    *(dependency_that_fails_in_part, dependency_of_services, short_outage_on_a_packed_node, all_jobs_flaky_alike),
+    all_jobs_changed,
+]
+
+
+@pytest.mark.parametrize("tell", STORIES, ids=lambda tell: tell.__name__)
+async def test_the_suspect(history, tell):
+    story = Story()
+    kind, words = tell(story) or (None, None)
+    await story.store(history)
+    found = await history.tuples("SELECT suspect_kind, suspect FROM incidents() ORDER BY last_at")
+    assert {each for each, _ in found} == {kind}, found
+    assert kind is None or (len(found) == 1 and words in found[0][1]), found
+
+
+async def test_three_incidents_at_once_each_get_their_own_suspect(history):
+    story, chance = Story(), random.Random(5)
+
+    def fails(job, node, second):
+        if node == "worker-5" and second > 200:
+            return DISK
+        return DOWN if 700 <= second < 900 else "TimeoutError: the lock is busy" if chance.random() < 0.05 else None
+
+    busy(story, fails, runs=240, pause=5)
+    busy(story, never, jobs=["payroll"], runs=20, nodes=NODES[:5], pause=30)
+    story.deploy("payroll", 750)
+    busy(story, lambda *_: BUG, jobs=["payroll"], start=750, runs=5, nodes=NODES[:5])
+    await story.store(history)
+    assert dict(await history.tuples("SELECT error, suspect_kind FROM incidents()")) == {
+        DISK: "node",
+        DOWN: "shared",
+        BUG: "change",
+        "TimeoutError: the lock is busy": None,
+    }
