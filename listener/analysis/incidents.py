@@ -1,5 +1,6 @@
 """Incidents: the list of a period, and all that is known of one."""
 
+from typing import Any
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -84,6 +85,7 @@ class Example(Struct):
     exit_code: int | None
     message: str | None
     excerpt: str | None
+    labels: dict[str, Any]
 
 
 class IncidentReport(Struct):
@@ -171,12 +173,17 @@ async def explain(views: Snapshot, incident: Incident) -> IncidentReport:
     )
 
 
+async def failure(views: Snapshot, cluster: str, failure_id: str, at: datetime) -> Example | None:
+    return await views.first(Example, "failures WHERE cluster = $1 AND id = $2 AND at = $3", cluster, failure_id, at)
+
+
 async def _example(views: Snapshot, incident: Incident) -> Example:
     sql = f"SELECT id, at FROM {_OWN} ORDER BY at DESC, id LIMIT {_NEWEST_FAILURES}"
-    examples = []
+    newest = None
     for row in await views.rows(sql, *incident.key):
-        source = "failures WHERE cluster = $1 AND id = $2 AND at = $3"
-        examples += await views.all(Example, source, incident.cluster, row["id"], row["at"])
-        if examples and examples[-1].excerpt:
-            return examples[-1]
-    return examples[0]
+        example = await failure(views, incident.cluster, row["id"], row["at"])
+        if example and example.excerpt:
+            return example
+        newest = newest or example
+    assert newest
+    return newest

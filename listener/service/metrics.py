@@ -1,5 +1,7 @@
 """What a listener reports at /readyz and /metrics."""
 
+import itertools
+from listener.service.attention import Attention
 from collections.abc import Iterator, Mapping, Sequence
 
 from aiohttp import web
@@ -12,6 +14,10 @@ from listener.service.recorder import Recorder
 from listener.service.webhook import Webhook
 from listener.store.outbox import Health
 from listener.web.server import probes
+
+_BLAMES = sorted({cause.row.blame for cause in Cause if cause.is_fault})
+# Every series is there from the start, so that an alert sees its rise from 0.
+_INCIDENT_KINDS = list(itertools.product(_BLAMES, ("true", "false"), ("change", "node", "shared", "none")))
 
 
 def troubles(recorder: Recorder) -> Iterator[str]:
@@ -30,6 +36,9 @@ def troubles(recorder: Recorder) -> Iterator[str]:
 
 class _Metrics(Collector):
     def __init__(self, recorders: Sequence[Recorder], webhooks: Mapping[str, Webhook]) -> None:
+        self._attention = {each.cluster.name: Attention(each.cluster.name, each.database) for each in recorders}
+        for recorder in recorders:
+            recorder.helpers.append(self._attention[recorder.cluster.name].run)
         self._recorders = recorders
         self._webhooks = webhooks
 
@@ -60,6 +69,9 @@ class _Metrics(Collector):
         gaps = counter("gaps", "Times that continuity could not be proven.", "stream")
         reconnects = counter("reconnects", "Times that a stream came back after a problem.", "stream")
         failures = counter("failures", "New failures that this listener stored, by their cause at the time.", "cause")
+        by_kind = ("blame", "new", "suspect_kind")
+        incidents = gauge("open_incidents", "Incidents that had a failure in the last hour.", *by_kind)
+        in_incidents = gauge("open_incident_failures", "The failures that those incidents hold.", *by_kind)
         now = times.now()
         for recorder in self._recorders:
             name, feed, backlog = recorder.cluster.name, recorder.feed, recorder.spool.backlog
@@ -86,6 +98,13 @@ class _Metrics(Collector):
             for cause in Cause:
                 if cause.is_fault:
                     failures.add_metric([name, cause], recorder.failures[cause])
+            if (found := self._attention[name].incidents) is not None:
+                sizes: dict[tuple[str, ...], list[int]] = {kind: [] for kind in _INCIDENT_KINDS}
+                for each in found:
+                    sizes[each.blame, str(each.is_new).lower(), each.suspect_kind or "none"].append(each.failures)
+                for kind, counts in sizes.items():
+                    incidents.add_metric([name, *kind], len(counts))
+                    in_incidents.add_metric([name, *kind], sum(counts))
         return metrics
 
 

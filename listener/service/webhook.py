@@ -1,5 +1,8 @@
 """Delivers a cluster's outbox to the webhook, beside the recording and never in its way."""
 
+from listener.analysis import incidents
+from listener.analysis.snapshot import snapshot
+from listener.web.links import link
 import asyncio
 import contextlib
 import email.utils
@@ -25,7 +28,7 @@ from listener.store import clusters, outbox
 from listener.store.database import Database
 from listener.store.transactions import Connection, transaction
 from listener.streams.decoding import text_of
-from listener.wording.webhook import compose
+from listener.wording.webhook import MOST_SHOWN, News, by_signature, compose
 
 MAX_BYTES = 100_000
 _MAX_FAILURES = 1000
@@ -69,12 +72,12 @@ def address(settings: WebhookSettings) -> URL | None:
     raise UsageError("the webhook's URL must be one http:// or https:// address")
 
 
-def attach(recorders: Sequence[Recorder], database: Database, settings: WebhookSettings) -> "dict[str, Webhook]":
+def attach(recorders: Sequence[Recorder], database: Database, settings: WebhookSettings, public_url: str | None) -> "dict[str, Webhook]":
     """Returns each cluster's webhook, or none if there is no URL."""
     webhooks = {}
     for recorder in recorders if address(settings) is not None else ():
         cluster = recorder.cluster
-        webhooks[cluster.name] = Webhook(cluster.name, cluster.scheduler.name, database, settings)
+        webhooks[cluster.name] = Webhook(cluster.name, cluster.scheduler.name, database, settings, None, public_url)
         recorder.helpers.append(webhooks[cluster.name].run)
     return webhooks
 
@@ -85,7 +88,7 @@ class _Message:
     dropped: int
     body: bytes
     more: bool
-    """OtherObjects are due, and had no room."""
+    """Others are due, and had no room."""
     refusals: int
 
 
@@ -98,11 +101,12 @@ class _Refusal:
 
 class Webhook:
     def __init__(
-        self, cluster: str, scheduler: str, database: Database, settings: WebhookSettings, timing: Timing | None = None
+        self, cluster: str, scheduler: str, database: Database, settings: WebhookSettings, timing: Timing | None = None, public_url: str | None = None,
     ) -> None:
         self._cluster = cluster
         self._scheduler = scheduler
         self._settings = settings
+        self._public_url = public_url
         self._timing = timing or Timing()
         self._connection = ReconnectingConnection(database)
         self._log = structlog.get_logger().bind(cluster=cluster)
@@ -165,7 +169,7 @@ class Webhook:
             if refusals is None:
                 return None
             await outbox.limit_locks(connection)
-            found = await outbox.due(*store, settle, _MAX_FAILURES)
+            found = await outbox.due(*store, settle, self._settings.log_wait_seconds, _MAX_FAILURES)
             await outbox.remove(*store, [each for each in found if not self._wants(each.verdict)])
             wanted = [each for each in found if self._wants(each.verdict)]
             await outbox.hold(*store, [each for each in wanted if each.folding and not each.held])
@@ -174,12 +178,31 @@ class Webhook:
                 await outbox.end_turn(*store, pause=0, refusals=refusals)
                 return None
             dropped = await outbox.dropped(*store)
-        sent = ready
+        sent, news = ready, await self._news(connection, ready)
         while True:
-            body = compose(self._cluster, [each.verdict for each in sent if each.verdict], dropped)
+            body = compose(self._cluster, [each.verdict for each in sent if each.verdict], news, dropped)
             if len(body) <= self._max_bytes or len(sent) == 1:
                 return _Message(sent, dropped, body, len(sent) < len(ready) or len(found) == _MAX_FAILURES, refusals)
             sent = sent[: len(sent) * 2 // 3]
+
+    async def _news(self, connection: Connection, failures: Sequence[outbox.Due]) -> dict[str, News]:
+        """By signature. Those that no message has told of lately are the first to be looked up."""
+        fresh = {each.signature for each in failures if not each.held}
+        groups = by_signature([each.verdict for each in failures if each.verdict])
+        found = {}
+        async with snapshot(connection) as views:
+            for first, *_ in sorted(groups, key=lambda group: group[0].signature not in fresh)[:MOST_SHOWN]:
+                incident = first.at and await incidents.holding(views, self._cluster, first.signature, first.at)
+                example = first.at and await incidents.failure(views, self._cluster, first.id, first.at)
+                if incident and example:
+                    if self._settings.send_logs:
+                        texts = incident.error, example.excerpt
+                    else:
+                        texts = await outbox.schedulers_error(connection, self._cluster, first.id), None
+                    page = link("incident", cluster=self._cluster, id=incident.id)
+                    url = f"{self._public_url.rstrip('/')}/{page}" if self._public_url else None
+                    found[first.signature] = News(incident, *texts, example.labels, url)
+        return found
 
     @property
     def _cost(self) -> float:

@@ -35,6 +35,7 @@ class Verdict(NamedTuple):
     blame: str
     exit_code: int | None
     message: str | None
+    signature: str
 
 
 # Joins each outbox row `o` to its row `f` of `failures`. The allocation's id is needed because runs are indexed by it.
@@ -53,11 +54,14 @@ class Due(NamedTuple):
     id: str
     verdict: Verdict | None
     """None if later evidence has shown that it was no failure, or only a moment's wait."""
-    topic: str
     held: bool
     """It has waited out a fold already."""
     folding: bool
-    """A message on its topic was sent a short while ago."""
+    """A message on its signature was sent a short while ago."""
+
+    @property
+    def signature(self) -> str:
+        return self.verdict.signature if self.verdict else ""
 
 
 class Health(NamedTuple):
@@ -122,12 +126,11 @@ async def take_turn(connection: Connection, cluster: str, settle: float, credit:
     return refusals
 
 
-async def due(connection: Connection, cluster: str, settle: float, limit: int) -> list[Due]:
-    """Oldest first."""
-    topic = "encode(sha256(convert_to(ROW(f.namespace, f.job, f.cause)::text, 'UTF8')), 'hex')"
+async def due(connection: Connection, cluster: str, settle: float, log_wait: float, limit: int) -> list[Due]:
+    """Oldest first. A failure whose log is being fetched waits for it, since the log decides its incident."""
     query = f"""
-        SELECT o.failure_id, {topic}, o.held_until IS NOT NULL,
-            EXISTS (SELECT FROM webhook_folds WHERE cluster = home.cluster AND topic = {topic} AND until > now()),
+        SELECT o.failure_id, o.held_until IS NOT NULL,
+            EXISTS (SELECT FROM webhook_folds WHERE cluster = home.cluster AND topic = f.signature AND until > now()),
             CASE WHEN f.kind <> 'run' AND f.resolved_at - f.at <= $2 {_SECONDS} THEN f.cause IS DISTINCT FROM
                 CASE f.kind
                     WHEN 'allocation' THEN (
@@ -140,16 +143,24 @@ async def due(connection: Connection, cluster: str, settle: float, limit: int) -
             {", ".join(f"f.{column}" for column in Verdict._fields)}
         FROM clusters home
         CROSS JOIN LATERAL (
-            SELECT * FROM outbox WHERE cluster = home.cluster AND failure_id <> ''
+            SELECT * FROM outbox w WHERE cluster = home.cluster AND failure_id <> ''
                 AND queued_at <= now() - $2 {_SECONDS} AND (held_until IS NULL OR held_until <= now())
+                AND (queued_at <= now() - $4 {_SECONDS} OR (
+                    SELECT count(*) FROM signed_failures s JOIN owed_logs l USING (cluster, allocation_id, run_id)
+                    WHERE cluster = home.cluster AND s.id = w.failure_id AND NOT s.is_final AND l.tries = 0) = 0)
             ORDER BY queued_at, failure_id LIMIT $3
         ) o {_VERDICT}
         WHERE home.cluster = $1
         ORDER BY o.queued_at, f.at, o.failure_id"""
-    return [
-        Due(failure_id, None if void else Verdict(*verdict), topic, held, folding)
-        for failure_id, topic, held, folding, void, *verdict in await connection.fetch(query, cluster, settle, limit)
-    ]
+    rows = await connection.fetch(query, cluster, settle, limit, log_wait)
+    return [Due(own, None if void else Verdict(*verdict), held, folding) for own, held, folding, void, *verdict in rows]
+
+
+async def schedulers_error(connection: Connection, cluster: str, failure_id: str) -> str | None:
+    """The failure's error as it would be without its log."""
+    query = "SELECT error FROM alloclog_data.signed_failures WHERE cluster = $1 AND id = $2"
+    error: str | None = await connection.fetchval(query, cluster, failure_id)
+    return error
 
 
 async def dropped(connection: Connection, cluster: str) -> int:
@@ -158,13 +169,13 @@ async def dropped(connection: Connection, cluster: str) -> int:
 
 
 async def hold(connection: Connection, cluster: str, failures: Sequence[Due]) -> None:
-    """Holds the failures back until their topics' folds end."""
+    """Holds the failures back until their signatures' folds end."""
     statement = f"""
         UPDATE outbox o SET held_until = f.until
         FROM unnest($2::text[], $3::text[]) AS held (id, topic), webhook_folds f
         WHERE o.cluster = $1 AND o.failure_id = held.id AND f.cluster = $1 AND f.topic = held.topic
             AND o.failure_id IN ({_UNLOCKED})"""
-    await connection.execute(statement, cluster, [f.id for f in failures], [f.topic for f in failures])
+    await connection.execute(statement, cluster, [f.id for f in failures], [f.signature for f in failures])
 
 
 async def remove(connection: Connection, cluster: str, failures: Sequence[Due], *, dropped: int = 0) -> None:
@@ -180,7 +191,7 @@ async def fold(connection: Connection, cluster: str, failures: Sequence[Due], se
     statement = f"""
         INSERT INTO webhook_folds (cluster, topic, until) SELECT $1, unnest($2::text[]), now() + $3 {_SECONDS}
         ON CONFLICT DO NOTHING"""
-    await connection.execute(statement, cluster, list({failure.topic for failure in failures}), seconds)
+    await connection.execute(statement, cluster, list({failure.signature for failure in failures}), seconds)
 
 
 async def end_turn(connection: Connection, cluster: str, *, pause: float, spent: float = 0, refusals: int = 0) -> None:

@@ -1,5 +1,9 @@
 """What the webhook is sent: JSON whose `text` Slack shows, and whose other fields programs read."""
 
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+from listener.analysis.incidents import Incident
+from listener.wording.incidents import reach
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +13,7 @@ import msgspec
 from listener.store.outbox import Verdict
 
 _LINES = 10
-_VERDICTS = 20
+MOST_SHOWN = 20
 _NAME_CHARS = 120
 _MESSAGE_CHARS = 300
 _CONTROLS = re.compile("[\\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
@@ -18,23 +22,43 @@ _ACTIVE = re.compile(r"[@#](?=\w)|:(?=\S\D)|\.(?=[^\W\d]{2})|(?<=\d)\.(?=\d+\.\d
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "'"})
 
 
-def compose(cluster: str, verdicts: Sequence[Verdict], dropped: int) -> bytes:
-    """One message for all these failures, which are in the order in which they were stored."""
-    topics: dict[tuple[str | None, ...], list[Verdict]] = {}
+class News(NamedTuple):
+    """What is known of one signature in a message."""
+
+    incident: Incident
+    error: str | None
+    excerpt: str | None
+    labels: Mapping[str, Any]
+    url: str | None
+
+
+def by_signature(verdicts: Sequence[Verdict]) -> list[list[Verdict]]:
+    """The largest group first."""
+    return _grouped(verdicts, lambda verdict: verdict.signature)
+
+
+def _grouped(verdicts: Sequence[Verdict], key: Callable[[Verdict], object]) -> list[list[Verdict]]:
+    groups: dict[object, list[Verdict]] = {}
     for verdict in verdicts:
-        topics.setdefault((verdict.namespace, verdict.job, verdict.cause), []).append(verdict)
-    groups = sorted(topics.values(), key=len, reverse=True)
-    lines = [_sentence(cluster, group) for group in groups[:_LINES]]
-    if len(groups) > 1:
+        groups.setdefault(key(verdict), []).append(verdict)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def compose(cluster: str, verdicts: Sequence[Verdict], news: Mapping[str, News], dropped: int) -> bytes:
+    """One message for all these failures, which are in the order in which they were stored."""
+    # An incident that this message opens leads, however many repeats of older ones come with it.
+    alike = sorted(by_signature(verdicts), key=lambda group: not _opens(group, news.get(group[0].signature)))
+    lines = [_sentence(cluster, group, news.get(group[0].signature)) for group in alike[:_LINES]]
+    if len(alike) > 1:
         causes = Counter(verdict.cause for verdict in verdicts).most_common()
         lines.insert(0, f"{len(verdicts)} failures in {_inert(cluster)}: {', '.join(f'{n} {c}' for c, n in causes)}")
-    if len(groups) > _LINES:
-        lines.append(f"… and {sum(map(len, groups[_LINES:]))} more")
+    if len(alike) > _LINES:
+        lines.append(f"… and {sum(map(len, alike[_LINES:]))} more")
     if dropped:
         lines.append(f"{dropped} older failures were given up unsent; `alloclog report failures-by-job` counts them")
     shown = [
         group[0]._asdict() | {"message": _cut(group[0].message, _MESSAGE_CHARS * 3), "count": len(group)}
-        for group in groups[:_VERDICTS]
+        for group in _grouped(verdicts, lambda verdict: (verdict.namespace, verdict.job, verdict.cause))[:MOST_SHOWN]
     ]
     message = {
         "text": "\n".join(lines),
@@ -47,21 +71,50 @@ def compose(cluster: str, verdicts: Sequence[Verdict], dropped: int) -> bytes:
         "failure_ids": [verdict.id for verdict in verdicts],
         "failures": shown,
         "dropped": dropped,
+        "incidents": [_incident(group, news[group[0].signature]) for group in alike if group[0].signature in news],
     }
     return msgspec.json.encode(message)
 
 
-def _sentence(cluster: str, group: Sequence[Verdict]) -> str:
+def _opens(group: Sequence[Verdict], news: News | None) -> bool:
+    return news is None or any(verdict.at == news.incident.first_at for verdict in group)
+
+
+def _incident(group: Sequence[Verdict], news: News) -> dict[str, object]:
+    incident = news.incident
+    labels = {name: _cut(str(value), _NAME_CHARS) for name, value in sorted(news.labels.items())[:MOST_SHOWN]}
+    fields = msgspec.structs.asdict(incident) | {"error": news.error, "excerpt": news.excerpt, "labels": labels}
+    fields |= {"jobs": incident.jobs[:MOST_SHOWN], "nodes": incident.nodes[:MOST_SHOWN]}
+    fields |= {"job_count": len(incident.by_job), "node_count": len(incident.nodes), "url": news.url}
+    del fields["cluster"], fields["by_job"]
+    return fields | {"count": len(group), "is_first_message": _opens(group, news)}
+
+
+def _sentence(cluster: str, group: Sequence[Verdict], news: News | None) -> str:
     first = group[0]
-    name = "/".join(_inert(part) for part in (cluster, first.namespace, first.job or first.allocation_id) if part)
+    jobs = list(dict.fromkeys(verdict.job or verdict.allocation_id or "" for verdict in group))
+    if len(jobs) > 1:
+        more = f" and {len(jobs) - 3} more" if len(jobs) > 3 else ""
+        name = f"{len(jobs)} jobs in {_inert(cluster)} ({', '.join(map(_inert, jobs[:3]))}{more})"
+    else:
+        name = "/".join(_inert(part) for part in (cluster, first.namespace, jobs[0]) if part)
     what = "a failure" if len(group) == 1 else f"{len(group)} failures, the first"
-    place = (f" of task {_inert(first.task)}" if first.task else "") + (
-        f" on {_inert(first.node)}" if first.node else ""
-    )
-    told = re.match(rf"(?i)exit(ed with)? code:? {first.exit_code}\b", first.message or "")
+    place = f" of task {_inert(first.task)}" if first.task else ""
+    place += f" on {_inert(first.node)}" if first.node else ""
+    error = (news.error if news else None) or first.message
+    told = re.match(rf"(?i)exit(ed with)? code:? {first.exit_code}\b", error or "")
     code = f", exit code {first.exit_code}" if first.exit_code and not told else ""
-    evidence = f": {_inert(first.message, _MESSAGE_CHARS)}" if first.message else ""
-    return f"{name} had {what}{place} ({first.cause}{code}, blame: {first.blame}){evidence}"
+    evidence = f": {_inert(error, _MESSAGE_CHARS)}" if error else ""
+    sentence = f"{name} had {what}{place} ({first.cause}{code}, blame: {first.blame}){evidence}"
+    return f"{sentence}\n    {_context(group, news)}" if news else sentence
+
+
+def _context(group: Sequence[Verdict], news: News) -> str:
+    incident = news.incident
+    kind = "Ongoing" if not _opens(group, news) else "New" if incident.is_new else "Recurring"
+    parts = [f"{kind} incident {incident.id}: {_inert(reach(incident), _MESSAGE_CHARS)}"]
+    parts += [f"Suspect: {_inert(incident.suspect, _MESSAGE_CHARS)}"] if incident.suspect else []
+    return ". ".join(parts) + (f". {news.url.translate(_ESCAPES)}" if news.url else "")
 
 
 def _cut(text: str | None, length: int) -> str | None:

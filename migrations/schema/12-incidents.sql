@@ -75,68 +75,127 @@ $$;
 
 COMMENT ON FUNCTION alloclog.incident_record IS 'A part of incidents, which may change: how well a job did before a change, in words.';
 
--- The failures began with a version if it has failed from its first runs on, and the version before ran without them.
+-- Failures began with a change if the work has failed from its first runs after it, and ran without them before.
+-- `before` and `after` are versions to keep to, or NULL for all allocations on that side of `changed_at`.
+CREATE OR REPLACE FUNCTION alloclog.incident_began_with(
+    of_cluster text, of_signature text, of_namespace text, of_job text, of_step text, first_at timestamptz,
+    last_at timestamptz, changed_at timestamptz, change text, after text, what_was text, was_from timestamptz,
+    before text, is_service boolean
+) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    new record;
+    old record;
+BEGIN
+    SELECT count(hit_at) AS failed, count(*) AS total, count(*) FILTER (WHERE is_well) AS well,
+        count(*) FILTER (WHERE is_well AND succeeded) AS succeeded,
+        max(least(finished_at, first_at) - started_at) FILTER (WHERE is_well) AS served INTO old
+    FROM alloclog.incident_peers(
+        of_cluster, of_signature, of_namespace, of_job, was_from, changed_at - interval '1 microsecond', 200)
+    WHERE step = of_step AND (before IS NULL OR version = before);
+    IF old.failed > 0 OR old.well = 0 OR old.well * 2 < old.total THEN
+        RETURN NULL;
+    END IF;
+    -- A run that is still going proves nothing until it has lasted as long as the first that failed.
+    SELECT count(hit_at) AS failed, count(*) AS total, min(queued_at) AS began,
+        count(*) FILTER (WHERE succeeded AND finished_at < first_hit_at) AS well_before INTO new
+    FROM (
+        SELECT *, min(hit_at) OVER () AS first_hit_at, min(hit_at - queued_at) OVER () AS fails_after
+        FROM alloclog.incident_peers(
+            of_cluster, of_signature, of_namespace, of_job, changed_at, least(last_at, first_at + interval '1 hour'), 1000)
+        WHERE step = of_step AND (after IS NULL OR version = after)) p
+    WHERE hit_at IS NOT NULL OR succeeded OR (is_well AND queued_at + fails_after < last_at);
+    -- The new work must not have succeeded more often before its first failure than its later rate would let it.
+    IF new.failed = 0 OR power(1 - new.failed / (new.total - new.well_before + 1.0), new.well_before) < 0.3 THEN
+        RETURN NULL;
+    END IF;
+    -- A service must fail soon, and sooner than it had served before. Batch work is judged by its count of runs.
+    IF NOT (CASE WHEN is_service
+        THEN new.failed * 2 >= new.total AND first_at - new.began <= least(old.served, interval '15 minutes')
+        ELSE alloclog.incident_evidence(new.failed, new.total, 0, old.succeeded) >= 4 END)
+    THEN
+        RETURN NULL;
+    END IF;
+    RETURN format('%s, since %s UTC: %s failed this way; %s %s without it', change,
+        to_char(new.began AT TIME ZONE 'UTC',
+            CASE WHEN first_at - new.began < '12 hours' THEN 'HH24:MI' ELSE 'YYYY-MM-DD HH24:MI' END),
+        CASE new.total WHEN 1 THEN 'its first allocation' ELSE format('%s of its %s allocations', new.failed, new.total) END,
+        what_was,
+        alloclog.incident_record(old.succeeded, old.served));
+END
+$$;
+
+COMMENT ON FUNCTION alloclog.incident_began_with IS 'A part of incidents, which may change: the sentence that blames one change of a job, if the numbers bear it out.';
+
+-- Finds the last change before a job's first failure. Each way to tell one ends early if the job has long been the same.
 CREATE OR REPLACE FUNCTION alloclog.incident_change(
     of_cluster text, of_signature text, of_namespace text, of_job text, first_at timestamptz, last_at timestamptz,
     failures bigint
 ) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
+    -- After so many successes, the change is too long ago.
+    enough CONSTANT integer := least(failures + 1, 12);
     own record;
+    launcher record;
     earlier record;
-    new record;
-    old record;
-    label record;
+    names record;
+    image text;
     edit CONSTANT text := alloclog.incident_config(of_cluster, of_signature, of_namespace, of_job, first_at);
 BEGIN
     -- An edit of the configuration comes first, since a new version often only restarts the job to have it read.
     IF edit IS NOT NULL THEN
         RETURN edit;
     END IF;
-    SELECT a.job_version_id AS version, coalesce(a.step, '') AS step, a.queued_at INTO own
-    FROM alloclog.allocations a WHERE a.cluster = of_cluster AND a.id = (
+    SELECT a.id, a.job_version_id AS version, coalesce(a.step, '') AS step, a.queued_at,
+        coalesce(a.job_kind IN ('service', 'system', 'Deployment', 'ReplicaSet', 'StatefulSet', 'DaemonSet'), false) AS is_service
+    INTO own FROM alloclog.allocations a WHERE a.cluster = of_cluster AND a.id = (
         SELECT min(f.allocation_id) FROM alloclog.failure_signatures f
         WHERE f.cluster = of_cluster AND f.signature = of_signature AND f.at = first_at
             AND f.job = of_job AND f.namespace IS NOT DISTINCT FROM of_namespace);
-    -- Most incidents end here, after a few rows: their version had succeeded too often before.
-    SELECT version, queued_at INTO earlier FROM (
-        SELECT version, queued_at FROM (
-            SELECT a.job_version_id AS version, a.queued_at, a.state, a.step FROM alloclog.allocations a
-            WHERE a.cluster = of_cluster AND a.job = of_job AND a.namespace IS NOT DISTINCT FROM of_namespace
-                AND a.queued_at < own.queued_at
-            ORDER BY a.queued_at DESC LIMIT 200) before
-        WHERE coalesce(step, '') = own.step AND (version <> own.version OR state = 'succeeded')
-        LIMIT least(failures + 1, 12)) telling
-    WHERE version <> own.version LIMIT 1;
-    IF NOT FOUND THEN
+    IF own.queued_at IS NULL OR (own.is_service AND first_at - own.queued_at > '15 minutes') THEN
         RETURN NULL;
     END IF;
 
-    -- A run that is still going proves nothing until it has lasted longer than the first that failed.
-    SELECT count(hit_at) AS failed, count(*) AS total, min(queued_at) AS began,
-        count(*) FILTER (WHERE succeeded AND finished_at < first_hit_at) AS well_before INTO new
-    FROM (
-        SELECT *, min(hit_at) OVER () AS first_hit_at FROM alloclog.incident_peers(
-            of_cluster, of_signature, of_namespace, of_job, earlier.queued_at, least(last_at, first_at + interval '1 hour'), 1000)
-        WHERE (step, version) = (own.step, own.version)) p
-    WHERE hit_at IS NOT NULL OR succeeded OR (is_well AND queued_at + (first_at - own.queued_at) < last_at);
-    SELECT count(hit_at) AS failed, count(*) AS total, count(*) FILTER (WHERE is_well) AS well,
-        count(*) FILTER (WHERE is_well AND succeeded) AS succeeded,
-        max(least(finished_at, first_at) - started_at) FILTER (WHERE is_well AND NOT succeeded) AS served INTO old
-    FROM alloclog.incident_peers(
-        of_cluster, of_signature, of_namespace, of_job, '-infinity', earlier.queued_at, 100)
-    WHERE (step, version) = (own.step, earlier.version);
-    IF new.failed = 0 OR old.failed > 0 OR old.well * 2 < old.total
-        -- The new version succeeded more often before its first failure than its later rate of failure would let it.
-        OR power(1 - new.failed / (new.total - new.well_before + 1.0), new.well_before) < 0.3
-    THEN
-        RETURN NULL;
+    -- Each run of a periodic or parameterized job, or of a CronJob, has a version of its own. Its parent's is what counts.
+    SELECT array_agg(version ORDER BY valid_from DESC) AS versions, max(valid_from) AS changed_at,
+        min(valid_from) AS was_from INTO launcher
+    FROM (SELECT v.version, v.valid_from FROM alloclog.job_versions v
+        WHERE v.cluster = of_cluster AND v.job = of_job AND v.namespace IS NOT DISTINCT FROM of_namespace
+            AND v.job_instance_id IS NULL AND v.valid_from <= own.queued_at AND NOT own.is_service
+        ORDER BY v.valid_from DESC, v.id LIMIT 2) newest;
+    IF launcher.versions IS NOT NULL THEN
+        IF cardinality(launcher.versions) = 1 OR EXISTS (
+            SELECT FROM alloclog.allocations a
+            WHERE a.cluster = of_cluster AND a.job = of_job AND a.namespace IS NOT DISTINCT FROM of_namespace
+                AND a.queued_at >= launcher.changed_at AND a.queued_at < own.queued_at
+                AND coalesce(a.step, '') = own.step AND a.state = 'succeeded' OFFSET enough - 1)
+        THEN
+            RETURN NULL;
+        END IF;
+        RETURN alloclog.incident_began_with(of_cluster, of_signature, of_namespace, of_job, own.step, first_at, last_at,
+            launcher.changed_at, format('version %s of %s', launcher.versions[1], of_job), NULL,
+            'version ' || launcher.versions[2], launcher.was_from, NULL, false);
     END IF;
-    -- Batch work is judged by its count of runs. A service must fail soon, and sooner than the old version had served.
-    IF NOT (alloclog.incident_evidence(new.failed, new.total, 0, old.succeeded) >= 4 OR coalesce(
-        new.failed * 2 >= new.total AND old.succeeded = 0 AND first_at - new.began <= least(old.served, interval '15 minutes'),
-        false))
-    THEN
+
+    -- Other batch work may get a new version with each run, too, so it goes by its image if it has one.
+    SELECT string_agg(DISTINCT r.image, ', ') INTO image FROM alloclog.task_runs r
+    WHERE r.cluster = of_cluster AND r.allocation_id = own.id AND r.role = 'main' AND NOT own.is_service;
+    SELECT edition, queued_at + interval '1 microsecond' AS changed_at INTO earlier FROM (
+        SELECT edition, queued_at FROM (
+            SELECT a.queued_at, a.state, a.step, CASE WHEN image IS NULL THEN a.job_version_id ELSE (
+                SELECT string_agg(DISTINCT r.image, ', ') FROM alloclog.task_runs r
+                WHERE r.cluster = of_cluster AND r.allocation_id = a.id AND r.role = 'main') END AS edition
+            FROM alloclog.allocations a
+            WHERE a.cluster = of_cluster AND a.job = of_job AND a.namespace IS NOT DISTINCT FROM of_namespace
+                AND a.queued_at < own.queued_at
+            ORDER BY a.queued_at DESC LIMIT 200) before
+        WHERE coalesce(step, '') = own.step AND (edition <> coalesce(image, own.version) OR state = 'succeeded')
+        LIMIT enough) telling
+    WHERE edition <> coalesce(image, own.version) LIMIT 1;
+    IF NOT FOUND THEN
         RETURN NULL;
+    ELSIF image IS NOT NULL THEN
+        RETURN alloclog.incident_began_with(of_cluster, of_signature, of_namespace, of_job, own.step, first_at, last_at,
+            earlier.changed_at, format('the image %s of %s', image, of_job), NULL, 'before that it', '-infinity', NULL, false);
     END IF;
 
     -- Nomad moves live allocations to the version that it reverts to, so the one before is looked up by time.
@@ -144,15 +203,12 @@ BEGIN
         SELECT p.version FROM alloclog.job_versions p
         WHERE p.cluster = of_cluster AND p.job = of_job AND p.namespace IS NOT DISTINCT FROM of_namespace
             AND p.valid_from <= v.valid_from AND p.id <> v.id
-        ORDER BY p.id = earlier.version DESC, p.valid_from DESC, p.id LIMIT 1) AS old INTO label
+        ORDER BY p.id = earlier.edition DESC, p.valid_from DESC, p.id LIMIT 1) AS old INTO names
     FROM alloclog.job_versions v WHERE v.cluster = of_cluster AND v.id = own.version;
-    RETURN format('%s of %s, since %s UTC: %s failed this way; %s %s without it',
-        coalesce('version ' || label.new, 'a new version'), of_job,
-        to_char(new.began AT TIME ZONE 'UTC',
-            CASE WHEN first_at - new.began < '12 hours' THEN 'HH24:MI' ELSE 'YYYY-MM-DD HH24:MI' END),
-        CASE new.total WHEN 1 THEN 'its first allocation' ELSE format('%s of its %s allocations', new.failed, new.total) END,
-        coalesce('version ' || nullif(label.old, label.new), 'the version before'),
-        alloclog.incident_record(old.succeeded, old.served));
+    RETURN alloclog.incident_began_with(of_cluster, of_signature, of_namespace, of_job, own.step, first_at, last_at,
+        earlier.changed_at, format('%s of %s', coalesce('version ' || names.new, 'a new version'), of_job), own.version,
+        coalesce('version ' || nullif(names.old, names.new), 'the version before'), '-infinity', earlier.edition,
+        own.is_service);
 END
 $$;
 

@@ -14,7 +14,7 @@ class Story:
         self.index += 1
         return self.index
 
-    def deploy(self, name, second=0, kind="batch", **fields):
+    def deploy(self, name, second=0, kind="batch", image=None, **fields):
         """Registers a job, or its next version. A batch job is parameterized, and each run is a dispatch."""
         index, known = self._next_index(), self.jobs.get(name)
         own = self.jobs[name] = {
@@ -22,10 +22,10 @@ class Story:
             "Type": kind,
             "CreateIndex": known["CreateIndex"] if known else index,
             "version": known["version"] + 1 if known else 0,
-            "ParameterizedJob": {} if kind == "batch" else None,
+            "ParameterizedJob": {"Payload": "optional"} if kind == "batch" else None,
             **fields,
         }
-        own["tasks"] = [{"Name": "main", "Config": {"image": f"{name}:{own['version']}"}}]
+        own["tasks"] = [{"Name": "main", "Config": {"image": image or f"{name}:{own['version']}"}}]
         self.documents.append(payloads.job(index, second, **own))
 
     def run(self, name, node, second, error=None, *, lasts=5, instance=None):

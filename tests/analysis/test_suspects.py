@@ -94,6 +94,23 @@ def bad_canary(story):
     return "change", "its first allocation failed this way; version 0 served for 2 h without it"
 
 
+def resubmitted(story, name, image, second, error=None):
+    """A job that has no parent, and is submitted anew for each run."""
+    story.deploy(name, second, kind="sysbatch", image=image)
+    story.run(name, NODES[0], second, error)
+
+
+def new_image(story):
+    for n in range(12):
+        resubmitted(story, "sync", "sync:1" if n < 9 else "sync:2", n * 100, None if n < 9 else BUG)
+    return "change", "the image sync:2 of sync, since 08:15 UTC: 3 of its 3 allocations failed this way; before that it"
+
+
+def same_image_submitted_again(story):
+    for n in range(12):
+        resubmitted(story, "sync", "sync:1", n * 100, None if n < 9 else BUG)
+
+
 def version_that_did_well_at_first(story):
     busy(story, never, jobs=["payroll"], runs=30)
     story.deploy("payroll", 400)
@@ -156,7 +173,7 @@ STORIES = [
     *(bad_version_on_one_node, version_that_fails_now_and_then, bad_canary, version_that_did_well_at_first),
     *(service_that_fails_long_after_its_deployment, flaky_job_with_a_new_version, dependency),
     *(dependency_that_fails_in_part, dependency_of_services, short_outage_on_a_packed_node, all_jobs_flaky_alike),
-    all_jobs_changed,
+    *(all_jobs_changed, new_image, same_image_submitted_again),
 ]
 
 

@@ -76,7 +76,7 @@ class Bench:
 
     @contextlib.asynccontextmanager
     async def sending(self, **options):
-        settings = WebhookSettings(**{"url": self.receiver.url, "settle_seconds": 0, "fold_seconds": 0} | options)
+        settings = WebhookSettings(**{"url": self.receiver.url, "settle_seconds": 0, "fold_seconds": 0, "log_wait_seconds": 0} | options)
         sender = Webhook("test", "kubernetes", Database(self.url, None, writes=True), settings, QUICK)
         task = asyncio.create_task(sender.run())
         try:
