@@ -15,7 +15,7 @@ from msgspec import Meta, Struct, field
 
 from listener.model import cluster_rules, times
 from listener.model.causes import Cause
-from listener.model.cluster_rules import Workflow
+from listener.model.cluster_rules import ErrorPattern, Workflow
 from listener.model.entries import Statement
 from listener.model.errors import AlloclogError, UsageError
 from listener.model.retention import Limits
@@ -94,6 +94,14 @@ class WebSettings(Struct, forbid_unknown_fields=True):
     hosts: list[str] = []
     """The names by which it is reached, besides localhost and IP addresses."""
     query_seconds: Annotated[float, Meta(ge=0.001, le=600)] = 10
+    public_url: str | None = None
+    """Where people open the pages. The webhook links to them there."""
+
+    def __post_init__(self) -> None:
+        if self.public_url is not None and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", self.public_url):
+            raise UsageError(
+                'web.public_url must be an address with no login or query, such as "https://example.com/alloclog"'
+            )
 
 
 class WebhookSettings(Struct, forbid_unknown_fields=True):
@@ -106,7 +114,11 @@ class WebhookSettings(Struct, forbid_unknown_fields=True):
     settle_seconds: Annotated[float, Meta(ge=0, le=3600)] = 5
     """How long a failure waits for late evidence, and how long work may wait without that being news."""
     fold_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 300
-    """For how long after a message the same job's failures with the same cause are gathered for the next."""
+    """For how long after a message the further failures of its incident are gathered for the next."""
+    log_wait_seconds: Annotated[float, Meta(ge=0, le=3600)] = 20
+    """The longest that a failure waits for its log."""
+    send_logs: bool = False
+    """Whether an error or an excerpt from a captured log may be sent."""
 
 
 def parse_address(listen: str) -> tuple[str, int]:
@@ -144,6 +156,7 @@ class Config(Struct, forbid_unknown_fields=True):
     mesos: list[MesosSettings] = []
     # The topics of ClusterRules. None leaves the stored rules as they are.
     workflows: list[Workflow] | None = None
+    errors: list[ErrorPattern] | None = None
 
     @property
     def directory(self) -> Path:

@@ -1,9 +1,9 @@
 """Incidents: the list of a period, and all that is known of one."""
 
-from typing import Any
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import msgspec
 from msgspec import Struct

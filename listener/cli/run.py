@@ -62,7 +62,7 @@ async def run(
         log_capture.attach(
             recorders, structs.replace(settings.logs, enabled=settings.logs.enabled and not no_logs), masker
         )
-        webhooks = webhook.attach(recorders, database, settings.webhook)
+        webhooks = webhook.attach(recorders, database, settings.webhook, settings.web.public_url)
         upkeep.attach(recorders, database, scrubber, limits)
         if address:
             await stack.enter_async_context(_listening(monitoring(recorders, webhooks), settings, *address))

@@ -63,9 +63,27 @@ def alternatives(templates: Templates) -> tuple[str, ...]:
     return (templates,) if isinstance(templates, str) else templates
 
 
+class ErrorPattern(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The errors that it matches share a signature, unless its groups capture different text."""
+
+    pattern: Annotated[str, Meta(min_length=1, max_length=1000)]
+    name: _Text = ""
+    """Patterns of one name give the same signature."""
+
+    def __post_init__(self) -> None:
+        try:
+            matches_all = re.search(self.pattern, "")
+        except (re.error, RecursionError, OverflowError) as error:
+            raise ValueError(f"pattern is no regular expression: {error}") from None
+        if matches_all:
+            raise ValueError("pattern matches an empty line, and so would join all errors")
+
+
 class ClusterRules(Struct, frozen=True, forbid_unknown_fields=True):
     workflows: tuple[Workflow, ...] = ()
     """Tried before the built-in ones."""
+    errors: tuple[ErrorPattern, ...] = ()
+    """The first that matches counts."""
 
 
 TOPICS = ClusterRules.__struct_fields__

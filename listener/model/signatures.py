@@ -9,32 +9,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from msgspec import Struct
-
 from listener.model.causes import Cause
+from listener.model.cluster_rules import ErrorPattern
 from listener.model.entries import Excerpt
 from listener.model.error_lines import find_in_message, template
 from listener.model.rows import Allocation, Fault, Row, Run, SignedFailure
 
-_LONGEST_PATTERN = 1000
 # For these the scheduler only saw the effect, and the program's own words tell more.
 TOLD_BY_THE_LOG = (Cause.EXIT_CODE, Cause.SIGNAL, Cause.UNHEALTHY, Cause.UNKNOWN)
-
-
-class ErrorPattern(Struct, frozen=True, forbid_unknown_fields=True):
-    """An operator's rule. Errors that it matches share a signature if its groups capture the same text."""
-
-    pattern: str
-    name: str | None = None
-    """Patterns of one name give the same signature."""
-
-    def __post_init__(self) -> None:
-        if not 0 < len(self.pattern) <= _LONGEST_PATTERN:
-            raise ValueError(f"an error pattern must have 1 to {_LONGEST_PATTERN} characters")
-        try:
-            re.compile(self.pattern)
-        except (re.error, RecursionError, OverflowError) as error:
-            raise ValueError(f"the error pattern {self.pattern!r} is no regular expression: {error}") from None
 
 
 Patterns = tuple[ErrorPattern, ...]
@@ -99,6 +81,8 @@ def _from_message(
 ) -> tuple[str | None, str | None, bool]:
     """The error, its signature unless that is the job's own, and whether no log can say it better."""
     found = find_in_message(message)
+    if message and not found.is_real and cause not in TOLD_BY_THE_LOG:
+        found = find_in_message(" ".join(message.split()))  # The scheduler's own words count whole, unlike a log's.
     error = found.error or (None if cause in TOLD_BY_THE_LOG else cause.row.description)
     if error and (signature := _matched(error, patterns)):
         return error, signature, True

@@ -135,9 +135,9 @@ async def add_entries(
     if tails := [entry for entry in entries if isinstance(entry, LogTail)]:
         specs = await secrets.specs_of(connection, cluster, {tail.allocation_id for tail in tails})
         await add_logs(connection, cluster, scrubber.remask_logs(tails, specs))
-        await excerpts.from_tails(connection, cluster, tails, scrubber, ())
+        await excerpts.from_tails(connection, cluster, tails, scrubber, known.own.errors)
     outliving = [entry for entry in entries if isinstance(entry, Excerpt)]
-    await excerpts.without_tails(connection, cluster, outliving, scrubber, (), replace=False)
+    await excerpts.without_tails(connection, cluster, outliving, scrubber, known.own.errors, replace=False)
     await add_missing(connection, cluster, [entry for entry in entries if isinstance(entry, MissingLog)])
     await clusters.add_progress(connection, cluster, _joined(e for e in entries if isinstance(e, Progress)))
     if stored.rows:

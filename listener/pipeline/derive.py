@@ -13,7 +13,7 @@ from listener.model.dossier import ArchivedError, Dossier, Extraction, Fact, Lin
 from listener.model.entries import Reject, Revision
 from listener.model.logs import OwedLog, owed_logs
 from listener.model.rows import Failure, Fault, Row, Run, Sighting, SignedFailure
-from listener.model.signatures import signed_failures
+from listener.model.signatures import Patterns, signed_failures
 from listener.store import derived, dossiers, excerpts
 from listener.store.transactions import BAD_DATA_ERRORS, Connection, WriteQueue, explain, parts, savepoint
 
@@ -120,9 +120,9 @@ class _Changes:
     resighted: list[str] = field(default_factory=list)
     owed_logs: list[OwedLog] = field(default_factory=list)
 
-    def add(self, dossier: Dossier, rows: list[Row]) -> None:
+    def add(self, dossier: Dossier, rows: list[Row], patterns: Patterns) -> None:
         stored, prints, sightings, faults = dossier.stored, set(), [], []
-        signed = list(signed_failures(rows, ()))
+        signed = list(signed_failures(rows, patterns))
         failed = {failure.id for failure in signed}
         for row in (*rows, *signed):
             prints.add(fingerprint := _fingerprint(row))
@@ -271,7 +271,7 @@ class _Pass:
             changes = _Changes()
             for few in parts(part, _FEW):
                 for dossier, links in few:
-                    changes.add(dossier, await self._diagnose(dossier, links))
+                    changes.add(dossier, await self._diagnose(dossier, links), self._rules.own.errors)
                 await self.writes.let_run()
             self.result.rows += len(changes.rows)
             self.result.owed_logs += changes.owed_logs

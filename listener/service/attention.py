@@ -4,8 +4,6 @@ import asyncio
 import time
 from datetime import UTC, datetime
 
-import structlog
-
 from listener.analysis import incidents
 from listener.analysis.incidents import Incident
 from listener.analysis.snapshot import snapshot

@@ -1,7 +1,6 @@
 """What a listener reports at /readyz and /metrics."""
 
 import itertools
-from listener.service.attention import Attention
 from collections.abc import Iterator, Mapping, Sequence
 
 from aiohttp import web
@@ -10,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from listener.model import times
 from listener.model.causes import Cause
+from listener.service.attention import Attention
 from listener.service.recorder import Recorder
 from listener.service.webhook import Webhook
 from listener.store.outbox import Health
@@ -35,10 +35,10 @@ def troubles(recorder: Recorder) -> Iterator[str]:
 
 
 class _Metrics(Collector):
-    def __init__(self, recorders: Sequence[Recorder], webhooks: Mapping[str, Webhook]) -> None:
-        self._attention = {each.cluster.name: Attention(each.cluster.name, each.database) for each in recorders}
-        for recorder in recorders:
-            recorder.helpers.append(self._attention[recorder.cluster.name].run)
+    def __init__(
+        self, recorders: Sequence[Recorder], webhooks: Mapping[str, Webhook], attention: Mapping[str, Attention]
+    ) -> None:
+        self._attention = attention
         self._recorders = recorders
         self._webhooks = webhooks
 
@@ -112,4 +112,7 @@ def monitoring(recorders: Sequence[Recorder], webhooks: Mapping[str, Webhook]) -
     async def lines() -> list[str]:
         return [f"{recorder.cluster.name}: {trouble}" for recorder in recorders for trouble in troubles(recorder)]
 
-    return probes(lines, _Metrics(recorders, webhooks))
+    attention = {recorder.cluster.name: Attention(recorder.cluster.name, recorder.database) for recorder in recorders}
+    for recorder in recorders:
+        recorder.helpers.append(attention[recorder.cluster.name].run)
+    return probes(lines, _Metrics(recorders, webhooks, attention))

@@ -1,8 +1,5 @@
 """Delivers a cluster's outbox to the webhook, beside the recording and never in its way."""
 
-from listener.analysis import incidents
-from listener.analysis.snapshot import snapshot
-from listener.web.links import link
 import asyncio
 import contextlib
 import email.utils
@@ -20,6 +17,8 @@ import structlog
 from yarl import URL
 
 from listener import __version__
+from listener.analysis import incidents
+from listener.analysis.snapshot import snapshot
 from listener.model.errors import UsageError
 from listener.service.reconnect import ReconnectingConnection
 from listener.service.recorder import Recorder
@@ -28,6 +27,7 @@ from listener.store import clusters, outbox
 from listener.store.database import Database
 from listener.store.transactions import Connection, transaction
 from listener.streams.decoding import text_of
+from listener.web.links import link
 from listener.wording.webhook import MOST_SHOWN, News, by_signature, compose
 
 MAX_BYTES = 100_000
@@ -72,7 +72,9 @@ def address(settings: WebhookSettings) -> URL | None:
     raise UsageError("the webhook's URL must be one http:// or https:// address")
 
 
-def attach(recorders: Sequence[Recorder], database: Database, settings: WebhookSettings, public_url: str | None) -> "dict[str, Webhook]":
+def attach(
+    recorders: Sequence[Recorder], database: Database, settings: WebhookSettings, public_url: str | None
+) -> "dict[str, Webhook]":
     """Returns each cluster's webhook, or none if there is no URL."""
     webhooks = {}
     for recorder in recorders if address(settings) is not None else ():
@@ -101,7 +103,13 @@ class _Refusal:
 
 class Webhook:
     def __init__(
-        self, cluster: str, scheduler: str, database: Database, settings: WebhookSettings, timing: Timing | None = None, public_url: str | None = None,
+        self,
+        cluster: str,
+        scheduler: str,
+        database: Database,
+        settings: WebhookSettings,
+        timing: Timing | None = None,
+        public_url: str | None = None,
     ) -> None:
         self._cluster = cluster
         self._scheduler = scheduler

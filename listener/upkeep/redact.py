@@ -119,15 +119,19 @@ class Redactor:
 
     async def _redact_excerpts(self, cluster: str, mask_in_tails: str | None) -> int:
         store, count = (self._connection, cluster), 0
+        known = await clusters.find(*store)
+        patterns = known.own.errors if known else ()
         async for page in stored_excerpts.read(*store, outliving=False):
             found = [each for each in page if self._secret in f"{each.error or ''}\n{each.text or ''}"]
             count += len(found)
             if not self._dry_run:
-                await excerpts.without_tails(*store, found, self._scrubber, (), replace=True)
+                await excerpts.without_tails(*store, found, self._scrubber, patterns, replace=True)
         # An excerpt shortens long lines, and so may hold only a part of the string.
         if mask_in_tails:
             async for tails in logs.read_logs(*store):
-                await excerpts.from_tails(*store, [t for t in tails if mask_in_tails in t.text], self._scrubber, ())
+                await excerpts.from_tails(
+                    *store, [t for t in tails if mask_in_tails in t.text], self._scrubber, patterns
+                )
         return count
 
     async def _redact_rejects(self, cluster: str) -> int:

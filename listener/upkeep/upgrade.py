@@ -132,7 +132,7 @@ class _ClusterUpgrade:
     async def _excerpts(self, after: Any) -> _Step:
         """Those that have outlived their tails. The others are made anew with the logs."""
         page = await stored_excerpts.read_page(*self._store, after or ("", ""), _ROWS, outliving=True)
-        await excerpts.without_tails(*self._store, page, self._scrubber, (), replace=True)
+        await excerpts.without_tails(*self._store, page, self._scrubber, self._rules.own.errors, replace=True)
         return ((page[-1].allocation_id, page[-1].run_id), len(page)) if page else None
 
     async def _logs(self, after: Any) -> _Step:
@@ -140,5 +140,5 @@ class _ClusterUpgrade:
         specs = await secrets.specs_of(*self._store, {tail.allocation_id for tail in page})
         masked = self._scrubber.remask_logs(page, specs)
         await sql.rewrite_logs(*self._store, [new for old, new in zip(page, masked, strict=True) if new != old])
-        await excerpts.from_tails(*self._store, page, self._scrubber, ())
+        await excerpts.from_tails(*self._store, page, self._scrubber, self._rules.own.errors)
         return ((page[-1].allocation_id, page[-1].run_id, page[-1].stream), len(page)) if page else None

@@ -1,16 +1,15 @@
 """What the webhook is sent: JSON whose `text` Slack shows, and whose other fields programs read."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
-from listener.analysis.incidents import Incident
-from listener.wording.incidents import reach
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
+from listener.analysis.incidents import Incident
 from listener.store.outbox import Verdict
+from listener.wording.incidents import reach
 
 _LINES = 10
 MOST_SHOWN = 20

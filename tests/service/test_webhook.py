@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 from msgspec.structs import replace
 
+from listener.model.entries import LogTail
 from listener.model.errors import UsageError
 from listener.service import webhook
 from listener.service.webhook import Timing, Webhook
@@ -76,8 +77,11 @@ class Bench:
 
     @contextlib.asynccontextmanager
     async def sending(self, **options):
-        settings = WebhookSettings(**{"url": self.receiver.url, "settle_seconds": 0, "fold_seconds": 0, "log_wait_seconds": 0} | options)
-        sender = Webhook("test", "kubernetes", Database(self.url, None, writes=True), settings, QUICK)
+        settings = WebhookSettings(
+            **{"url": self.receiver.url, "settle_seconds": 0, "fold_seconds": 0, "log_wait_seconds": 0} | options
+        )
+        database = Database(self.url, None, writes=True)
+        sender = Webhook("test", "kubernetes", database, settings, QUICK, "https://alloclog.example/at/")
         task = asyncio.create_task(sender.run())
         try:
             await until(lambda: self.history.rows("SELECT 1 FROM alloclog_data.webhooks"))
@@ -134,7 +138,8 @@ async def test_a_failure_is_sent_with_its_verdict_and_a_sentence(bench, receiver
         *("etl", "exit_code", "workload", 3),
     )
     sentence = "test/ns/etl had a failure of task main on one (exit_code, blame: workload): exited with code 3"
-    assert message["text"] == sentence
+    (incident_id,) = await bench.history.one("SELECT id FROM incidents()")
+    assert message["text"].startswith(f"{sentence}\n    New incident {incident_id}: 1 failure of etl on one. https://")
     assert receiver.requests[0][0] == f"/{SECRET}"
 
 
@@ -145,7 +150,7 @@ async def test_a_clusters_text_can_neither_ping_nor_link(bench, receiver):
         evicted = p.pod(5, now(), "Failed", p.container(p.waiting("x")), name="q", reason="Evicted", message=text)
         await bench.store(evicted)
         await bench.drained()
-    shown = " ".join(message["text"] for message in receiver.messages)
+    shown = re.sub(r"https://alloclog\.example/\S+", "", " ".join(message["text"] for message in receiver.messages))
     assert "&lt;!channel&gt;" in shown
     assert "&lt;!everyone&gt;" in shown
     assert not re.search(r"[<>\x1b]|@\w|://|\.example|\]\(|10\.0\.0", shown)
@@ -237,6 +242,40 @@ async def test_a_jobs_repeats_are_folded_and_other_news_is_not_held_up(bench, re
         *((1, "exit_code"), (1, "oom_killed"), (5, "exit_code")),
     ]
     assert sorted(receiver.ids) == await bench.failure_ids()
+
+
+async def with_log(bench, name, text):
+    run_id, allocation_id = await bench.history.one(
+        "SELECT id, allocation_id FROM task_runs WHERE id LIKE $1", f"{name}-%"
+    )
+    await bench.history.store("kubernetes", [LogTail(run_id, "output", allocation_id, "main", 1, text)])
+
+
+@pytest.mark.parametrize("send_logs", [False, True])
+async def test_one_outage_is_one_incident_and_a_new_error_of_its_jobs_does_not_wait(bench, receiver, send_logs):
+    down, bug = "ConnectionError: the ledger at db-2 timed out", "KeyError: 'tax_region'"
+    jobs = [f"job{number}" for number in range(4)]
+    async with bench.sending(fold_seconds=3600, log_wait_seconds=3600, send_logs=send_logs):
+        await bench.alter("UPDATE alloclog_data.webhooks SET paused_until = 'infinity'")
+        await bench.store(*(crash(f"{job}a", job=job, metadata={"labels": {"team": "pay"}}) for job in jobs))
+        await bench.store(crash("job0b", job="job0"), crash("job1b", job="job1"))
+        for job in jobs:
+            await with_log(bench, f"{job}a", f"{down}\n")
+        await bench.alter("UPDATE alloclog_data.webhooks SET paused_until = now()")
+        # The other two wait for their logs.
+        await bench.drained(but=2)
+        await with_log(bench, "job1b", f"{down}\n")
+        await with_log(bench, "job0b", f"{bug}\n")
+        await bench.drained(but=1)
+    [outage], [other] = (message["incidents"] for message in receiver.messages)
+    assert (outage["count"], outage["jobs"], outage["labels"], outage["is_new"]) == (4, jobs, {"team": "pay"}, True)
+    assert (other["count"], other["jobs"]) == (1, ["job0"])
+    assert outage["url"] == f"https://alloclog.example/at/incident?cluster=test&id={outage['id']}"
+    assert receiver.messages[0]["text"].startswith("4 jobs in test (job0, job1, job2 and 1 more) had 4 failures")
+    assert receiver.messages[0]["text"].endswith(outage["url"].replace("&", "&amp;"))
+    sent = b"".join(body for _, body in receiver.requests)
+    assert (b"ledger" in sent, b"tax_region" in sent) == (send_logs, send_logs)
+    assert (outage["error"], other["excerpt"]) == ((down, bug) if send_logs else (None, None))
 
 
 async def test_a_steady_storm_is_slowed_to_a_message_now_and_then(bench, receiver):
