@@ -86,3 +86,10 @@ groups:
         annotations:
           summary: "{{ $labels.cluster }} sent records that alloclog could not understand."
           description: The view `rejects` holds them.
+
+      - alert: AlloclogNewIncident
+        expr: max by (cluster, blame, suspect_kind) (alloclog_open_incidents{new="true", suspect_kind!="none"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }} has a new error, with a suspect of the kind {{ $labels.suspect_kind }}."
+          description: "`alloclog incidents` shows its error, its reach and its suspect."

@@ -300,7 +300,7 @@ _table(
     "webhook_folds",
     _required("until", TIME),
     _required("cluster", NAME),
-    # A digest of namespace, job and cause.
+    # A signature.
     _required("topic", NAME),
     PrimaryKeyConstraint("cluster", "topic"),
     ends="with its cluster",
@@ -585,6 +585,8 @@ _table(
     Column("spec", NAME),
     PrimaryKeyConstraint("id", "cluster"),
     Index("job_versions_by_instance", "job_instance_id", postgresql_where=text("job_instance_id IS NOT NULL")),
+    # The versions of periodic and parameterized jobs and of CronJobs, among those of all their runs.
+    Index("job_versions_of_parents", "job", "valid_from", postgresql_where=text("job_instance_id IS NULL")),
     Index("job_versions_by_place", "job", "cluster", "namespace"),
     Index("job_versions_by_spec", "job_instance_id", "spec", postgresql_where=text("spec IS NOT NULL")),
     ends="with its object",

@@ -11,8 +11,7 @@ from listener.analysis.postmortem.verdict import counted, decisive_run, is_for_r
 from listener.model.dialects import Json
 from listener.model.logs import NoLog
 from listener.sources import dialects
-from listener.wording import why_configuration
-from listener.wording import incidents
+from listener.wording import incidents, why_configuration
 from listener.wording.phrases import describe, duration, one_line, short_id, shortened, utc
 from listener.wording.why_rollouts import rollout
 

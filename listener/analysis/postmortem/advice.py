@@ -1,10 +1,7 @@
 """The next step that fits the cause and the evidence."""
 
-from listener.analysis.postmortem import configuration, rollouts, workflows
-from listener.analysis.postmortem import rollouts, workflows
-from listener.analysis.postmortem import rollouts
 from listener.analysis.incidents import Incident
-from listener.analysis.postmortem import rollouts, workflows
+from listener.analysis.postmortem import configuration, rollouts, workflows
 from listener.analysis.postmortem.report import Eviction, Postmortem
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import decisive_run, is_bare, is_events_only, latest_word, runs_again

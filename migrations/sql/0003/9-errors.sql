@@ -36,3 +36,4 @@ CREATE INDEX signed_failures_by_signature ON signed_failures (signature, cluster
 CREATE INDEX signed_failures_by_time ON signed_failures (at) WHERE is_failure;
 
 ALTER TABLE retention ADD COLUMN excerpts interval;
+CREATE INDEX job_versions_of_parents ON job_versions (job, valid_from) WHERE job_instance_id IS NULL;
