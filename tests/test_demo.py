@@ -2,13 +2,13 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 from tests.support.waiting import until
-from tools.demo import WIDTH
 from tools.lab.processes import free_port
 from tools.programs import CHECKOUT
 
@@ -53,25 +53,28 @@ async def test_the_demo_cleans_up_after_ctrl_c_and_then_runs_through_and_its_com
         output, progress = demo.communicate()
     assert demo.returncode == 0, progress
     await until(lambda: not processes_in(directory))
-    results, _, commands = output.partition("Try next:")
-    rows = {tuple(line.split()[:3]) for line in results.splitlines()}
-    assert rows >= {
-        ("nomad", "nightly-backup", "exit_code"),
-        ("nomad", "video-encoder", "signal"),
-        ("nomad", "weekly-report", "start_failed"),
-        ("nomad", "mailer", "setup_failed"),
-        ("nomad", "train-model", "unschedulable"),
-        ("kubernetes", "oom-killed", "oom_killed"),
-    }
-    assert max(map(len, results.splitlines())) <= WIDTH
+    commands, _, listed = output.partition("Try next:")[2].partition("$ alloclog incidents --cluster nomad\n")
+    rows = [re.split(r"\s{2,}", line)[3:] for line in listed.splitlines()[1:]]
+    found = {(count, jobs): rest for count, jobs, *rest in rows}
+    assert len(found) == len(rows) == 7, listed
+    error, suspect = found["9 new", "3 jobs"]
+    assert ("No space left on device" in error, suspect.startswith("lab-2: 9 of 9 allocations")) == (True, True)
+    error, suspect = found["6 new", "3 jobs"]
+    assert error.endswith("could not connect to db-2:5432: timed out")
+    assert suspect.startswith("3 jobs began to fail alike on 2 nodes")
+    error, suspect = found["1 new", "checkout"]
+    assert (error.endswith("base 10: 'many'"), suspect.startswith("version 1 of checkout")) == (True, True)
+    assert found["3 new", "mailer"] == ["cannot send: 451 try again later"]
+    assert [len(found["1 new", job]) for job in ("nightly-backup", "weekly-report", "train-model")] == [1, 1, 1]
 
     answers = []
     for command in commands.partition("Or see it in a browser:")[0].strip().splitlines():
         done = pasted(command, users_own)
         assert (done.returncode, bool(done.stdout)) == (0, True), f"{command}: {done.stderr}"
         answers.append(done.stdout)
-    assert "could not translate host name db-2" in answers[0]
-    assert "DB_HOST" in answers[0]
+    assert "version 1 failed and was rolled back" in answers[0]
+    assert "could not translate host name db-7" in answers[1]
+    assert "DB_HOST" in answers[1]
     token = (directory / "data" / "web.token").read_text().strip()
     assert f"http://127.0.0.1:8464/?token={token}" in commands
 

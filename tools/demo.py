@@ -16,12 +16,12 @@ from typing import Any
 
 from listener.settings import WebSettings, parse_address
 from listener.web.guard import local_token, sign_in_link
+from tools import bad_night
 from tools.lab.nomad import NomadLab
 from tools.lab.processes import Process
 from tools.programs import CHECKOUT, programs
 
 RECORDING = CHECKOUT / "tests" / "recordings" / "kubernetes" / "failures-1.34.ndjson.zst"
-WIDTH = 120
 _PATIENCE = 120
 
 _WRAPPER = """#!/bin/sh
@@ -35,31 +35,15 @@ _BACKUP = (
     'else echo "pg_dump: error: could not translate host name $DB_HOST" >&2; exit 3; fi'
 )
 _FAILING: dict[str, dict[str, Any]] = {
-    "nightly-backup": {"script": _BACKUP, "env": {"DB_HOST": "db-2"}},
-    "checkout-api": {
-        "script": "echo 'panic: the table orders has no column total_cents' >&2; exit 2",
-        "type": "service",
-        "restarts": 2,
-    },
-    "video-encoder": {"script": "echo 'frame 1184: the decoder hangs, giving up' >&2; kill -KILL $$"},
+    "nightly-backup": {"script": _BACKUP, "env": {"DB_HOST": "db-7"}},
     "weekly-report": {"task": {"Config": {"command": "/opt/reports/render"}}},
-    "mailer": {"task": {"Templates": [{"EmbeddedTmpl": "{{ smtp_host }}", "DestPath": "local/mail.conf"}]}},
 }
 _TOO_LARGE = "train-model"
-# The newest failure of each job on Nomad, and one example of each cause on Kubernetes.
-_FAILURES = """
-    SELECT DISTINCT ON (cluster = 'kubernetes', CASE cluster WHEN 'nomad' THEN job ELSE cause END)
-        cluster, job, cause, blame, exit_code AS exit, message
-    FROM failures
-    ORDER BY cluster = 'kubernetes', CASE cluster WHEN 'nomad' THEN job ELSE cause END, at DESC, id"""
-_LOGS = """
-    SELECT DISTINCT f.job, split_part(l.text, E'\\n', -2) AS stderr FROM logs l JOIN failures f USING (cluster, run_id)
-    WHERE l.stream = 'stderr' AND l.text <> '' ORDER BY f.job"""
-_FAILED_JOBS = """
-    SELECT job FROM allocations WHERE state = 'failed' UNION SELECT job FROM failures WHERE kind = 'placement'"""
+_STORED = "SELECT count(*) AS failures, count(excerpt) AS logs FROM failures"
 _NEXT = (
+    f"why {bad_night.SERVICE}",
     "why nightly-backup",
-    "ls --cluster nomad",
+    "incidents --since 400d --cluster kubernetes",
     "ls --cause oom_killed",
     'sql "SELECT blame, cause, count(*) FROM failures GROUP BY 1, 2 ORDER BY 3 DESC"',
     "--help",
@@ -85,28 +69,23 @@ class Demo:
     async def run(self) -> None:
         self._prepare()
         async with contextlib.AsyncExitStack() as running:
-            _step("Starting a throw-away Nomad on loopback")
-            nomad = await running.enter_async_context(NomadLab(self.directory / "nomad"))
+            _step("Starting a throw-away Nomad of three nodes on loopback")
+            nomad = await running.enter_async_context(
+                NomadLab(self.directory / "nomad", more_clients=bad_night.CLIENTS - 1, event_buffer_size=5000)
+            )
             _step(f"Recording it into a private PostgreSQL: alloclog run --nomad {nomad.url}")
             self._listener = listener = Process(
                 [self.command, "run", "--nomad", nomad.url], self.directory / "run.log", env=self._environment
             )
             running.push_async_callback(listener.stop, 30)
             await self._until("alloclog to connect", self._is_following)
-            _step("Running jobs that fail in different ways")
+            _step("Running jobs through a bad night")
             await self._fail(nomad)
             _step("Having Nomad collect its garbage")
             await self._collect(nomad)
             _step("Importing a recording of a Kubernetes cluster")
             await self._call("import", str(RECORDING), "--cluster", "kubernetes")
-            failures, logs = await self._rows(_FAILURES), await self._rows(_LOGS)
             _step("Stopping Nomad, alloclog and PostgreSQL")
-        print(
-            "\nNomad had forgotten its jobs. Here is why each failed, and one failure of each cause from Kubernetes:\n"
-        )
-        _print_table(failures)
-        print("\nWhat the tasks last wrote:\n")
-        _print_table(logs)
         print("\nThe history stays. Try next:\n")
         here = self.command.is_relative_to(Path.cwd())
         shown = os.path.join(".", self.command.relative_to(Path.cwd())) if here else self.command  # noqa: PTH118
@@ -115,6 +94,9 @@ class Demo:
         print(f"\nOr see it in a browser:\n\n    {shlex.quote(str(shown))} serve")
         link = sign_in_link(*parse_address(WebSettings().listen), local_token(self.directory / "data"))
         print(f"\nWhile that runs, this link signs you in:\n\n    {link}")
+        print("\nNomad has forgotten its jobs. This is what alloclog knows of that night:\n")
+        print("$ alloclog incidents --cluster nomad", flush=True)
+        await self._call("incidents", "--cluster", "nomad", shown=True)
 
     def _prepare(self) -> None:
         places = {"data": self.directory / "data", "postgres": programs("postgresql-18"), "python": sys.executable}
@@ -142,18 +124,17 @@ class Demo:
         for name in _FAILING:
             await nomad.wait_for(name, "failed")
 
-        async def recorded() -> bool:
-            return len(await self._rows(_FAILED_JOBS)) == len(_FAILING) + 1
+        await bad_night.play(nomad)
 
-        async def captured() -> bool:
-            return len(await self._rows(_LOGS)) >= sum("script" in options for options in _FAILING.values())
+        async def stored() -> bool:
+            [found] = await self._rows(_STORED)
+            return bool(found["failures"] > bad_night.FAILURES + len(_FAILING) and found["logs"] > bad_night.FAILURES)
 
-        await self._until("the failures to be stored", recorded)
-        await self._until("their logs to be stored", captured)
+        await self._until("the failures and their logs to be stored", stored)
 
     async def _collect(self, nomad: NomadLab) -> None:
-        # Nomad collects a service, or a job that waits for room, only once it is stopped.
-        for name in ("checkout-api", _TOO_LARGE):
+        # Nomad collects a service, a parameterized job or one that waits for room only once it is stopped.
+        for name in (bad_night.SERVICE, *bad_night.BATCH_JOBS, _TOO_LARGE):
             await nomad.stop_job(name)
 
         async def forgotten() -> bool:
@@ -174,10 +155,10 @@ class Demo:
         rows: list[dict[str, Any]] = json.loads(await self._call("sql", query, "--format", "json"))
         return rows
 
-    async def _call(self, *arguments: str) -> bytes:
+    async def _call(self, *arguments: str, shown: bool = False) -> bytes:
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
-            self.command, *arguments, stdout=pipe, stderr=pipe, env=self._environment
+            self.command, *arguments, stdout=None if shown else pipe, stderr=pipe, env=self._environment
         )
         try:
             output, complaint = await process.communicate()
@@ -193,15 +174,6 @@ class Demo:
 
 def _step(text: str) -> None:
     print(f"* {text}", file=sys.stderr, flush=True)
-
-
-def _print_table(rows: list[dict[str, Any]]) -> None:
-    lines = [[name.upper() for name in rows[0]]]
-    lines += [["" if value is None else " ".join(str(value).split()) for value in row.values()] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for cells in lines:
-        line = ("  " + "  ".join(map(str.ljust, cells, widths))).rstrip()
-        print(line if len(line) <= WIDTH else line[: WIDTH - 3] + "...")
 
 
 async def _run(directory: Path) -> None:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from msgspec import structs
 
 from listener.analysis import reports, usage
-from listener.analysis.incidents import Incident, listed
+from listener.analysis.incidents import ID_LENGTH, Incident, listed
 from listener.analysis.snapshot import snapshot
 from listener.cli.database import existing
 from listener.cli.options import Clusters, ConfigFile, Format
@@ -18,6 +18,7 @@ from listener.store.queries import Table
 from listener.wording import incidents as incident_words
 from listener.wording.typed_times import parse_moment
 from listener.wording.values import cell
+from listener.wording.why_text import aligned
 
 
 async def report(
@@ -106,11 +107,20 @@ async def incidents(
         rows = [[*(structs.asdict(each) | {"by_job": [*map(structs.asdict, each.by_job)]}).values()] for each in found]
         print_rows(Table(list(Incident.__struct_fields__), rows), style)
     elif found:
-        # The error leaves room for the suspect. JSON and CSV have all of it.
-        widest = max(shutil.get_terminal_size().columns // 3, 40) if sys.stdout.isatty() else 120
-        headings, *lines = incident_words.table(found, widest)
-        print_rows(Table(headings, lines), style)
+        _print_incidents(found)
         say("`alloclog why ID` explains one. Times are UTC.")
+
+
+def _print_incidents(found: list[Incident]) -> None:
+    """A terminal has no room for the suspect beside the error, so there it gets a line of its own."""
+    headings, *rows = incident_words.table(found)
+    if not sys.stdout.isatty():
+        print_rows(Table(headings, rows), "table")
+        return
+    lines = [headings[:-1]]
+    for *cells, suspect in rows:
+        lines += [cells, [" " * ID_LENGTH + f"  suspect: {suspect}"]] if suspect else [cells]
+    print("\n".join(aligned(lines, shutil.get_terminal_size().columns)))
 
 
 def _say_period(period: reports.Period, incomplete: list[str], *, is_empty: bool) -> None:

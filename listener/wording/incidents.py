@@ -12,6 +12,7 @@ from listener.wording.phrases import duration, log_lines, one_line, short_id, sh
 from listener.wording.sheets import Section, Sheet
 
 _SHOWN = 8
+_WIDEST_ERROR = 120
 
 
 def error_of(incident: Incident) -> str:
@@ -35,7 +36,7 @@ def novelty(earlier: Recurrence) -> str:
     return f"seen before: {counted(earlier.incidents, 'incident')} in 30 days, the last until {utc(earlier.last_at)}"
 
 
-def table(incidents: Sequence[Incident], widest_error: int) -> list[list[str]]:
+def table(incidents: Sequence[Incident]) -> list[list[str]]:
     """With its headings. The dates are left out if all are the same, and so is the cluster."""
     days = {at.astimezone(UTC).date() for each in incidents for at in (each.first_at, each.last_at)}
     clock = "%H:%M" if len(days) == 1 else "%m-%d %H:%M"
@@ -43,7 +44,7 @@ def table(incidents: Sequence[Incident], widest_error: int) -> list[list[str]]:
     for each in incidents:
         first, last = (format(at.astimezone(UTC), clock) for at in (each.first_at, each.last_at))
         count, error = f"{each.failures}{' new' * each.is_new}", one_line(error_of(each))
-        error = shortened(error, widest_error)
+        error = shortened(error, _WIDEST_ERROR)
         rows.append([each.cluster, each.id, first, last, count, jobs_of(each), error, each.suspect or ""])
     return rows if len({each.cluster for each in incidents}) > 1 else [row[1:] for row in rows]
 

@@ -26,7 +26,7 @@ class ApiError(OSError):
 
 
 class NomadLab:
-    """Servers, the first of which is also the only client. It belongs to no event loop, so tests can share one."""
+    """Servers, the first of which is also a client. It belongs to no event loop, so tests can share one."""
 
     def __init__(
         self,
@@ -34,6 +34,7 @@ class NomadLab:
         *,
         client: bool = True,
         servers: int = 1,
+        more_clients: int = 0,
         acl: bool = False,
         tls: bool = False,
         region: str = "global",
@@ -62,6 +63,14 @@ class NomadLab:
             }
             if peers := [f"127.0.0.1:{peer.serf_port}" for peer in self.agents if peer is not agent]:
                 agent.settings["server"]["server_join"] = {"retry_join": peers, "retry_interval": "1s"}
+        self.clients = [
+            Agent(directory / f"lab-{n}", f"lab-{n}", region, scheme)
+            for n in range(servers + 1, servers + 1 + more_clients)
+        ]
+        """The agents that are only clients."""
+        for agent in self.clients:
+            own = {"enabled": True, "servers": [f"127.0.0.1:{self.agents[0].rpc_port}"], "no_host_uuid": True}
+            agent.settings = {"acl": {"enabled": acl}, "client": own, "server": {"enabled": False}}
         if tls:
             self._require_certificates()
 
@@ -96,16 +105,18 @@ class NomadLab:
                 client["enabled"] = True
             first.kill()
         await self._start_servers()
-        if client["enabled"]:
-            await first.ready(self._has_node)
+        for agent in self.clients:
+            agent.launch()
+        for agent in [first] * client["enabled"] + self.clients:
+            await agent.ready(partial(self._has_node, agent))
 
     async def stop(self) -> None:
         """Stop the agents in good order. Tasks live on."""
-        await asyncio.gather(*(agent.stop() for agent in self.agents))
+        await asyncio.gather(*(agent.stop() for agent in self.agents + self.clients))
 
     def kill(self) -> None:
         """Kill the agents. Tasks live on."""
-        for agent in self.agents:
+        for agent in self.agents + self.clients:
             agent.kill()
 
     async def restart(self) -> None:
@@ -114,14 +125,14 @@ class NomadLab:
 
     async def wipe(self) -> None:
         """Start afresh at the same addresses."""
-        for agent in self.agents:
+        for agent in self.agents + self.clients:
             agent.wipe()
         self.token = None
         await self.start()
 
     def close(self) -> None:
         """End every process, tasks included."""
-        for agent in self.agents:
+        for agent in self.agents + self.clients:
             agent.end()
 
     async def request(
@@ -214,9 +225,10 @@ class NomadLab:
         # Until the leader has made its first key, it refuses every plan.
         return bool((await self.get("/.well-known/jwks.json", via=agent))["keys"])
 
-    async def _has_node(self) -> bool:
+    async def _has_node(self, agent: Agent) -> bool:
         return any(
-            node["Status"] == "ready" and (node["Drivers"] or {}).get("raw_exec", {}).get("Healthy")
+            (node["Name"], node["Status"]) == (agent.name, "ready")
+            and (node["Drivers"] or {}).get("raw_exec", {}).get("Healthy")
             for node in await self.get("/v1/nodes")
         )
 
