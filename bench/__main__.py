@@ -7,7 +7,7 @@ import platform
 import sys
 from pathlib import Path
 
-from bench import latency, memory, million, throughput
+from bench import incidents, latency, memory, million, throughput
 from bench.stage import Stage, staged
 
 _USUAL = ("throughput", "latency", "idle", "memory")
@@ -26,13 +26,17 @@ async def _run(stage: Stage, options: argparse.Namespace) -> None:
             await memory.idling(stage, scheduler)
         if "memory" in parts:
             await (memory.importing(stage, scheduler) if scheduler == "nomad" else memory.listing(stage))
+    if "incidents" in parts:
+        await incidents.measure(stage, options.allocations)
     if "million" in parts:
         await million.measure(stage, options.allocations)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description="Measure alloclog. Needs Linux.")
-    parser.add_argument("--part", action="append", choices=[*_USUAL, "million"], help="default: all but million")
+    parser.add_argument(
+        "--part", action="append", choices=[*_USUAL, "million", "incidents"], help="default: all but million"
+    )
     parser.add_argument("--scheduler", action="append", choices=["nomad", "kubernetes"])
     parser.add_argument("--rounds", type=int, default=3, help="of throughput")
     parser.add_argument("--allocations", type=int, default=1_000_000, help="for million")

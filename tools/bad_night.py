@@ -25,7 +25,9 @@ fi
 echo "closing 4 workers"; exit 1"""
 _FLAKY = """
 sleep 1
-if [ -e "$WORLD/smtp-busy-$NODE" ]; then echo '{"level":"error","msg":"cannot send","err":"451 try again later"}'; exit 1; fi"""
+if [ -e "$WORLD/smtp-busy-$NODE" ]; then
+    echo '{"level":"error","msg":"cannot send","err":"451 try again later"}'; exit 1
+fi"""
 _SERVE = """
 if [ "$WORKERS" -gt 0 ] 2>/dev/null; then exec sleep 600; fi
 printf '%s\\n' 'Traceback (most recent call last):' '  File "/app/settings.py", line 12, in <module>' \\
@@ -83,7 +85,12 @@ def _service(workers: str) -> dict[str, Any]:
 async def _dispatch(nomad: NomadLab, name: str) -> None:
     child = (await nomad.put(f"/v1/job/{name}/dispatch", {}))["DispatchedJobID"]
     async with asyncio.timeout(120):
-        while sum(stub["ClientStatus"] in ("complete", "failed") for stub in await nomad.allocations(child)) < CLIENTS:
+        while True:
+            if (
+                sum(stub["ClientStatus"] in ("complete", "failed") for stub in await nomad.allocations(child))
+                == CLIENTS
+            ):
+                return
             await asyncio.sleep(0.2)
 
 

@@ -2,12 +2,13 @@
 
 import shutil
 import sys
+import textwrap
 from datetime import UTC, datetime
 
 from msgspec import structs
 
 from listener.analysis import reports, usage
-from listener.analysis.incidents import ID_LENGTH, Incident, listed
+from listener.analysis.incidents import Incident, listed
 from listener.analysis.snapshot import snapshot
 from listener.cli.database import existing
 from listener.cli.options import Clusters, ConfigFile, Format
@@ -16,6 +17,7 @@ from listener.cli.terminal import say
 from listener.model.errors import UsageError
 from listener.store.queries import Table
 from listener.wording import incidents as incident_words
+from listener.wording.escaping import escaped
 from listener.wording.typed_times import parse_moment
 from listener.wording.values import cell
 from listener.wording.why_text import aligned
@@ -117,10 +119,17 @@ def _print_incidents(found: list[Incident]) -> None:
     if not sys.stdout.isatty():
         print_rows(Table(headings, rows), "table")
         return
-    lines = [headings[:-1]]
-    for *cells, suspect in rows:
-        lines += [cells, [" " * ID_LENGTH + f"  suspect: {suspect}"]] if suspect else [cells]
-    print("\n".join(aligned(lines, shutil.get_terminal_size().columns)))
+    width, indent = shutil.get_terminal_size().columns, " " * 4
+    first, *lines = aligned([row[:-1] for row in (headings, *rows)], width)
+    print(first)
+    for line, (*_, suspect) in zip(lines, rows, strict=True):
+        print(line)
+        if suspect:
+            print(
+                textwrap.fill(
+                    escaped(f"suspect: {suspect}"), max(width, 40), initial_indent=indent, subsequent_indent=indent
+                )
+            )
 
 
 def _say_period(period: reports.Period, incomplete: list[str], *, is_empty: bool) -> None:
