@@ -72,7 +72,7 @@ async def report(
     _say_period(period, incomplete, is_empty=not table.rows)
     if chosen is reports.USAGE and (unknown := sum(row["cores_unknown"] for row in table.dicts())):
         say(f"core_hours leaves out {unknown} of the allocations: the MHz of their nodes' cores is unknown.")
-    print_rows(table, style, hide=("job_instance_id", "cores_unknown"))
+    print_rows(table, style, hide=("job_instance_id", "job_version_id", "previous_version_id", "cores_unknown"))
 
 
 async def incidents(

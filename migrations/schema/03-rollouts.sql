@@ -39,7 +39,9 @@ CREATE OR REPLACE FUNCTION alloclog.rollouts_during(
     since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, namespaces text[] DEFAULT NULL
 ) RETURNS SETOF alloclog.rollouts LANGUAGE sql STABLE AS $$
     SELECT * FROM alloclog.rollouts r
-    WHERE (since IS NULL OR r.state = 'running' OR coalesce(r.finished_at, r.started_at) >= since)
+    -- A rollback that nothing dates came after the version before it.
+    WHERE (since IS NULL OR r.state = 'running' OR since <= coalesce(r.finished_at, r.started_at, (
+            SELECT v.valid_from FROM alloclog.job_versions v WHERE v.cluster = r.cluster AND v.id = r.previous_version_id)))
         AND (until IS NULL OR coalesce(r.started_at, r.finished_at, '-infinity') < until)
         AND (namespaces IS NULL OR r.namespace = ANY (namespaces))
 $$;

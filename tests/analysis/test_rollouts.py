@@ -68,6 +68,7 @@ async def test_a_snapshot_claims_no_outcome_or_time_that_it_cannot_show(history)
     for job in ("web", "db", "agent"):
         assert [row[:3] for row in await history.tuples(OUTCOMES, job)] == [("2", None, False), UNDO[:3]]
     assert await column(history, "SELECT DISTINCT started_at FROM rollouts WHERE is_rollback") == [None]
+    assert await history.one("SELECT count(*) FROM rollouts_during('2026-12-30') WHERE is_rollback") == (3,)
 
 
 async def test_without_controller_revisions_a_version_is_a_hash(history):
