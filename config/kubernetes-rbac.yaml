@@ -19,6 +19,8 @@ rules:
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, watch]}
   # Rollouts. All else is recorded without these.
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, controllerrevisions], verbs: [list, watch]}
+  # What containers really use, where metrics-server runs. All else is recorded without it.
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
   # Devices and NUMA zones. A rule for an API that the cluster lacks does no harm.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices, devicetaintrules], verbs: [list, watch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}

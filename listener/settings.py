@@ -51,6 +51,15 @@ class LogSettings(Struct, forbid_unknown_fields=True, frozen=True):
     """Runs that may wait for their turn."""
 
 
+class UsageSettings(Struct, forbid_unknown_fields=True, frozen=True):
+    """The bounds hold for each cluster."""
+
+    enabled: bool = True
+    rate: Annotated[float, Meta(ge=0.01, le=1000)] = 20
+    """Requests in a second."""
+    concurrency: Annotated[int, Meta(ge=1, le=64)] = 8
+
+
 _AGE = re.compile(r"\s*(\d{1,9})\s*(s|seconds?|min|minutes?|h|hours?|d|days?|w|weeks?)\s*")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LONGEST = 100 * 365 * 86_400
@@ -148,6 +157,7 @@ class Config(Struct, forbid_unknown_fields=True):
     mask: MaskSettings = field(default_factory=MaskSettings)
     spool: SpoolSettings = field(default_factory=SpoolSettings)
     logs: LogSettings = field(default_factory=LogSettings)
+    usage: UsageSettings = field(default_factory=UsageSettings)
     retention: RetentionSettings = field(default_factory=RetentionSettings)
     web: WebSettings = field(default_factory=WebSettings)
     webhook: WebhookSettings = field(default_factory=WebhookSettings)

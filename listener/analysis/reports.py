@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select, text
 
-from listener.analysis import usage
+from listener.analysis import usage, used
 from listener.model.errors import AlloclogError, UsageError
 from listener.store.queries import Table, query
 from listener.store.statements import among, compiled
@@ -27,8 +27,16 @@ class Report:
     by_job: bool = True
 
 
-USAGE = Report("usage", "Core-, memory- and GPU-hours held, wasted, and against capacity", "usage")
+USAGE = Report("usage", "Core-, memory- and GPU-hours held, used, wasted, and against capacity", "usage")
 CAPACITY = Report("capacity", "How much of each cluster was held, idle or down", "capacity", by_job=False)
+RIGHT_SIZING = Report(
+    "right-sizing",
+    "What each task should request, by what that would save",
+    "right_sizing",
+    # Machines commonly have 4 GiB for each core.
+    "saving_hours / CASE WHEN unit = 'bytes' THEN 4294967296 ELSE 1 END DESC NULLS LAST, warning, peak IS NULL, "
+    "cluster, namespace, job, step, task, name",
+)
 REPORTS = (
     Report("failures-by-cause", "Failures for each cause", "failures_by_cause", "failures DESC", by_job=False),
     Report("failures-by-job", "Failures for each job", "failures_by_job", "failures DESC"),
@@ -59,6 +67,7 @@ REPORTS = (
     ),
     Report("rollouts", "Each attempt to bring a job to a version", "rollouts_during", "started_at DESC NULLS LAST"),
     USAGE,
+    RIGHT_SIZING,
     CAPACITY,
 )
 
@@ -127,7 +136,10 @@ async def run(
     if report is USAGE:
         by = by or usage.DEFAULT_GROUPS
         asked = usage.UsageQuery(since, until, by=by, clusters=clusters, namespaces=namespaces, jobs=jobs)
-        return await asked.report(connection)
+        held = await asked.report(connection)
+        return await used.beside(
+            connection, held, since, until, by=by, clusters=clusters, namespaces=namespaces, jobs=jobs
+        )
     if report is CAPACITY:
         return await usage.capacity(connection, since, until, clusters=clusters)
     rows = select(text("*")).select_from(getattr(func, report.function)(since, until, list(namespaces) or None))

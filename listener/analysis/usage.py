@@ -75,14 +75,14 @@ class UsageQuery:
         splits = {name if name in _GROUPS else "labels" for name in [*self._names, *(["job"] if jobs else [])]}
         split, *more = splits - {"cluster", "namespace"} or {"state"}
         if more:
-            keys = [_key(name, column("labels")) for name in self._names]
+            keys = [group_key(name, column("labels")) for name in self._names]
             held = select(*(total.label(name) for name, total in _SUMS.items()))
             spans = func.usage_spans(since, until, None, list(clusters) or None)
             held = held.select_from(_with_steps(spans) if "step" in splits else spans)
             held = held.where(among("name", list(MEASURES)), among("job", jobs))
         else:
             # The quick way, from the tallies. It allows one split besides the namespace, whose value is `name`.
-            keys = [_NAME if name == split else _key(name, cast(_NAME, JSONB)) for name in self._names]
+            keys = [_NAME if name == split else group_key(name, cast(_NAME, JSONB)) for name in self._names]
             held = select(*(func.sum(column(name)).label(name) for name in _SUMS))
             held = held.select_from(func.usage_totals(since, until, split, list(clusters) or None))
             held = held.where(among("name", jobs))
@@ -141,7 +141,7 @@ def _with_steps(spans: Function[Any]) -> Subquery:
     return select(literal_column("held.*"), own.c.step).select_from(joined).subquery()
 
 
-def _key(name: str, labels: ColumnElement[Any]) -> ColumnElement[Any]:
+def group_key(name: str, labels: ColumnElement[Any]) -> ColumnElement[Any]:
     return column(name) if name in _GROUPS else labels.op("->>")(name.removeprefix(_LABEL))
 
 

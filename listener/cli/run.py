@@ -16,11 +16,13 @@ from listener.model.errors import AlloclogError, UsageError
 from listener.service import log_capture, upkeep, webhook
 from listener.service.metrics import monitoring
 from listener.service.recorder import Cluster, Recorder
+from listener.service.sampling import sampler
 from listener.service.supervisor import serve
 from listener.settings import Config, load, parse_address
 from listener.store.queries import Table
 from listener.streams.feed import Finding
 from listener.streams.masks import Masker
+from listener.streams.meters import Meter
 from listener.streams.tasks import together
 from listener.web.guard import guard_for
 from listener.web.relay import Relay
@@ -63,6 +65,7 @@ async def run(
             recorders, structs.replace(settings.logs, enabled=settings.logs.enabled and not no_logs), masker
         )
         webhooks = webhook.attach(recorders, database, settings.webhook, settings.web.public_url)
+        sampler.attach(recorders, settings.usage)
         upkeep.attach(recorders, database, scrubber, limits)
         if address:
             await stack.enter_async_context(_listening(monitoring(recorders, webhooks), settings, *address))
@@ -100,7 +103,10 @@ async def check(
     masker = Masker(b"nothing is stored", settings.mask)
     clusters = followers_of(choose(source or Source(), settings), masker)
     logs = settings.logs.enabled and not no_logs
-    checks = [_check_database(settings), *(_check_cluster(each, logs=logs) for each in clusters)]
+    checks = [
+        _check_database(settings),
+        *(_check_cluster(each, logs=logs, usage=settings.usage.enabled) for each in clusters),
+    ]
     found = await together(*checks, usual=AlloclogError)
     names = [None, *(cluster.name for cluster in clusters)]
     rows = [
@@ -122,12 +128,22 @@ async def _check_database(settings: Config) -> list[Finding]:
             return [Finding("database", False, str(error))]
 
 
-async def _check_cluster(cluster: Cluster, *, logs: bool) -> list[Finding]:
+async def _check_cluster(cluster: Cluster, *, logs: bool, usage: bool) -> list[Finding]:
     try:
         findings = await cluster.follower.check()
+        is_reached = any(finding.subject.partition("/")[0] == "logs" for finding in findings)
+        if usage and is_reached and cluster.follower.meter:
+            findings.append(await _check_usage(cluster.follower.meter))
     finally:
         await cluster.follower.close()
     if logs:
         return findings
     needed = [finding for finding in findings if finding.subject.partition("/")[0] != "logs"]
     return [*needed, Finding("logs", True, "not needed: their capture is turned off")]
+
+
+async def _check_usage(meter: Meter) -> Finding:
+    try:
+        return Finding("usage", True, await meter.check())
+    except OSError as error:
+        return Finding("usage", True, f"optional, and not measured: {error}")

@@ -14,6 +14,7 @@ from listener.model.entries import (
     Form,
     Identity,
     LogTail,
+    Measurement,
     MissingLog,
     Progress,
     Redaction,
@@ -24,14 +25,19 @@ from listener.model.entries import (
 from listener.model.errors import AlloclogError
 from listener.model.logs import NoLog
 from listener.model.times import from_datetime, to_datetime
+from listener.model.usage.readings import MOST_BYTES, MOST_CORES
+from listener.model.usage.summaries import is_whole
+from listener.model.words import MemoryKind
 from listener.store import clusters, excerpts, logs, revisions, secrets
 from listener.store.transactions import Connection, transaction
+from listener.store.usage import summaries
 from listener.streams.decoding import Document, UnreadableError, encode
 
 FORMAT = 1
 
 _Small = Annotated[int, Meta(ge=0, lt=2**31)]
 _Name = Annotated[str, Meta(min_length=1, max_length=1000)]
+_Bytes = Annotated[int, Meta(gt=0, lt=MOST_BYTES)]
 _FORMS = {form.name.lower(): form for form in Form}
 
 
@@ -102,6 +108,21 @@ class _Excerpt(_Line, tag="excerpt"):
     signature: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")] | None
 
 
+class _Measurement(_Line, tag="measurement"):
+    run_id: _Name
+    allocation_id: _Name
+    first_at: datetime
+    last_at: datetime
+    taken: _Small
+    memory_peak: _Bytes
+    memory_last: _Bytes
+    memory_kind: MemoryKind
+    cpu_peak: Annotated[float, Meta(ge=0, lt=MOST_CORES)] | None
+    peaks: list[_Small]
+    # As text, since many readers of JSON round large numbers.
+    drawn: list[Annotated[str, Meta(pattern="^[0-7][0-9a-f]{15}$")]]
+
+
 class _Redaction(_Line, tag="redaction"):
     sealed: bytes
 
@@ -113,9 +134,16 @@ class _Rules(_Line, tag="rules"):
 
 
 _decode = msgspec.json.Decoder(
-    _Rules | _Redaction | _Cluster | _Revision | _Reject | _Span | _Log | _MissingLog | _Excerpt
+    _Rules | _Redaction | _Cluster | _Revision | _Reject | _Span | _Log | _MissingLog | _Excerpt | _Measurement
 ).decode
-_READERS = (revisions.read_revisions, revisions.read_rejects, logs.read_logs, logs.read_missing, excerpts.read)
+_READERS = (
+    revisions.read_revisions,
+    revisions.read_rejects,
+    logs.read_logs,
+    logs.read_missing,
+    excerpts.read,
+    summaries.read,
+)
 
 
 async def export_lines(connection: Connection, wanted: Collection[str]) -> AsyncGenerator[bytes, None]:
@@ -156,6 +184,9 @@ def _line(cluster: str, scheduler: str, entry: Entry) -> _Line:
             return _MissingLog(*home, run_id, allocation_id, task, to_datetime(at), reason, running)
         case Excerpt(run_id, allocation_id, error_line, lines, is_real, signature):
             return _Excerpt(*home, run_id, allocation_id, error_line, lines, is_real, signature)
+        case Measurement(run_id, allocation_id, first_at, last_at, taken, peak, last, counts, cpu_peak, peaks, drawn):
+            run = (*home, run_id, allocation_id, to_datetime(first_at), to_datetime(last_at))
+            return _Measurement(*run, taken, peak, last, counts, cpu_peak, peaks, [f"{each:016x}" for each in drawn])
         case Redaction(sealed):
             return _Redaction(*home, sealed)
         case Statement(topic, at, stated):
@@ -202,6 +233,12 @@ def read_line(document: Document) -> tuple[str, str, Entry]:
         case _MissingLog():
             at = from_datetime(line.at)
             entry = MissingLog(line.run_id, line.allocation_id, line.task, at, line.reason, line.running)
+        case _Measurement():
+            span = (line.run_id, line.allocation_id, from_datetime(line.first_at), from_datetime(line.last_at))
+            memory, drawn = (line.memory_peak, line.memory_last, line.memory_kind), [int(n, 16) for n in line.drawn]
+            entry = Measurement(*span, line.taken, *memory, line.cpu_peak, line.peaks, drawn)
+            if not is_whole(entry):
+                raise UnreadableError("the parts of the measurement don't fit together")
         case _Excerpt():
             entry = Excerpt(line.run_id, line.allocation_id, line.error, line.text, line.is_real, line.signature)
         case _:

@@ -99,6 +99,8 @@ class Dialect:
     step_advice: ClassVar[Mapping[tuple[str | None, str, str], str]] = {}
     """The same by job_kind, step and cause, in a workflow tool's terms."""
     hints: ClassVar[Hints] = {}
+    measuring_needs: ClassVar[str] = "its scheduler gave no figure"
+    """Why a run's usage may not have been measured."""
     lost_toleration_advice: ClassVar[str | None] = None
     """What to do when a toleration that was asked for is missing from the allocation."""
     blocked_rollback_advice: ClassVar[Mapping[str, str]] = {}

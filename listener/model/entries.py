@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from listener.model.logs import NoLog
 from listener.model.times import Micros
+from listener.model.words import MemoryKind
 
 RULES_VERSION = 3
 """Raise it in a release whose masks or rules give another result. Stored history is then upgraded by itself."""
@@ -124,6 +125,24 @@ class Excerpt(Struct, array_like=True, tag=15):
     signature: str | None = None
 
 
+class Measurement(Struct, array_like=True, tag=30, gc=False):
+    """A summary of some samples of what a run used. `model.usage.summaries` makes and merges these."""
+
+    run_id: str
+    allocation_id: str
+    first_at: Micros
+    last_at: Micros
+    taken: int
+    """The most samples of the run that one listener has counted."""
+    memory_peak: int
+    memory_last: int
+    memory_kind: MemoryKind
+    cpu_peak: float | None
+    peaks: list[int]
+    """For each slice of time, in KiB; 0 where there is no sample."""
+    drawn: list[int]
+
+
 class Redaction(Struct, array_like=True, tag=20, frozen=True):
     """A string that `db redact` removed and that is to stay out, encrypted under the mask key."""
 
@@ -139,4 +158,16 @@ class Statement(Struct, array_like=True, tag=21, frozen=True):
     """JSON."""
 
 
-Entry = Statement | Redaction | Revision | Reject | Listing | Progress | Identity | LogTail | MissingLog | Excerpt
+Entry = (
+    Statement
+    | Redaction
+    | Revision
+    | Reject
+    | Listing
+    | Progress
+    | Identity
+    | LogTail
+    | MissingLog
+    | Excerpt
+    | Measurement
+)

@@ -87,6 +87,8 @@ class Run(Row, kw_only=True):
     is_failure: bool = False
     """False for all but one of the runs that a single fault cut short together."""
     resolved_at: Micros | None = None
+    memory_peak: int | None = None
+    """In bytes, if the scheduler states it with the run's end."""
 
 
 class Fault(Row, kw_only=True):

@@ -19,3 +19,11 @@ class Role(StrEnum):
     SIDECAR = "sidecar"
     POST = "post"
     EPHEMERAL = "ephemeral"
+
+
+class MemoryKind(StrEnum):
+    """What a figure of memory counts. The words are public, in the view `measured_usage`."""
+
+    RSS = "rss"
+    USAGE = "usage"
+    WORKING_SET = "working_set"

@@ -14,6 +14,7 @@ from listener.model.entries import (
     Identity,
     Listing,
     LogTail,
+    Measurement,
     MissingLog,
     Progress,
     Redaction,
@@ -31,6 +32,7 @@ from listener.store import clusters, dossiers, outbox, secrets, tombstones
 from listener.store.logs import add_logs, add_missing, owe
 from listener.store.revisions import add_rejects, add_revisions
 from listener.store.transactions import Connection, parts, transaction
+from listener.store.usage import summaries
 from listener.streams.intake import digest_of
 
 BATCH_ENTRIES = 2000
@@ -40,6 +42,8 @@ BATCH_BYTES = 7 * 2**20
 def size_of(entry: Entry) -> int:
     if isinstance(entry, LogTail):
         return len(entry.text)
+    if isinstance(entry, Measurement):
+        return 200 + 12 * len(entry.peaks)
     return len(entry.payload) if isinstance(entry, Revision | Reject) else 100
 
 
@@ -139,6 +143,7 @@ async def add_entries(
     outliving = [entry for entry in entries if isinstance(entry, Excerpt)]
     await excerpts.without_tails(connection, cluster, outliving, scrubber, known.own.errors, replace=False)
     await add_missing(connection, cluster, [entry for entry in entries if isinstance(entry, MissingLog)])
+    await summaries.add(connection, cluster, [entry for entry in entries if isinstance(entry, Measurement)])
     await clusters.add_progress(connection, cluster, _joined(e for e in entries if isinstance(e, Progress)))
     if stored.rows:
         await clusters.announce(connection, cluster)

@@ -9,10 +9,12 @@ first in a table, which saves padding. The column `rules` says which version of 
 from typing import Any, Literal
 
 from sqlalchemy import (
+    REAL,
     BigInteger,
     Boolean,
     Column,
     DateTime,
+    Double,
     Index,
     Integer,
     Interval,
@@ -175,6 +177,30 @@ _table(
     PrimaryKeyConstraint("allocation_id", "cluster", "run_id"),
     Index("excerpts_by_age", "cluster", "stored_at", postgresql_where=text("text IS NOT NULL")),
     with_allocation="allocation_id",
+)
+# A summary of each measured run. What changes is in no index, so that most updates stay on their page.
+_table(
+    "measurements",
+    _required("first_at", TIME),
+    _required("last_at", TIME),
+    _required("memory_peak", BigInteger),
+    _required("memory_last", BigInteger),
+    _required("memory_mean", BigInteger),
+    Column("cpu_peak", Double),
+    Column("cpu_mean", REAL),
+    Column("cpu_p90", REAL),
+    _required("taken", Integer),
+    _required("samples", Integer),
+    _required("cluster", NAME),
+    _required("allocation_id", NAME),
+    _required("run_id", NAME),
+    _required("memory_kind", Text),
+    Column("memory_trend", Text),
+    _required("peaks", ARRAY(Integer)),
+    _required("drawn", ARRAY(BigInteger)),
+    PrimaryKeyConstraint("allocation_id", "cluster", "run_id"),
+    with_allocation="allocation_id",
+    postgresql_with=_VACUUM_OFTEN,
 )
 # The strings that `db redact` removed, encrypted under the mask key. They hold for all clusters.
 _table(
@@ -441,6 +467,7 @@ _table(
     Column("cause", Text),
     Column("message", Text),
     _required("rules", SmallInteger, "2"),
+    Column("memory_peak", BigInteger),
     PrimaryKeyConstraint("allocation_id", "cluster", "id"),
     # Counts a month's failures without visiting the table. Runs that end well never enter it.
     Index(

@@ -8,6 +8,7 @@ from listener.model.entries import Entry, Progress, Revision
 from listener.model.logs import NoLog
 from listener.model.times import Micros
 from listener.streams.decoding import Document, decode
+from listener.streams.meters import Meter
 
 
 class Feed(Protocol):
@@ -81,6 +82,10 @@ class NoLogError(Exception):
 
 class Follower(Protocol):
     """Reads one cluster. Its constructor does no network I/O and raises UsageError for a wrong setting."""
+
+    @property
+    def meter(self) -> Meter | None:
+        """None if the cluster's work can't be sampled."""
 
     async def follow(self, feed: Feed) -> None:
         """Run until cancelled, outlasting every fault of the cluster, and let the feed's exceptions through.

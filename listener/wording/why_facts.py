@@ -11,7 +11,7 @@ from listener.analysis.postmortem.verdict import counted, decisive_run, is_for_r
 from listener.model.dialects import Json
 from listener.model.logs import NoLog
 from listener.sources import dialects
-from listener.wording import incidents, why_configuration
+from listener.wording import incidents, measured, why_configuration
 from listener.wording.phrases import describe, duration, one_line, short_id, shortened, utc
 from listener.wording.why_rollouts import rollout
 
@@ -147,6 +147,7 @@ def facts(report: Postmortem, everything: bool) -> list[Fact]:
         ("Rollout", rollout(report)),
         ("Scope", _scope_in_run(report)),
         *evidence[2:],
+        ("Memory", None if measured.leads(report.memory) else measured.memory(report.memory, everything)),
         ("Incident", _incident(report)),
         *background(report, everything),
         ("Where", _where(report)),
@@ -181,6 +182,8 @@ def _evidence(report: Postmortem, everything: bool) -> Iterator[Fact]:
         and (report.excerpt or "\n" in (report.message or ""))
     ):
         yield "Log" if report.error == said and not report.logs.tells_an_error else "Error", fitted(report.error)
+    if measured.leads(report.memory):
+        yield "Memory", measured.memory(report.memory, everything) or ""
     if report.incident and report.incident.suspect:
         yield "Suspect", report.incident.suspect
     if report.message:

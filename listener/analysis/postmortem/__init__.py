@@ -7,6 +7,7 @@ from listener.analysis.postmortem import (
     configuration,
     evidence,
     hardware,
+    memory,
     rollouts,
     surroundings,
     timeline,
@@ -92,6 +93,7 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
     report.concern = await evidence.concern(views, report, dialect, documents.allocation)
     if workflows.is_untold(report) and target.kind != "allocation":
         report.state, report.cause, report.blame, report.exit_code = "unknown", None, None, None
+    report.memory = await memory.memory(views, report, dialect, imported=imported)
     report.overcome = verdict.is_overcome(report)
     report.summary = verdict.summary(report, dialect, limit)
     report.retry = verdict.retry(report, dialect, dialect.last_retry(*documents))

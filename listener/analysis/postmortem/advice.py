@@ -2,6 +2,7 @@
 
 from listener.analysis.incidents import Incident
 from listener.analysis.postmortem import configuration, rollouts, workflows
+from listener.analysis.postmortem.memory import limit_to_try
 from listener.analysis.postmortem.report import Eviction, Postmortem
 from listener.analysis.postmortem.subject import is_fault
 from listener.analysis.postmortem.verdict import decisive_run, is_bare, is_events_only, latest_word, runs_again
@@ -107,7 +108,8 @@ def _step(report: Postmortem, dialect: Dialect, spec: Json, cause: str) -> str:
         step = dialect.step_advice.get((report.allocation.job_kind, report.allocation.step, cause))
     step = step or dialect.advice.get(cause) or Cause(cause).row.advice
     node = report.allocation.node if report.allocation else None
-    return step.format(task=(failure.task if failure else None) or "the task", node=node or "the node")
+    step = step.format(task=(failure.task if failure else None) or "the task", node=node or "the node")
+    return step + limit_to_try(report.memory) if cause == "oom_killed" else step
 
 
 def _untaint(taint: Eviction, dialect: Dialect) -> str:

@@ -367,6 +367,37 @@ class Configuration(Struct):
     first_failure_at: datetime | None
 
 
+class Measured(Struct):
+    """From the view `measured_usage`."""
+
+    first_at: datetime
+    last_at: datetime
+    samples: int
+    memory_peak: int
+    memory_last: int | None
+    memory_kind: str
+    memory_trend: str | None
+    memory_course: list[int | None] | None
+
+
+class Memory(Struct):
+    """Of one run. Sizes are in bytes."""
+
+    task: str
+    run_id: str
+    ended_at: datetime | None
+    is_suspect: bool
+    """It ran out of memory, or was killed in a way that may mean that."""
+    limit: int | None
+    measured: Measured | None
+    missing: str | None = None
+    """Why it may not have been measured."""
+    earlier_peaks: list[int] = []
+    """Of the same task's last measured runs, oldest first."""
+    suggested: int | None = None
+    """A limit to try."""
+
+
 class Postmortem(Struct, kw_only=True):
     target: Target
     cluster: str
@@ -418,3 +449,4 @@ class Postmortem(Struct, kw_only=True):
     signature: str | None = None
     incident: Incident | None = None
     earlier_incidents: Recurrence | None = None
+    memory: Memory | None = None

@@ -135,6 +135,10 @@ class KubernetesDialect(Dialect):
         "DeletingNode": "removed",
     }
     probe_events = frozenset({"Unhealthy"})
+    measuring_needs = (
+        "that needs metrics-server, the right to list pods.metrics.k8s.io, and a run of some 30 s; "
+        "`alloclog check` tries the first two"
+    )
     advice: ClassVar[Mapping[str, str]] = {
         "oom_killed": "raise resources.limits.memory of {task}, or find what made it grow",
         "disk_limit": "raise the ephemeral-storage limit or the emptyDir's sizeLimit, or have it write less",

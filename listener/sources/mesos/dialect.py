@@ -23,6 +23,7 @@ def _amounts(task: Json) -> dict[str, float]:
 
 class MesosDialect(Dialect):
     routine_events = frozenset({"TASK_STAGING", "TASK_STARTING", "TASK_RUNNING", "TASK_FINISHED"})
+    measuring_needs = "Mesos states a peak only in the message of a task that passed its limit"
     advice: ClassVar[Mapping[str, str]] = {
         "oom_killed": "raise the mem or the mem limit of {task} in its framework, or find what made it grow",
         "disk_limit": "raise the disk of {task} in its framework, or have it write less",

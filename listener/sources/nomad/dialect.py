@@ -47,6 +47,9 @@ class NomadDialect(Dialect):
     )
     signal_events = frozenset({"Signaling"})
     final_events = frozenset({"Not Restarting"})
+    measuring_needs = (
+        "that needs telemetry { publish_allocation_metrics = true } on its node's client, which `alloclog check` tries"
+    )
     advice: ClassVar[Mapping[str, str]] = {
         "oom_killed": "raise resources.memory or memory_max of {task}, or find what made it grow",
         "deadline": "find what made it slow, or raise the max_run_duration or healthy_deadline that passed",

@@ -128,10 +128,11 @@ class Removal:
         return await self._run("excerpts", statement, cutoff) == _LIMIT
 
     async def orphans(self, cutoff: datetime) -> None:
-        """Removes what logs left that came after their allocation was pruned, as when a scheduler lists it again."""
+        """Removes what came of logs and samples after their allocation was pruned, as when it is listed again."""
         alone = "NOT EXISTS (SELECT FROM allocations WHERE cluster = $1 AND id = t.allocation_id)"
         await self._delete("missing_logs", f"at <= $2 AND {alone}", cutoff)
         await self._delete("excerpts", f"stored_at <= $2 AND {alone}", cutoff)
+        await self._delete("measurements", f"last_at <= $2 AND {alone}", cutoff)
 
     async def rejects(self, cutoff: datetime) -> bool:
         condition = f"digest IN (SELECT digest FROM rejects WHERE cluster = $1 AND at <= $2 LIMIT {_LIMIT})"

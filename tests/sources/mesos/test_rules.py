@@ -240,7 +240,7 @@ async def test_a_member_that_fails_explains_the_kill_of_its_group_only(history):
         updated("other", "KILLED", 6, container="other", group="g2"),
     ]
     await history.add("mesos", subscribed(), *events)
-    sql = "SELECT job, task, r.cause FROM task_runs r JOIN allocations a ON a.id = allocation_id ORDER BY 1, 2"
+    sql = "SELECT job, task, cause FROM task_runs ORDER BY 1, 2"
     assert await history.tuples(sql) == [
         ("pod-g1", "app", "exit_code"),
         ("pod-g1", "proxy", "sibling"),

@@ -11,6 +11,7 @@ from listener.sources.kubernetes.follow.errors import ClusterError, UnavailableE
 from listener.sources.kubernetes.follow.logs import log_path
 from listener.sources.kubernetes.follow.stream import Watcher
 from listener.sources.kubernetes.follow.timing import Timing
+from listener.sources.kubernetes.follow.usage import KubernetesMeter
 from listener.sources.kubernetes.settings import KubernetesSettings
 from listener.streams.feed import Feed, FetchedLog, Finding, LogRequest
 from listener.streams.masks import Masker
@@ -88,6 +89,7 @@ class KubernetesFollower:
         self._streams = streams_for(settings.namespaces, config_maps=settings.configmaps)
         self._api = Api(Credentials(settings, timing), timing)
         self._masker = masker
+        self.meter = KubernetesMeter(self._api, settings.namespaces)
 
     async def follow(self, feed: Feed) -> None:
         backoff = Backoff()

@@ -55,6 +55,8 @@ async def check_access(api: Api, master: URL, intake: MesosIntake, frameworks: C
 
 
 class MesosFollower:
+    meter = None
+
     def __init__(self, settings: MesosSettings, masker: Masker, timing: Timing | None = None) -> None:
         self._credentials = Credentials(settings)
         self._frameworks = frozenset() if "*" in settings.namespaces else frozenset(settings.namespaces)

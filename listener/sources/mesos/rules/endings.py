@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from listener.model.causes import Cause
+from listener.model.usage.readings import MOST_BYTES
 from listener.sources.mesos.rules.task_facts import Status
 
 _BY_REASON = {
@@ -48,6 +49,7 @@ _MACHINERY = re.compile(
     r"(?i)no space left on device|cannot connect to the docker daemon|CNI plugin '[^']*' failed to attach"
 )
 _FETCH = re.compile(r"(?i)failed to fetch|\bsecret\b|\bvolume\b")
+_PEAK = re.compile(r"Maximum Used: (\d{1,18})([KMGT]?)B\b")
 
 
 class Ending(NamedTuple):
@@ -85,3 +87,10 @@ def ending(status: Status) -> Ending:
     else:
         cause = Cause.EXIT_CODE if exited else Cause.SIGNAL if signalled else Cause.UNKNOWN
     return Ending(cause, exit_code, signal)
+
+
+def memory_peak(status: Status) -> int | None:
+    """The message of a kill for memory has the cgroup's own peak, in the largest unit that loses nothing."""
+    stated = _PEAK.search(status.message or "") if _BY_REASON.get(status.reason) is Cause.OOM_KILLED else None
+    peak: int = int(stated[1]) * 1024 ** " KMGT".index(stated[2] or " ") if stated else 0
+    return peak if 0 < peak < MOST_BYTES else None

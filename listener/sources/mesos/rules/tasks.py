@@ -12,7 +12,7 @@ from listener.model.verdicts import END_MISSED, end_run, link_attempts
 from listener.model.words import Role, State
 from listener.sources.mesos.rules import agents, frameworks, resources
 from listener.sources.mesos.rules import task_facts as facts
-from listener.sources.mesos.rules.endings import ending
+from listener.sources.mesos.rules.endings import ending, memory_peak
 from listener.sources.mesos.rules.fields import AGENT, ENDED, FINAL, FRAMEWORK, LIVE, SILENT, TASK, WRITTEN_OFF
 from listener.sources.mesos.rules.statuses import lives
 from listener.sources.mesos.rules.task_facts import Spec, Status
@@ -108,6 +108,7 @@ def _run(allocation_id: str, spec: Spec, attempt: int, life: list[Status], agent
     if not life or (last := life[-1]).state not in ENDED:
         return run
     cause, run.exit_code, run.signal = ending(last)
+    run.memory_peak = memory_peak(last)
     message = (last.message or f"{last.state} {last.reason}".strip()) if cause else None
     if cause is Cause.REQUESTED and (culprit := _failed_sibling(life, agent)):
         cause, message = Cause.SIBLING, f"killed because {culprit}, of the same task group, failed"

@@ -24,6 +24,7 @@ from listener.sources.nomad.follow.identity import ClusterState, read_state, rol
 from listener.sources.nomad.follow.listing import Fetched
 from listener.sources.nomad.follow.session import STREAM, ResubscribeError, RewrittenError, Session
 from listener.sources.nomad.follow.subscription import subscribe
+from listener.sources.nomad.follow.usage import NomadMeter
 from listener.sources.nomad.settings import NomadSettings
 from listener.streams.decoding import mapping, mappings
 from listener.streams.feed import Feed, FetchedLog, Finding, LogRequest
@@ -109,6 +110,7 @@ class NomadFollower:
         self._scopes = [ALL] if ALL in settings.namespaces else sorted(set(settings.namespaces)) or [ALL]
         self._current = 0
         self._marks: set[str] = set()
+        self.meter = NomadMeter(lambda: self._api(self._current), self._scopes)
 
     async def follow(self, feed: Feed) -> None:
         backoff = Backoff(self._timing.backoff / 30, self._timing.backoff)
@@ -137,7 +139,8 @@ class NomadFollower:
                 async with self._api(number) as api:
                     findings.append(await check_address(api))
             if working := [number for number, finding in enumerate(findings) if finding.ok]:
-                async with self._api(working[0]) as api:
+                self._current = working[0]
+                async with self._api(self._current) as api:
                     findings += await check_access(api, self._scopes)
         except NomadError as error:
             findings.append(Finding("credentials", False, str(error)))
