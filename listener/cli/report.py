@@ -17,11 +17,8 @@ from listener.cli.terminal import say
 from listener.model.errors import UsageError
 from listener.store.queries import Table
 from listener.wording import incidents as incident_words
-<<<<<<< Updated upstream
-from listener.wording.escaping import escaped
-=======
 from listener.wording import measured
->>>>>>> Stashed changes
+from listener.wording.escaping import escaped
 from listener.wording.typed_times import parse_moment
 from listener.wording.values import cell
 from listener.wording.why_text import aligned
@@ -76,15 +73,11 @@ async def report(
     _say_period(period, incomplete, is_empty=not table.rows)
     if chosen is reports.USAGE and (unknown := sum(row["cores_unknown"] for row in table.dicts())):
         say(f"core_hours leaves out {unknown} of the allocations: the MHz of their nodes' cores is unknown.")
-<<<<<<< Updated upstream
-    print_rows(table, style, hide=("job_instance_id", "job_version_id", "previous_version_id", "cores_unknown"))
-=======
     if chosen is reports.RIGHT_SIZING:
         for note in measured.sizing_notes(table):
             say(note)
         table = measured.readable_sizes(table) if style == "table" else table
-    print_rows(table, style, hide=("job_instance_id", "cores_unknown"))
->>>>>>> Stashed changes
+    print_rows(table, style, hide=("job_instance_id", "job_version_id", "previous_version_id", "cores_unknown"))
 
 
 async def incidents(
