@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select, text
 
-from listener.analysis import usage, used
+from listener.analysis import overdue, reliability, usage, used
 from listener.model.errors import AlloclogError, UsageError
 from listener.store.queries import Table, query
 from listener.store.statements import among, compiled
@@ -37,6 +37,8 @@ RIGHT_SIZING = Report(
     "saving_hours / CASE WHEN unit = 'bytes' THEN 4294967296 ELSE 1 END DESC NULLS LAST, warning, peak IS NULL, "
     "cluster, namespace, job, step, task, name",
 )
+OVERDUE = Report("overdue", "Work that has not failed, but should have moved on", "overdue")
+RELIABILITY = Report("reliability", "Success, duration and top errors, with the platform's faults apart", "reliability")
 REPORTS = (
     Report("failures-by-cause", "Failures for each cause", "failures_by_cause", "failures DESC", by_job=False),
     Report("failures-by-job", "Failures for each job", "failures_by_job", "failures DESC"),
@@ -66,6 +68,8 @@ REPORTS = (
         "job_instance_id IS NULL",
     ),
     Report("rollouts", "Each attempt to bring a job to a version", "rollouts_during", "started_at DESC NULLS LAST"),
+    OVERDUE,
+    RELIABILITY,
     USAGE,
     RIGHT_SIZING,
     CAPACITY,
@@ -131,6 +135,7 @@ async def run(
     namespaces: Sequence[str] = (),
     jobs: Sequence[str] = (),
     by: Sequence[str] = (),
+    compare: bool = False,
 ) -> Table:
     since, until = during.since, during.until
     if report is USAGE:
@@ -139,6 +144,12 @@ async def run(
         held = await asked.report(connection)
         return await used.beside(
             connection, held, since, until, by=by, clusters=clusters, namespaces=namespaces, jobs=jobs
+        )
+    if report is OVERDUE:
+        return await overdue.report(connection, until, clusters=clusters, namespaces=namespaces, jobs=jobs)
+    if report is RELIABILITY:
+        return await reliability.report(
+            connection, since, until, by=by, clusters=clusters, namespaces=namespaces, jobs=jobs, compare=compare
         )
     if report is CAPACITY:
         return await usage.capacity(connection, since, until, clusters=clusters)

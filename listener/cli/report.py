@@ -3,11 +3,11 @@
 import shutil
 import sys
 import textwrap
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from msgspec import structs
 
-from listener.analysis import reports, usage
+from listener.analysis import reliability, reports, usage
 from listener.analysis.incidents import Incident, listed
 from listener.analysis.snapshot import snapshot
 from listener.cli.database import existing
@@ -23,6 +23,10 @@ from listener.wording.typed_times import parse_moment
 from listener.wording.values import cell
 from listener.wording.why_text import aligned
 
+_HIDDEN = ("job_instance_id", "job_version_id", "previous_version_id", "cores_unknown", "due_at", "judged_at")
+# The proof that a quiet stream is complete can be this old.
+_LAG = timedelta(minutes=2)
+
 
 async def report(
     name: str | None = None,
@@ -34,6 +38,7 @@ async def report(
     namespace: tuple[str, ...] = (),
     job: tuple[str, ...] = (),
     by: tuple[str, ...] = (),
+    compare: bool = False,
     style: Format = "table",
     config: ConfigFile = None,
 ) -> None:
@@ -52,6 +57,9 @@ async def report(
         Only this job, in a report that has a row for each. May be repeated.
     by
         For usage: cluster, namespace, job, step, role, node, state or label:KEY. May be repeated. Default: namespace.
+        For reliability: the same without role and state. Default: job.
+    compare
+        For reliability: set it beside the period before, and say what got worse.
     """
     if name is None:
         rows = [(each.name, each.function, each.shows) for each in reports.REPORTS]
@@ -62,22 +70,52 @@ async def report(
         raise UsageError(f"{chosen.name} has no row for each job, so --job does not apply")
     if namespace and chosen is reports.CAPACITY:
         raise UsageError("capacity belongs to no namespace; `report usage` shows a namespace's share of it")
-    if by and chosen is not reports.USAGE:
-        raise UsageError("--by applies only to usage")
-    usage.groups(by)
+    _check_options(chosen, since, by, compare)
     start, end = (parse_moment(text, now) if text else None for text in (since, until))
+    if chosen is reports.OVERDUE:
+        end = min(end or now, now)
+        start = max(end, datetime.fromtimestamp(0, UTC)) - _LAG
     async with existing(config) as connection:
         period = await reports.period(connection, cluster, start, end, now)
-        table = await reports.run(connection, chosen, period, clusters=cluster, namespaces=namespace, jobs=job, by=by)
-        incomplete = await reports.gaps(connection, period, cluster)
-    _say_period(period, incomplete, is_empty=not table.rows)
+        table = await reports.run(
+            connection, chosen, period, clusters=cluster, namespaces=namespace, jobs=job, by=by, compare=compare
+        )
+        before = reliability.period_before(period.since, period.until) if compare else period.since
+        incomplete = await reports.gaps(connection, period._replace(since=before), cluster)
+    if chosen is reports.OVERDUE:
+        _say_moment(period, incomplete, is_empty=not table.rows)
+    else:
+        _say_period(period, incomplete, is_empty=not table.rows)
+    if compare:
+        say(f"The period before it begins at {cell(before)}.")
     if chosen is reports.USAGE and (unknown := sum(row["cores_unknown"] for row in table.dicts())):
         say(f"core_hours leaves out {unknown} of the allocations: the MHz of their nodes' cores is unknown.")
     if chosen is reports.RIGHT_SIZING:
         for note in measured.sizing_notes(table):
             say(note)
         table = measured.readable_sizes(table) if style == "table" else table
-    print_rows(table, style, hide=("job_instance_id", "job_version_id", "previous_version_id", "cores_unknown"))
+    print_rows(table, style, hide=(*_HIDDEN, *reliability.ONLY_FOR_PROGRAMS * (chosen is reports.RELIABILITY)))
+
+
+def _check_options(chosen: reports.Report, since: str | None, by: tuple[str, ...], compare: bool) -> None:
+    if since and chosen is reports.OVERDUE:
+        raise UsageError("overdue is about one moment, which --until chooses")
+    if chosen is reports.RELIABILITY:
+        reliability.groups(by)
+    elif compare:
+        raise UsageError("--compare applies only to reliability")
+    elif by and chosen is not reports.USAGE:
+        raise UsageError("--by applies only to usage and reliability")
+    else:
+        usage.groups(by)
+
+
+def _say_moment(period: reports.Period, incomplete: list[str], *, is_empty: bool) -> None:
+    say(f"At {cell(period.until)}{': nothing is overdue' if is_empty else ''}.")
+    for own, ended in period.earlier.items():
+        say(f"{own} is judged up to {cell(ended)}, where its history ends.")
+    if incomplete := [own for own in incomplete if own not in period.earlier]:
+        say(f"The history of {', '.join(incomplete)} has a gap then, and time in a gap is not judged.")
 
 
 async def incidents(

@@ -3,7 +3,7 @@
 A row replaces the one with its key, unless it has a `rank` and that one's is higher.
 """
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from msgspec import Struct
 
@@ -202,6 +202,33 @@ class Sighting(Row):
     state: State | None
 
 
+class Spell(Row, kw_only=True):
+    """A span in which an allocation was ready, was not, or had been told to stop and was still there."""
+
+    table = Table("spells", ("allocation_id", "id"))
+
+    allocation_id: str
+    id: str
+    kind: Literal["ready", "not_ready", "stopping"]
+    from_at: Micros
+    to_at: Micros | None
+    grace: int
+    """The seconds that its spec allows for this."""
+    message: str | None
+
+    @classmethod
+    def stopping(cls, allocation_id: str, at: Micros, gone_at: Micros | None, grace: int, held_by: str | None) -> Self:
+        return cls(
+            allocation_id=allocation_id,
+            id="stop",
+            kind="stopping",
+            from_at=at,
+            to_at=gone_at,
+            grace=grace,
+            message=held_by,
+        )
+
+
 class Event(Row, kw_only=True):
     table = Table("events", ("about", "id"))
 
@@ -252,4 +279,4 @@ class Document(Row):
     body: str
 
 
-ROWS = (Allocation, Run, Fault, SignedFailure, Instance, JobVersion, Sighting, Event, NodeState, Document)
+ROWS = (Allocation, Run, Fault, SignedFailure, Instance, JobVersion, Sighting, Spell, Event, NodeState, Document)

@@ -1,12 +1,13 @@
 """The contract's rules for turning runs and faults into an allocation's state and cause, on any scheduler."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from listener.model.causes import Cause
-from listener.model.rows import Fault, Run
+from listener.model.dossier import Key
+from listener.model.rows import Allocation, Fault, Run, Spell
 from listener.model.times import MINUTE, Micros
 from listener.model.words import Role, State
 
@@ -128,3 +129,31 @@ class Verdict:
                 )
             )
         return rows
+
+
+class Readiness(NamedTuple):
+    """A change in whether an allocation can serve."""
+
+    at: Micros
+    is_ready: bool
+    grace: int = 0
+    message: str | None = None
+
+
+def readiness_spells(allocation: Allocation, changes: Sequence[tuple[Key, Readiness]]) -> list[Spell]:
+    """Each lasts until the next change, or the allocation's end. Its fact's key names it, so none is ever withdrawn."""
+    spells = []
+    for (key, change), following in zip_longest(changes, changes[1:]):
+        until = following[1].at if following else allocation.finished_at
+        spells.append(
+            Spell(
+                allocation_id=allocation.id,
+                id="/".join(map(str, key)),
+                kind="ready" if change.is_ready else "not_ready",
+                from_at=change.at,
+                to_at=until and max(until, change.at),
+                grace=change.grace,
+                message=change.message,
+            )
+        )
+    return spells

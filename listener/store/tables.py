@@ -322,6 +322,15 @@ _table(
     Index("outbox_by_age", "cluster", "queued_at", "failure_id"),
     ends="with its cluster",
 )
+# What the webhook has announced as overdue, and is so still. It keeps any listener from announcing it again.
+_table(
+    "announced",
+    _required("seen_at", TIME),
+    _required("cluster", NAME),
+    _required("topic", NAME),
+    PrimaryKeyConstraint("cluster", "topic"),
+    ends="with its cluster",
+)
 _table(
     "webhook_folds",
     _required("until", TIME),
@@ -430,6 +439,14 @@ _table(
         "finished_at",
         "placed_at",
         postgresql_where=text("(finished_at - placed_at) > '01:00:00'::interval"),
+    ),
+    # Finds how long a step's last successes took. An allocation enters it only with its end.
+    Index(
+        "allocations_that_succeeded",
+        "job",
+        text("coalesce(step, '')"),
+        "finished_at",
+        postgresql_where=text("state = 'succeeded'"),
     ),
     with_allocation="id",
     postgresql_with=_VACUUM_OFTEN,
@@ -544,6 +561,21 @@ _table(
     Column("state", Text),
     _required("rules", SmallInteger, "2"),
     PrimaryKeyConstraint("allocation_id", "cluster", "at", "step"),
+    with_allocation="allocation_id",
+)
+_table(
+    "spells",
+    _required("from_at", TIME),
+    Column("to_at", TIME),
+    _required("grace", BigInteger),
+    _required("cluster", NAME),
+    _required("allocation_id", NAME),
+    _required("id", NAME),
+    _required("kind", Text),
+    Column("message", Text),
+    _required("rules", SmallInteger),
+    PrimaryKeyConstraint("allocation_id", "cluster", "id"),
+    Index("spells_of_waiting", text("coalesce(to_at, 'infinity')"), postgresql_where=text("kind <> 'ready'")),
     with_allocation="allocation_id",
 )
 _table(

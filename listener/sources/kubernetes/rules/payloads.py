@@ -32,6 +32,7 @@ class Metadata(Payload):
     labels: dict[str, Any] | None = None
     annotations: dict[str, Any] | None = None
     owner_references: list[Reference] | None = None
+    finalizers: list[str] | None = None
 
     @property
     def owner(self) -> Reference | None:
@@ -52,6 +53,12 @@ class Condition(Payload):
         return self.status in ("True", True)
 
 
+class Probe(Payload):
+    initial_delay_seconds: Number = None
+    period_seconds: Number = None
+    failure_threshold: Number = None
+
+
 class Container(Payload):
     name: str | None = None
     image: str | None = None
@@ -59,6 +66,8 @@ class Container(Payload):
     restart_policy_rules: list[dict[str, Any]] | None = None
     resources: Raw = _ABSENT
     ports: Raw = _ABSENT
+    readiness_probe: Probe | None = None
+    startup_probe: Probe | None = None
 
 
 class Stage(Payload):

@@ -12,7 +12,7 @@ from listener.model.resources import note_held
 from listener.model.rows import Document
 from listener.model.times import SECOND, Micros, from_text, latest
 from listener.model.words import Role
-from listener.sources.kubernetes.rules import owners, payloads, requests, runs, tools
+from listener.sources.kubernetes.rules import owners, payloads, requests, runs, spells, tools
 from listener.sources.kubernetes.rules.runs import Seen
 from listener.sources.kubernetes.rules.workflows import membership
 from listener.streams.values import addresses, count, integer, texts
@@ -170,6 +170,7 @@ def extract(out: Extraction) -> None:
     # Once no grace is left, only finalizers keep the object, and no kubelet need report on it again.
     if revision.form is Form.DELETED or (deadline and metadata.deletion_grace_period_seconds == 0):
         out.note(DELETED, deletion, out.first_in_epoch)
+    spells.extract(out, pod, conditions, has_ended=status.phase in ENDED)
     if now.owner and now.owner.kind == "Job":
         out.note(owners.HAS_PODS, True, b"", about=now.owner.subject)
         # Cleaning up repeats old failures, which a large Job would have to look up in its archive.

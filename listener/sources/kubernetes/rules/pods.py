@@ -6,7 +6,7 @@ from listener.model.resources import holdings
 from listener.model.rows import Allocation, Instance, Row, Sighting
 from listener.model.times import latest
 from listener.model.words import Role, State
-from listener.sources.kubernetes.rules import nodes, owners, versions
+from listener.sources.kubernetes.rules import nodes, owners, spells, versions
 from listener.sources.kubernetes.rules import pod_facts as facts
 from listener.sources.kubernetes.rules.pod_verdicts import Judge
 from listener.sources.kubernetes.rules.rollouts import controller_revisions
@@ -75,6 +75,8 @@ def diagnose(pod: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
     )
     membership.place(row, pod, owner, name.name if name else None)
     rows: list[Row] = [row, *faults, *(run for task in runs for run in task), *_silences(row, node), *holdings(pod)]
+    absence = pod.get(facts.ABSENCE)
+    rows += spells.diagnose(pod, row, now.seen[0], absence.at if absence and absence.seen >= now.seen else None)
     if row.job_instance_id == pod.id:
         rows.append(
             Instance(

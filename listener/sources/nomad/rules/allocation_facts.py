@@ -13,7 +13,7 @@ from listener.model.resources import Packed, note_held, pack
 from listener.model.rows import Document, Sighting
 from listener.model.times import Micros, from_nanos, from_text, latest
 from listener.model.words import Role, State
-from listener.sources.nomad.rules import jobs, payloads, runs
+from listener.sources.nomad.rules import jobs, payloads, runs, spells
 from listener.sources.nomad.rules import resources as allotments
 from listener.streams.values import addresses, count, integer
 
@@ -112,6 +112,7 @@ def extract(out: Extraction) -> None:
         out.note(PREVIOUS, allocation.PreviousAllocation, out.last)
     _extract_resources(out, allocation, now)
     _extract_tasks(out, now, tasks)
+    spells.extract(out, allocation, now.modified_at, has_ended=now.client_status in ENDED)
     out.rows.append(_document(out))
 
 

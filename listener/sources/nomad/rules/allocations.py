@@ -8,7 +8,7 @@ from listener.model.rows import Allocation, Row
 from listener.model.times import latest
 from listener.model.words import Role
 from listener.sources.nomad.rules import allocation_facts as facts
-from listener.sources.nomad.rules import jobs
+from listener.sources.nomad.rules import jobs, spells
 from listener.sources.nomad.rules.allocation_verdicts import Judge, stop_of
 from listener.sources.nomad.rules.runs import TaskRuns
 
@@ -92,7 +92,8 @@ def diagnose(allocation: Dossier, job: Dossier, node: Dossier) -> list[Row]:
         | ({"updated_in_place": True} if registered > jobs.life_key(now.lineage, now.create_index) else {})
         | ({} if now.plainly_dated else {"modify_index": now.modify_index, "modify_time": now.modified_at}),
     )
-    return [row, *faults, *(run for task in runs for run in task), *holdings(allocation)]
+    waits = spells.diagnose(allocation, row, group)
+    return [row, *faults, *(run for task in runs for run in task), *holdings(allocation), *waits]
 
 
 def _version(

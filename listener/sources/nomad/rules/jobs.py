@@ -20,7 +20,7 @@ from listener.model.rows import Document, Instance, JobVersion, Row
 from listener.model.times import SECOND, Micros, from_nanos, plausible
 from listener.model.words import Role, State
 from listener.sources.nomad.rules import payloads
-from listener.streams.values import count, texts
+from listener.streams.values import count, integer, texts
 
 _decode = msgspec.json.Decoder(payloads.Job).decode
 # `nomad job dispatch -id-prefix-template` puts words of its own before the time.
@@ -62,6 +62,10 @@ class Removal(Struct, array_like=True):
 class Group(Struct, array_like=True):
     meta: dict[str, Any]
     tasks: dict[str, tuple[Role, str | None]]
+    grace: int = 0
+    """The seconds that it may take to stop."""
+    min_healthy: int = 0
+    """The seconds for which it must do well before it counts as healthy."""
 
 
 class Version(Struct, array_like=True):
@@ -172,14 +176,25 @@ def _extract_rerun(out: Extraction, job: payloads.Job) -> None:
         out.note(FOUND_IDLE, True, out.first, key=key, reach=index)
 
 
+def _seconds(nanos: object) -> int:
+    return max(integer(nanos) or 0, 0) // 10**9
+
+
+def _group(group: payloads.TaskGroup) -> Group:
+    tasks = group.Tasks or []
+    # A leader, the other main tasks and the sidecars are stopped one after the other.
+    delays = [group.ShutdownDelay, *(delay for task in tasks for delay in (task.ShutdownDelay, task.KillTimeout))]
+    return Group(
+        texts(group.Meta),
+        {task.Name or "": (role_of(task.lifecycle), _image(task)) for task in tasks},
+        sum(map(_seconds, delays)),
+        _seconds(group.Update.MinHealthyTime) if group.Update else 0,
+    )
+
+
 def _extract_version(out: Extraction, job: payloads.Job, instance_id: str) -> None:
     number, index = count(job.Version), count(job.JobModifyIndex)
-    groups = {
-        group.Name or "": Group(
-            texts(group.Meta), {task.Name or "": (role_of(task.lifecycle), _image(task)) for task in group.Tasks or []}
-        )
-        for group in job.TaskGroups or []
-    }
+    groups = {group.Name or "": _group(group) for group in job.TaskGroups or []}
     parameters = (
         job.ParameterizedJob if isinstance(job.ParameterizedJob, payloads.Parameters) else payloads.Parameters()
     )

@@ -75,6 +75,11 @@ class Tracker(Struct):
     Events: list[Reschedule] | None = None
 
 
+class Health(Struct):
+    Healthy: bool | None = None
+    Timestamp: str | None = None
+
+
 class Allocation(Struct):
     Name: str | None = None
     Namespace: str | None = None
@@ -97,6 +102,8 @@ class Allocation(Struct):
     ModifyTime: Number = None
     PreviousAllocation: str | None = None
     PreemptedByAllocation: str | None = None
+    DeploymentID: str | None = None
+    DeploymentStatus: Health | None = None
     RescheduleTracker: Tracker | None = None
     AllocatedResources: Raw = Raw()
     """An `Allocated`, left as JSON: most revisions repeat one that has been read before."""
@@ -108,12 +115,20 @@ class Task(Struct, rename={"lifecycle": "Lifecycle"}):
     Name: str | None = None
     Config: dict[str, Any] | None = None
     lifecycle: Lifecycle | None = None
+    KillTimeout: Number = None
+    ShutdownDelay: Number = None
+
+
+class UpdateStrategy(Struct):
+    MinHealthyTime: Number = None
 
 
 class TaskGroup(Struct):
     Name: str | None = None
     Meta: dict[str, Any] | None = None
     Tasks: list[Task] | None = None
+    ShutdownDelay: Number = None
+    Update: UpdateStrategy | None = None
 
 
 class Parameters(Struct):
