@@ -18,7 +18,7 @@ MASKER = Masker(KEY)
 # All that the contract names, and that needs no listener.
 VIEWS = (
     *("allocations", "job_instances", "task_runs", "transitions", "events", "failures", "causes", "job_versions"),
-    *("nodes", "nomad_allocations", "revisions", "rejects", "coverage", "gaps", "logs", "rollouts"),
+    *("nodes", "nomad_allocations", "revisions", "rejects", "coverage", "gaps", "logs", "rollouts", "readiness"),
 )
 
 

@@ -141,7 +141,9 @@ async def test_a_reader_with_rights_on_the_views_alone_can_run_every_report_and_
                 for right in ("USAGE ON", "SELECT ON ALL TABLES IN"):
                     await history.connection.execute(f"GRANT {right} SCHEMA alloclog_data TO {role}")
         for report in REPORTS:
-            assert await reader.fetch(f"SELECT * FROM alloclog.{report.function}()"), report.name
+            rows = await reader.fetch(f"SELECT * FROM alloclog.{report.function}()")
+            # All that goes wrong in these recordings is a failure.
+            assert bool(rows) == (report.name != "overdue"), report.name
         assert await Tail(Filter(), moment(0), {}).look(reader)
     finally:
         await reader.close()
