@@ -19,7 +19,7 @@ _MIXES = {
         WHEN hour % 24 = 3 AND minute < 30 AND chance < 0.9 THEN 'outage ' || hour / 24 % 7
         WHEN node = hour / 12 % 200 AND hour % 2 = 0 THEN 'disk'
         WHEN job % 50 = hour / 24 AND hour % 24 >= 12 AND job >= 20 AND chance < 0.9 THEN 'bug ' || job
-        WHEN chance < 0.0165 THEN 'flake ' || job END""",
+        WHEN chance < 0.021 THEN 'flake ' || job END""",
     # The worst case for a day: each incident lasts the whole month, and is listed whole.
     "all chronic": "CASE WHEN chance < 0.1 THEN 'chronic ' || job % 20 END",
 }
@@ -49,14 +49,15 @@ _FILL = """
         'exit_code', left(md5(job), 16), left(md5(error), 16)
     FROM work WHERE error IS NOT NULL;
     INSERT INTO excerpts (cluster, allocation_id, run_id, is_real, signature, error, text)
-    SELECT 'bench', id, id || '/main/0', true, left(md5(error), 16), error, repeat(id, 10) FROM work WHERE error IS NOT NULL"""
+    SELECT 'bench', id, id || '/main/0', true, left(md5(error), 16), error, repeat(id, 10)
+    FROM work WHERE error IS NOT NULL"""
 _ASKED = """
     SELECT count(*), sum(failures), count(suspect), sum(length(i::text))
     FROM alloclog.incidents(now() - $1 * interval '24 hours', now()) i"""
 
 
 async def fill(url: str, mix: str, allocations: int) -> None:
-    async with Database(url, None, writes=True).session() as connection:
+    async with Database(url, None, writes=True).session() as connection:  # type: ignore[arg-type]
         await connection.execute(_FILL.format(error=_MIXES[mix], allocations=allocations))
         await connection.execute("VACUUM ANALYZE")
 

@@ -131,6 +131,19 @@ def flaky_job_with_a_new_version(story):
     busy(story, lambda *_: BUG, jobs=["payroll"], start=200_000, runs=2)
 
 
+def one_failure_of_a_version_that_then_does_well(story):
+    busy(story, never, jobs=["payroll"], runs=40)
+    story.deploy("payroll", 500)
+    busy(story, lambda job, node, second: BUG if second == 500 else None, jobs=["payroll"], start=500, runs=20)
+
+
+def bad_version_that_was_mended(story):
+    found = bad_version(story)
+    story.deploy("payroll", 500)
+    busy(story, never, jobs=["payroll"], start=500, runs=60)
+    return found
+
+
 def dependency(story):
     busy(story, lambda job, node, second: DOWN if 600 <= second < 800 else None)
     return "shared", "4 jobs began to fail alike on"
@@ -159,6 +172,13 @@ def all_jobs_flaky_alike(story):
     busy(story, lambda *_: DOWN if chance.random() < 0.2 else None, runs=300, pause=3)
 
 
+def common_error_that_hits_three_jobs_by_chance(story):
+    for n in range(12):
+        story.run(f"other-{n}", NODES[0], n * 4000, DOWN)
+    busy(story, never, runs=80, pause=600)
+    busy(story, lambda *_: DOWN, start=50_000, runs=3, pause=100)
+
+
 def all_jobs_changed(story):
     busy(story, never, runs=60)
     for job in JOBS:
@@ -173,7 +193,8 @@ STORIES = [
     *(bad_version_on_one_node, version_that_fails_now_and_then, bad_canary, version_that_did_well_at_first),
     *(service_that_fails_long_after_its_deployment, flaky_job_with_a_new_version, dependency),
     *(dependency_that_fails_in_part, dependency_of_services, short_outage_on_a_packed_node, all_jobs_flaky_alike),
-    *(all_jobs_changed, new_image, same_image_submitted_again),
+    *(all_jobs_changed, new_image, same_image_submitted_again, bad_version_that_was_mended),
+    *(one_failure_of_a_version_that_then_does_well, common_error_that_hits_three_jobs_by_chance),
 ]
 
 

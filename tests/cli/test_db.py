@@ -6,6 +6,7 @@ import pytest
 from listener import __version__
 from listener.store.connection import connect
 from listener.store.database import HEAD
+from tests.analysis.stories import Story
 from tests.support.command import Alloclog
 from tests.support.recordings import expected, path_of
 from tools.lab.postgres import PostgresLab
@@ -97,6 +98,26 @@ async def test_a_granted_role_reads_the_views_and_nothing_else(alloclog, postgre
     ):
         with pytest.raises(Exception, match="permission denied"):
             await execute(reader.url, statement)
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-logs"]])
+async def test_what_came_from_a_log_shows_only_to_a_role_that_may_read_logs(
+    alloclog, history, postgres, tmp_path, flags
+):
+    role, story = f"oncall{len(flags)}", Story()
+    postgres.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'pw'")
+    for n in range(6):
+        story.run(f"job{n % 3}", f"node{n % 2}", n, "ValueError: the canary is no number")
+    await story.store(history)
+    alloclog("db", "grant", role, *flags)
+    reader = Alloclog(tmp_path / "reader", with_login(alloclog.url, role))
+    views = await alloclog.rows("SELECT viewname FROM pg_views WHERE schemaname = 'alloclog' AND viewname <> 'logs'")
+    showing = {view for (view,) in map(dict.values, views) if "canary" in str(await reader.rows(f"TABLE {view}"))}
+    assert showing == (set() if flags else {"failures", "failure_signatures"})
+    [incident] = await reader.rows("SELECT * FROM incidents()")
+    assert (incident["suspect_kind"], incident["error"] is None) == ("shared", bool(flags))
+    for target in (incident["id"], "job0"):
+        assert ("canary" in reader("why", target, "--format", "json").stdout) == (not flags)
 
 
 def test_granting_to_a_missing_role_names_it(alloclog):

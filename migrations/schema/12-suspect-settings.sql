@@ -1,6 +1,6 @@
 -- The suspect of an incident that began with an edit of a ConfigMap. docs/incidents.md has the rules in words.
 
-CREATE OR REPLACE FUNCTION alloclog.incident_config(
+CREATE OR REPLACE FUNCTION incident_config(
     of_cluster text, of_signature text, of_namespace text, of_job text, first_at timestamptz
 ) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -22,12 +22,12 @@ BEGIN
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
-    SELECT f.id, f.allocation_id INTO run FROM alloclog.failure_signatures f
+    SELECT f.id, f.allocation_id INTO run FROM alloclog_data.allocation_failures f
     WHERE f.cluster = of_cluster AND f.signature = of_signature AND f.at = first_at AND f.job = of_job
         AND f.namespace = of_namespace ORDER BY f.allocation_id, f.id LIMIT 1;
     SELECT a.id, a.job_version_id AS version, coalesce(a.step, '') AS step, a.queued_at, a.started_at, a.document,
-        (SELECT r.task FROM alloclog.task_runs r WHERE r.cluster = of_cluster AND r.allocation_id = a.id AND r.id = run.id),
-        coalesce((SELECT r.started_at FROM alloclog.task_runs r
+        (SELECT r.task FROM alloclog_data.runs r WHERE r.cluster = of_cluster AND r.allocation_id = a.id AND r.id = run.id),
+        coalesce((SELECT r.started_at FROM alloclog_data.runs r
             WHERE r.cluster = of_cluster AND r.allocation_id = a.id AND r.id = run.id), first_at) AS read_at INTO own
     FROM alloclog.allocations a WHERE a.cluster = of_cluster AND a.id = run.allocation_id;
     SELECT jsonb_agg(r) INTO refers FROM alloclog.config_references(own.document) r WHERE r.kind = 'ConfigMap';
@@ -36,7 +36,7 @@ BEGIN
     END IF;
 
     SELECT least(own.started_at, max(started_at)) + interval '1 second' INTO good_at
-    FROM alloclog.incident_peers(of_cluster, of_signature, of_namespace, of_job, '-infinity', own.queued_at, 100)
+    FROM alloclog_data.incident_peers(of_cluster, of_signature, of_namespace, of_job, '-infinity', own.queued_at, 100)
     WHERE step = own.step AND is_well;
 
     -- The newest edit that the first failed run can have read, if it left another value than the last good start had.
@@ -67,7 +67,7 @@ BEGIN
     SELECT least(undone_at, first_at + interval '1 hour', r.recorded_until) INTO until
     FROM alloclog.recordings r WHERE r.cluster = of_cluster;
     -- The failed allocation got the new value at the first start of its task since, or else through a mounted file.
-    SELECT coalesce(min(r.started_at), greatest(edit.at, own.queued_at)) INTO began FROM alloclog.task_runs r
+    SELECT coalesce(min(r.started_at), greatest(edit.at, own.queued_at)) INTO began FROM alloclog_data.runs r
     WHERE r.cluster = of_cluster AND r.allocation_id = own.id AND r.task = own.task
         AND r.started_at BETWEEN edit.at AND first_at;
 
@@ -77,10 +77,10 @@ BEGIN
         max(least(finished_at, hit_at, first_at) - started_at) FILTER (WHERE did_well AND NOT succeeded) AS served INTO old
     FROM (
         SELECT *, is_well OR (hit_at >= edit.at AND NOT EXISTS (
-            SELECT FROM alloclog.failure_signatures f
+            SELECT FROM alloclog_data.allocation_failures f
             WHERE f.cluster = of_cluster AND f.allocation_id = p.id AND f.at BETWEEN edit.at - interval '1 hour' AND edit.at)
         ) AS did_well
-        FROM alloclog.incident_peers(of_cluster, of_signature, of_namespace, of_job, '-infinity', edit.at, 100) p
+        FROM alloclog_data.incident_peers(of_cluster, of_signature, of_namespace, of_job, '-infinity', edit.at, 100) p
         WHERE step = own.step AND started_at < edit.at) p;
     -- A run that is still going does well once it has lasted a minute, and twice as long as the first that failed.
     SELECT count(*) FILTER (WHERE hit_at IS NOT NULL AND NOT lasted) AS failed, count(*) AS total,
@@ -88,12 +88,12 @@ BEGIN
         INTO new
     FROM (
         SELECT *, EXISTS (
-            SELECT FROM alloclog.task_runs r
+            SELECT FROM alloclog_data.runs r
             WHERE r.cluster = of_cluster AND r.allocation_id = p.id AND r.task = own.task
                 AND r.started_at >= greatest(edit.at, p.hit_at) AND r.started_at < until AND r.state <> 'failed'
                 AND (r.state = 'succeeded' OR coalesce(r.finished_at, until) - r.started_at
                     > greatest((first_at - began) * 2, interval '1 minute'))) AS lasted
-        FROM alloclog.incident_peers(of_cluster, of_signature, of_namespace, of_job, '-infinity', greatest(until, first_at), 1000) p
+        FROM alloclog_data.incident_peers(of_cluster, of_signature, of_namespace, of_job, '-infinity', greatest(until, first_at), 1000) p
         WHERE step = own.step AND (coalesce(started_at, queued_at) >= edit.at OR hit_at >= edit.at)) p
     WHERE hit_at IS NOT NULL OR lasted;
     IF old.failed > 0 OR old.well = 0 OR old.well * 2 < old.total OR new.failed = 0 OR new.failed * 2 < new.total
@@ -102,7 +102,7 @@ BEGIN
         RETURN NULL;
     END IF;
     -- Batch work is judged by its count of runs. A service must fail soon, and sooner than it had served before.
-    IF NOT (alloclog.incident_evidence(new.failed, new.total, 0, old.succeeded) >= 4
+    IF NOT (alloclog_data.incident_evidence(new.failed, new.total, 0, old.succeeded) >= 4
         OR coalesce(old.succeeded = 0 AND first_at - began <= least(old.served, interval '15 minutes'), false))
     THEN
         RETURN NULL;
@@ -117,8 +117,6 @@ BEGIN
         to_char(edit.at AT TIME ZONE 'UTC', CASE WHEN first_at - edit.at < '12 hours' THEN 'HH24:MI' ELSE 'YYYY-MM-DD HH24:MI' END),
         ', and the spec too, in version ' || label,
         new.failed, CASE WHEN new.total = 1 THEN '1 allocation' ELSE new.total || ' allocations' END, of_job,
-        alloclog.incident_record(old.succeeded, old.served));
+        alloclog_data.incident_record(old.succeeded, old.served));
 END
 $$;
-
-COMMENT ON FUNCTION alloclog.incident_config IS 'A part of incidents, which may change: the sentence that blames an edit of a ConfigMap that a job refers to, if the numbers bear it out.';
