@@ -1,9 +1,12 @@
 """Addresses of pages. They are relative, and names go in the query, so a proxy may put any path in front."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
 
+from listener.analysis.incidents import Example, Incident
 from listener.analysis.pages.failures import ListedFailure
+
+_AROUND = timedelta(minutes=30)
 
 
 def link(page: str, /, **values: object) -> str:
@@ -18,9 +21,19 @@ def _text(value: object) -> object:
     return "true" if value is True else value
 
 
-def failure_link(failure: ListedFailure) -> str | None:
+def failures_of(incident: Incident, **narrower: object) -> str:
+    period = {"since": incident.first_at, "until": incident.last_at + timedelta.resolution}
+    return link("failures", cluster=incident.cluster, signature=incident.signature, **period | narrower)
+
+
+def around(first: datetime | None, last: datetime | None = None) -> dict[str, datetime]:
+    """The period in which to show a job or a node, for what happened at that time."""
+    return {"since": first - _AROUND, "until": (last or first) + _AROUND} if first else {}
+
+
+def failure_link(failure: ListedFailure | Example, cluster: str) -> str | None:
     if failure.allocation_id:
-        return link("allocation", cluster=failure.cluster, id=failure.allocation_id)
+        return link("allocation", cluster=cluster, id=failure.allocation_id)
     if failure.job_instance_id:
-        return link("instance", cluster=failure.cluster, id=failure.job_instance_id)
-    return link("why", cluster=failure.cluster, namespace=failure.namespace, job=failure.job) if failure.job else None
+        return link("instance", cluster=cluster, id=failure.job_instance_id)
+    return link("why", cluster=cluster, namespace=failure.namespace, job=failure.job) if failure.job else None

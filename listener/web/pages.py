@@ -18,15 +18,15 @@ from listener.analysis.postmortem.verdict import counted
 from listener.model.causes import Cause
 from listener.model.words import State
 from listener.web import charts, parameters
-from listener.web.links import failure_link, link
+from listener.web.links import around, failure_link, failures_of, link
 from listener.web.openapi import PREFIX
 from listener.web.questions import Question
-from listener.wording import phrases, why_facts
+from listener.wording import incidents, phrases, why_facts
 from listener.wording.escaping import escaped
 
-_LIMITS = {"MOST_ROWS": 300, "MOST_TAILS": 20, "COUNTED": COUNTED}
+_LIMITS = {"MOST_ROWS": 300, "MOST_TAILS": 20, "MOST_SHARES": 20, "COUNTED": COUNTED}
 _WORDS = {"CAUSES": list(Cause), "FAULTS": [cause for cause in Cause if cause.is_fault], "STATES": list(State)}
-_MENU = ("overview", "failures", "allocations", "usage")
+_MENU = ("overview", "incidents", "failures", "allocations", "usage")
 _SCOPE = ("cluster", "namespace", "since", "until")
 _UNITS = {"mhz": "MHz", "count": ""}
 
@@ -70,9 +70,12 @@ class Pages:
         templates.globals |= {
             **_LIMITS,
             "link": link,
+            "around": around,
             "failure_link": failure_link,
+            "failures_of": failures_of,
             "charts": charts,
             "facts": why_facts.facts,
+            "incidents": incidents,
         }
         templates.globals |= {**_WORDS, "MENU": _MENU, "version": __version__}
 

@@ -52,7 +52,7 @@ class Overview(During, kw_only=True):
     cause: Cause | None = None
 
 
-class Failures(Paged, kw_only=True):
+class Filtered(Paged, kw_only=True):
     cluster: Only = None
     namespace: Only = None
     job: Only = None
@@ -60,7 +60,11 @@ class Failures(Paged, kw_only=True):
     cause: Cause | None = None
 
 
-class Allocations(Failures, kw_only=True):
+class Failures(Filtered, kw_only=True):
+    signature: Only = None
+
+
+class Allocations(Filtered, kw_only=True):
     state: State | None = None
     label: Annotated[list[str], Meta(description="KEY=VALUE, or KEY for any value. All must match.")] = []
     thorough: Annotated[bool, Meta(description="Search until the page is full, however long that takes.")] = False

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from listener.analysis import history
 from listener.analysis.allocations import Filter
-from listener.analysis.pages import allocation, allocations, failures, job, node, overview, paging, revisions
+from listener.analysis.pages import allocation, allocations, failures, incidents, job, node, overview, paging, revisions
 from listener.analysis.pages import search as searching
 from listener.analysis.pages import usage as used
 from listener.analysis.pages.paging import Cursor, NotFoundError, number
@@ -24,7 +24,7 @@ from listener.store.transactions import Connection
 from listener.web import parameters
 from listener.wording.typed_times import parse_moment
 
-_COLUMNS = ("cluster", "namespace", "job", "node", "state", "cause")
+_COLUMNS = ("cluster", "namespace", "job", "node", "state", "cause", "signature")
 _YEARS = range(1970, 2200)
 
 
@@ -83,6 +83,17 @@ async def _failures(asker: Asker, asked: parameters.Failures) -> failures.Failur
     async with asker.views() as views:
         period = await paging.choose(views, asked.cluster, *asker.times(asked))
         return await failures.page(views, _filter(asked), period, Cursor.decode(asked.cursor), asked.limit)
+
+
+async def _incidents(asker: Asker, asked: parameters.Filtered) -> incidents.IncidentPage:
+    async with asker.views() as views:
+        period = await paging.choose(views, asked.cluster, *asker.times(asked))
+        return await incidents.page(views, _filter(asked), period, number(asked.cursor or "0"), asked.limit)
+
+
+async def _incident(asker: Asker, asked: parameters.One) -> incidents.Course:
+    async with asker.views() as views:
+        return await incidents.course(views, asked.cluster, asked.id)
 
 
 async def _allocations(asker: Asker, asked: parameters.Allocations) -> allocations.AllocationPage:
@@ -182,6 +193,8 @@ class Question(NamedTuple):
 QUESTIONS = (
     Question("overview", "Failures over time by cause, and the worst jobs and nodes", _overview, "overview"),
     Question("clusters", "The health of each cluster's streams", _clusters, None),
+    Question("incidents", "The incidents that touch a period, each of them whole", _incidents, "incidents"),
+    Question("incident", "An incident's course, jobs, nodes and suspect, by any id it has had", _incident, "incident"),
     Question("failures", "A period's failures, newest first", _failures, "failures"),
     Question("allocations", "Allocations by filter, newest first", _allocations, "allocations"),
     Question("search", "Jobs, nodes, instances and allocations by name or id", _search, "search"),

@@ -36,7 +36,8 @@ async def test_every_answer_fits_the_description(site, recorded):
     )
     looping = {"cluster": "nomad", "id": await id_of(recorded, "nomad", "crash-loop")}
     asked = [
-        *((name, {}) for name in ("overview", "clusters", "failures", "allocations", "usage")),
+        *((name, {}) for name in ("overview", "clusters", "incidents", "failures", "allocations", "usage")),
+        ("incident", {"cluster": "nomad", "id": (await site.api("incidents", cluster="nomad"))["items"][0]["id"]}),
         ("search", {"q": "d"}),
         ("job", {"cluster": "nomad", "namespace": "default", "name": "deployment-revert"}),
         *(("node", {"cluster": "kubernetes", "name": name}) for name in ("node-gpu", "node-numa", "node-pressure")),

@@ -97,7 +97,7 @@ async def overview(views: Snapshot, wanted: Filter, period: Period) -> Overview:
         causes=[CauseCount(**known[cause], failures=count) for cause, count in totals.most_common()],
         jobs=await _worst(views, "job", scope),
         nodes=await _worst(views, "node", scope),
-        newest=(await failures.page(views, wanted, period, None, _SHOWN)).items if totals else [],
+        newest=await failures.newest(views, wanted, period, None, min(_SHOWN, totals.total())),
         gaps=await gaps(views, next(iter(wanted.columns.get("cluster", ())), None), period),
         streams=await streams(views),
     )

@@ -1,0 +1,26 @@
+"""The pages of incidents."""
+
+import hashlib
+
+
+async def test_the_list_is_that_of_the_function_and_each_leads_to_its_failures(site, recorded):
+    listed = await site.pages("incidents", cluster="nomad", limit=7)
+    rows = await recorded.tuples("SELECT id, failures FROM incidents() WHERE cluster = 'nomad'")
+    assert sorted((each["id"], each["failures"]) for each in listed) == sorted(rows)
+    largest = max(listed, key=lambda each: each["failures"])
+    found = await site.api("incident", cluster="nomad", id=largest["id"])
+    assert sum(sum(bucket["causes"].values()) for bucket in found["buckets"]) == largest["failures"] > 1
+    failures = await site.pages("failures", cluster="nomad", signature=largest["signature"], limit=2, **found["period"])
+    sql = "SELECT id FROM failures WHERE cluster = 'nomad' AND signature = $1 ORDER BY at DESC, id DESC"
+    assert [(each["id"],) for each in failures] == await recorded.tuples(sql, largest["signature"])
+
+
+async def test_an_old_id_leads_to_the_incident_that_holds_its_failures(site):
+    largest = max(await site.pages("incidents", cluster="nomad", job="crash-loop"), key=lambda each: each["failures"])
+    [last, *_] = (await site.api("incident", cluster="nomad", id=largest["id"]))["newest"]
+    old = hashlib.md5(last["id"].encode(), usedforsecurity=False).hexdigest()[:12]
+    page = await site.page("/incident", cluster="nomad", id=old)
+    assert f"<code>{old}</code> now belong to this incident" in page
+    assert f"Incident <code>{largest['id']}</code>" in page
+    assert "<mark>fatal: shard 7 is locked</mark>" in page
+    await site.get("/incident", cluster="kubernetes", id=old, status=404)
