@@ -184,8 +184,7 @@ async def test_kubernetes_jobs_end_as_their_controller_says_with_the_root_cause(
 
 async def test_thirty_restarts_through_the_event_window_are_runs_once_or_holes(recorded):
     history = await recorded("nomad/failures-1.11")
-    query = """SELECT attempt, r.exit_code FROM task_runs r JOIN allocations a ON a.id = allocation_id
-        WHERE job = $1 ORDER BY 1"""
+    query = """SELECT attempt, r.exit_code FROM task_runs r WHERE job = $1 ORDER BY 1"""
     assert await history.tuples(query, "event-cap") == [(n, 21 + n) for n in range(14)]
     assert await history.tuples(query, "fast-crash-loop") == [(n, 41 + n) for n in range(4, 12)]
 
@@ -212,7 +211,7 @@ async def test_views_agree_with_each_other(recorded, name):
     contradictions = {
         "the last transition is the state": """SELECT a.id FROM allocations a
             JOIN transitions t ON (t.cluster, t.allocation_id) = (a.cluster, a.id) WHERE t.task IS NULL
-            GROUP BY a.cluster, a.id, a.state HAVING a.state <> (array_agg(to_state ORDER BY step DESC))[1]""",
+            GROUP BY a.cluster, a.id, a.state HAVING a.state <> (array_agg(to_state ORDER BY t.step DESC))[1]""",
         "ended work has no open run": """SELECT r.id FROM task_runs r
             JOIN allocations a ON (a.cluster, a.id) = (r.cluster, r.allocation_id)
             WHERE a.finished_at IS NOT NULL AND r.finished_at IS NULL""",
