@@ -93,3 +93,19 @@ groups:
         annotations:
           summary: "{{ $labels.cluster }} has a new error, with a suspect of the kind {{ $labels.suspect_kind }}."
           description: "`alloclog incidents` shows its error, its reach and its suspect."
+
+      # For an alert that names the job, use alloclog_job_overdue, and group by namespace and job_name too.
+      - alert: AlloclogWorkOverdue
+        expr: max by (cluster, kind) (alloclog_overdue{kind!="no_success"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }} has {{ $value }} overdue allocations of the kind {{ $labels.kind }}."
+          description: "`alloclog report overdue` lists them, with what holds each."
+
+      - alert: AlloclogScheduledJobNotSucceeding
+        expr: max by (cluster) (alloclog_overdue{kind="no_success"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} scheduled jobs of {{ $labels.cluster }} have been due twice without a success."
+          description: "`alloclog report overdue` lists them, and `alloclog why JOB` explains one."

@@ -128,6 +128,8 @@ class WebhookSettings(Struct, forbid_unknown_fields=True):
     """The longest that a failure waits for its log."""
     send_logs: bool = False
     """Whether an error or an excerpt from a captured log may be sent."""
+    overdue: bool | None = None
+    """Whether work that has become overdue is announced. By default it is, unless `causes` picks what to send."""
 
 
 def parse_address(listen: str) -> tuple[str, int]:

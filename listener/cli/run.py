@@ -13,7 +13,7 @@ from listener.cli.clusters import choose, followers_of
 from listener.cli.options import ConfigFile, Format, Source
 from listener.cli.output import print_rows
 from listener.model.errors import AlloclogError, UsageError
-from listener.service import log_capture, upkeep, webhook
+from listener.service import attention, log_capture, upkeep, webhook
 from listener.service.metrics import monitoring
 from listener.service.recorder import Cluster, Recorder
 from listener.service.sampling import sampler
@@ -61,14 +61,14 @@ async def run(
         recorders = [Recorder(cluster, database, settings.directory, limit, scrubber, limits) for cluster in clusters]
         for recorder in recorders:
             recorder.feed.statements = settings.statements()
-        log_capture.attach(
-            recorders, structs.replace(settings.logs, enabled=settings.logs.enabled and not no_logs), masker
-        )
-        webhooks = webhook.attach(recorders, database, settings.webhook, settings.web.public_url)
+        watching = attention.attach(recorders, for_metrics=address is not None)
+        logs = structs.replace(settings.logs, enabled=settings.logs.enabled and not no_logs)
+        log_capture.attach(recorders, logs, masker, watching)
+        webhooks = webhook.attach(recorders, database, settings.webhook, settings.web.public_url, watching)
         sampler.attach(recorders, settings.usage)
         upkeep.attach(recorders, database, scrubber, limits)
         if address:
-            await stack.enter_async_context(_listening(monitoring(recorders, webhooks), settings, *address))
+            await stack.enter_async_context(_listening(monitoring(recorders, webhooks, watching), settings, *address))
         await serve(recorders, f"alloclog {__version__} records into {database.name}")
     structlog.get_logger().info("stopped")
 

@@ -42,6 +42,8 @@ class OwedLog(NamedTuple):
     node_lost: bool
     tries: int = 0
     """How many earlier fetches failed for a reason that may pass."""
+    is_overdue: bool = False
+    """It has not failed, so its log is wanted but not owed: no reason is stored if it can't be had."""
 
 
 def owed_logs(rows: Sequence[Row], depth: int | None = None) -> Iterator[OwedLog]:

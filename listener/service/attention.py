@@ -1,13 +1,16 @@
-"""Looks now and then for what needs attention in a cluster, so that the metrics can show it without a query."""
+"""Looks now and then for what needs attention in a cluster, for the metrics, the webhook and the capture of logs."""
 
 import asyncio
 import time
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 
-from listener.analysis import incidents
+from listener.analysis import incidents, overdue
 from listener.analysis.incidents import Incident
+from listener.analysis.overdue import Overdue, Scheduled
 from listener.analysis.snapshot import snapshot
 from listener.service.reconnect import ReconnectingConnection
+from listener.service.recorder import Recorder
 from listener.store.database import Database
 from listener.store.transactions import Connection, OutageError
 
@@ -15,31 +18,58 @@ _LEAST_PAUSE = 10
 # A slow look is followed by a longer pause, so that looking takes at most this share of the database's time.
 _SHARE = 0.02
 _TIMEOUT = 120
+_FRESH = timedelta(minutes=5)
+
+
+def attach(recorders: Sequence[Recorder], *, for_metrics: bool) -> "dict[str, Attention]":
+    found = {}
+    for recorder in recorders:
+        name = recorder.cluster.name
+        found[name] = Attention(name, recorder.database, for_metrics=for_metrics)
+        recorder.helpers.append(found[name].run)
+    return found
 
 
 class Attention:
-    def __init__(self, cluster: str, database: Database) -> None:
+    """Each list is None while the database can't be asked, and is replaced by a new one at each look."""
+
+    def __init__(self, cluster: str, database: Database, *, for_metrics: bool) -> None:
         self._cluster = cluster
         self._connection = ReconnectingConnection(database)
+        self._for_metrics = for_metrics
+        self.is_wanted = for_metrics
+        """Set by whoever reads `overdue`. Without a reader, the database is left alone."""
         self.incidents: list[Incident] | None = None
-        """The open ones; None while the database can't be asked."""
+        """The open ones."""
+        self.scheduled: list[Scheduled] | None = None
+        self.overdue: list[Overdue] | None = None
+
+    def still_overdue(self) -> list[Overdue]:
+        """Without what was so when the history last was complete, if that is long ago."""
+        recently = datetime.now(UTC) - _FRESH
+        return [each for each in self.overdue or () if each.judged_at > recently]
 
     async def run(self) -> None:
         try:
             while True:
-                began = time.monotonic()
+                began, is_first = time.monotonic(), self.overdue is None
                 try:
-                    await self._connection.attempt(self._look, _TIMEOUT)
+                    if self.is_wanted:
+                        await self._connection.attempt(self._look, _TIMEOUT)
                 except OutageError:  # The recorder reports it.
-                    self.incidents = None
+                    self.incidents = self.scheduled = self.overdue = None
                     began = time.monotonic()
-                await asyncio.sleep(max(_LEAST_PAUSE, (time.monotonic() - began) / _SHARE))
+                # The first look on a connection also plans its queries, so it says little of the next.
+                await asyncio.sleep(max(_LEAST_PAUSE, 0 if is_first else (time.monotonic() - began) / _SHARE))
         finally:
             self._connection.close()
 
     async def _look(self, connection: Connection) -> None:
         now = datetime.now(UTC)
         async with snapshot(connection) as views:
-            self.incidents = await incidents.listed(
-                views, now - incidents.LULL, now + incidents.LULL, clusters=[self._cluster]
-            )
+            self.overdue = await overdue.listed(views, self._cluster)
+            if self._for_metrics:
+                self.scheduled = await overdue.scheduled(views, self._cluster)
+                self.incidents = await incidents.listed(
+                    views, now - incidents.LULL, now + incidents.LULL, clusters=[self._cluster]
+                )

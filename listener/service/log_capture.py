@@ -2,7 +2,8 @@
 
 The table `owed_logs` is the lasting list of what is owed: a row commits with its failure, and goes when the answer is
 stored. Failures are also picked out of the stream as it is read, because a log can vanish within seconds and the
-database can be down. That shortcut may miss or drop any run, since the table brings it back.
+database can be down. That shortcut may miss or drop any run, since the table brings it back. The log of work that has
+become overdue is fetched too, when no failure waits.
 """
 
 import asyncio
@@ -12,7 +13,7 @@ import re
 import time
 from bisect import insort
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,6 +25,7 @@ from listener.model.entries import Entry, LogTail, MissingLog, Revision
 from listener.model.logs import NoLog, OwedLog, owed_logs
 from listener.model.times import MINUTE, Micros
 from listener.pipeline.tracebacks import whereabouts
+from listener.service.attention import Attention
 from listener.service.reconnect import ReconnectingConnection
 from listener.service.recorder import Recorder
 from listener.settings import LogSettings
@@ -84,7 +86,7 @@ class FetchQueue:
         if added is not None and not (still_owed and time.monotonic() > added + _REPEAT_SECONDS):
             return
         self._remember(_key(run))
-        jobs = self._new if not run.tries and _ended_at(run) > times.now() - _NEW else self._old
+        jobs = self._new if not (run.tries or run.is_overdue) and _ended_at(run) > times.now() - _NEW else self._old
         insort(jobs.setdefault((run.namespace, run.job), []), run, key=_ended_at)
         self._filled.set()
         if self._length < self._limit:
@@ -121,7 +123,7 @@ class FetchQueue:
 
 
 def _key(run: OwedLog) -> tuple[str, bool, int]:
-    return run.run_id, run.running, run.tries
+    return run.run_id, run.running, -1 if run.is_overdue else run.tries
 
 
 def _ended_at(run: OwedLog) -> times.Micros:
@@ -192,14 +194,21 @@ _QUERY_SECONDS = 10
 _FETCH_SECONDS = 20
 _RETRY_SECONDS = (1, 10)
 _WARN_SECONDS = 60
+# Owed logs are not looked for until the queue is empty, so few overdue runs join it at a time.
+_MAX_OVERDUE = 25
 
 
-def attach(recorders: Sequence[Recorder], settings: LogSettings, masker: Masker) -> None:
+def attach(
+    recorders: Sequence[Recorder], settings: LogSettings, masker: Masker, attention: Mapping[str, Attention]
+) -> None:
     """Also where capture is turned off: each failed run then gets that as its reason."""
     for recorder in recorders:
         capture = LogCapture(recorder, settings, masker)
         recorder.feed.watchers.append(capture.watch)
         recorder.helpers.append(capture.run)
+        if settings.enabled:
+            attention[recorder.cluster.name].is_wanted = True
+            recorder.helpers.append(partial(capture.follow, attention[recorder.cluster.name]))
 
 
 class LogCapture:
@@ -232,6 +241,26 @@ class LogCapture:
             group.create_task(self._keep_examining())
             group.create_task(self._keep_polling())
             await self._keep_fetching(group)
+
+    async def follow(self, attention: Attention) -> None:
+        """Until cancelled. A log that can't be had is asked for again while its work is overdue, but seldom."""
+        reconnecting, handled = ReconnectingConnection(self._recorder.database), None
+        try:
+            while True:
+                await asyncio.sleep(_POLL_SECONDS)
+                if attention.overdue is handled or self._queue or not self._is_following():
+                    continue
+                handled = attention.overdue
+                if ids := [each.allocation_id for each in attention.still_overdue() if each.allocation_id]:
+                    with contextlib.suppress(OutageError):
+                        for run in await reconnecting.attempt(partial(self._read_uncaptured, ids=ids), _QUERY_SECONDS):
+                            self._queue.add(run, still_owed=True)
+        finally:
+            reconnecting.close()
+
+    async def _read_uncaptured(self, connection: Connection, ids: list[str]) -> list[OwedLog]:
+        async with transaction(connection, read_only=True):
+            return await logs.read_uncaptured(connection, self._cluster.name, ids, _MAX_OVERDUE)
 
     async def _keep_examining(self) -> None:
         while await self._suspected.wait():
@@ -312,12 +341,13 @@ class LogCapture:
             answer = await self._fetch(run)
         finally:
             slots.release()
-        for seconds in () if run.tries else _RETRY_SECONDS:
+        for seconds in () if run.tries or run.is_overdue else _RETRY_SECONDS:
             if answer is None:
                 await asyncio.sleep(seconds)
                 async with slots:
                     answer = await self._fetch(run)
-        await self._recorder.feed.put(answer or [_missing(run, NoLog.UNREACHABLE)])
+        if not run.is_overdue or (answer and isinstance(answer[0], LogTail)):
+            await self._recorder.feed.put(answer or [_missing(run, NoLog.UNREACHABLE)])
 
     async def _fetch(self, run: OwedLog) -> list[Entry] | None:
         """The tails, or the reason why there are none. None if another try may do better."""

@@ -1,12 +1,14 @@
 """What a listener reports at /readyz and /metrics."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from aiohttp import web
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from listener.analysis.overdue import KINDS
 from listener.model import times
 from listener.model.causes import Cause
 from listener.service.attention import Attention
@@ -105,14 +107,33 @@ class _Metrics(Collector):
                 for kind, counts in sizes.items():
                     incidents.add_metric([name, *kind], len(counts))
                     in_incidents.add_metric([name, *kind], sum(counts))
-        return metrics
+        return [*metrics, *_of_overdue(self._attention)]
 
 
-def monitoring(recorders: Sequence[Recorder], webhooks: Mapping[str, Webhook]) -> web.Application:
+def _of_overdue(attention: Mapping[str, Attention]) -> list[Metric]:
+    # Prometheus keeps the label `job` for the scrape job.
+    job = ["cluster", "namespace", "job_name"]
+    by_kind = GaugeMetricFamily("alloclog_overdue", "Work that should have moved on.", labels=["cluster", "kind"])
+    by_job = GaugeMetricFamily("alloclog_job_overdue", "The same for each job that has any.", labels=[*job, "kind"])
+    successes = GaugeMetricFamily(
+        "alloclog_job_last_success_timestamp_seconds", "When a scheduled job last succeeded.", labels=job
+    )
+    for name, seen in attention.items():
+        if seen.overdue is not None:
+            for kind in KINDS:
+                by_kind.add_metric([name, kind], sum(each.kind == kind for each in seen.overdue))
+            for labels, count in Counter((o.namespace or "", o.job or "", o.kind) for o in seen.overdue).items():
+                by_job.add_metric([name, *labels], count)
+        for each in seen.scheduled or ():
+            if each.last_success_at:
+                successes.add_metric([name, each.namespace or "", each.job], each.last_success_at.timestamp())
+    return [by_kind, by_job, successes]
+
+
+def monitoring(
+    recorders: Sequence[Recorder], webhooks: Mapping[str, Webhook], attention: Mapping[str, Attention]
+) -> web.Application:
     async def lines() -> list[str]:
         return [f"{recorder.cluster.name}: {trouble}" for recorder in recorders for trouble in troubles(recorder)]
 
-    attention = {recorder.cluster.name: Attention(recorder.cluster.name, recorder.database) for recorder in recorders}
-    for recorder in recorders:
-        recorder.helpers.append(attention[recorder.cluster.name].run)
     return probes(lines, _Metrics(recorders, webhooks, attention))

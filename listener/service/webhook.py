@@ -1,13 +1,14 @@
-"""Delivers a cluster's outbox to the webhook, beside the recording and never in its way."""
+"""Delivers a cluster's outbox and its overdue work to the webhook, beside the recording and never in its way."""
 
 import asyncio
 import contextlib
 import email.utils
+import hashlib
 import os
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -18,8 +19,10 @@ from yarl import URL
 
 from listener import __version__
 from listener.analysis import incidents
+from listener.analysis.overdue import Overdue
 from listener.analysis.snapshot import snapshot
 from listener.model.errors import UsageError
+from listener.service.attention import Attention
 from listener.service.reconnect import ReconnectingConnection
 from listener.service.recorder import Recorder
 from listener.settings import WebhookSettings
@@ -28,7 +31,7 @@ from listener.store.database import Database
 from listener.store.transactions import Connection, transaction
 from listener.streams.decoding import text_of
 from listener.web.links import link
-from listener.wording.webhook import MOST_SHOWN, News, by_signature, compose
+from listener.wording.webhook import MOST_SHOWN, News, by_signature, compose, compose_overdue
 
 MAX_BYTES = 100_000
 _MAX_FAILURES = 1000
@@ -73,13 +76,19 @@ def address(settings: WebhookSettings) -> URL | None:
 
 
 def attach(
-    recorders: Sequence[Recorder], database: Database, settings: WebhookSettings, public_url: str | None
+    recorders: Sequence[Recorder],
+    database: Database,
+    settings: WebhookSettings,
+    public_url: str | None,
+    attention: Mapping[str, Attention],
 ) -> "dict[str, Webhook]":
     """Returns each cluster's webhook, or none if there is no URL."""
     webhooks = {}
     for recorder in recorders if address(settings) is not None else ():
         cluster = recorder.cluster
-        webhooks[cluster.name] = Webhook(cluster.name, cluster.scheduler.name, database, settings, None, public_url)
+        webhooks[cluster.name] = Webhook(
+            cluster.name, cluster.scheduler.name, database, settings, None, public_url, attention[cluster.name]
+        )
         recorder.helpers.append(webhooks[cluster.name].run)
     return webhooks
 
@@ -92,6 +101,7 @@ class _Message:
     more: bool
     """Others are due, and had no room."""
     refusals: int
+    overdue: list[Overdue] = field(default_factory=list)
 
 
 @dataclass
@@ -110,6 +120,7 @@ class Webhook:
         settings: WebhookSettings,
         timing: Timing | None = None,
         public_url: str | None = None,
+        attention: Attention | None = None,
     ) -> None:
         self._cluster = cluster
         self._scheduler = scheduler
@@ -122,6 +133,11 @@ class Webhook:
         self._max_bytes = MAX_BYTES
         self._problem: str | None = None
         self.health = outbox.Health()
+        self._attention = attention if (not settings.causes if settings.overdue is None else settings.overdue) else None
+        self._handled: list[Overdue] | None = None
+        """The last look at overdue work that left nothing to send."""
+        if self._attention:
+            self._attention.is_wanted = True
 
     async def run(self) -> None:
         try:
@@ -149,7 +165,8 @@ class Webhook:
 
     async def _deliver_once(self) -> None:
         """No transaction is open while the receiver is being waited for."""
-        if message := await self._connection.persist(self._take):
+        # Overdue work goes first: it has at most one message for each look, and failures may never let up.
+        if message := await self._next_overdue() or await self._connection.persist(self._take):
             refusal = await self._post(message.body)
             await self._connection.persist(partial(self._settle, message=message, refusal=refusal))
             await self._connection.persist(self._read_health)
@@ -192,6 +209,42 @@ class Webhook:
             if len(body) <= self._max_bytes or len(sent) == 1:
                 return _Message(sent, dropped, body, len(sent) < len(ready) or len(found) == _MAX_FAILURES, refusals)
             sent = sent[: len(sent) * 2 // 3]
+
+    async def _next_overdue(self) -> _Message | None:
+        if self._attention is None or (look := self._attention.overdue) is None or look is self._handled:
+            return None
+        take = partial(self._take_overdue, look=look, current=self._attention.still_overdue())
+        return await self._connection.persist(take)
+
+    async def _take_overdue(
+        self, connection: Connection, look: list[Overdue], current: list[Overdue]
+    ) -> _Message | None:
+        store, settings = (connection, self._cluster), self._settings
+        wanted = {
+            _topic(each): each
+            for each in current
+            if each.judged_at - each.due_at >= timedelta(seconds=settings.settle_seconds)
+            and (not settings.namespaces or each.namespace in settings.namespaces)
+        }
+        folds = {topic: _fold(each) for topic, each in wanted.items()}
+        async with transaction(connection):
+            await outbox.limit_locks(connection)
+            await outbox.keep_announced(*store, [_topic(each) for each in look])
+            if not folds or not await outbox.unannounced(*store, folds):
+                self._handled = look
+                return None
+            refusals = await outbox.take_turn(*store, None, (_BURST - 1) * self._cost, self._timing.turn)
+            if refusals is None:
+                return None
+            # Another listener may have sent them before this one got the turn.
+            topics = await outbox.unannounced(*store, folds)
+            if not (news := [each for topic, each in wanted.items() if topic in topics]):
+                await outbox.end_turn(*store, pause=0, refusals=refusals)
+                return None
+        shown = MOST_SHOWN
+        while len(body := compose_overdue(self._cluster, news, shown)) > self._max_bytes and shown > 1:
+            shown //= 2
+        return _Message([], 0, body, more=False, refusals=refusals, overdue=news)
 
     async def _news(self, connection: Connection, failures: Sequence[outbox.Due]) -> dict[str, News]:
         """By signature. Those that no message has told of lately are the first to be looked up."""
@@ -256,14 +309,25 @@ class Webhook:
                 backoff = min(timing.poll * 2 ** min(message.refusals, 20), timing.longest_pause)
                 pause = max(backoff, min(refusal.retry_after, timing.longest_retry_after))
                 await outbox.end_turn(*store, pause=pause, refusals=message.refusals + 1)
-                if not refusal.too_large or len(message.failures) == 1:  # A message that can be split is no failure.
+                if not refusal.too_large or len(message.failures) <= 1:  # A message that can be split is no failure.
                     await outbox.set_problem(*store, refusal.problem)
             else:
                 await outbox.set_problem(*store, None)
                 await outbox.remove(*store, message.failures, dropped=message.dropped)
-                await outbox.fold(*store, message.failures, self._settings.fold_seconds)
+                if message.overdue:
+                    await outbox.announce(*store, {_topic(each) for each in message.overdue})
+                folds = {each.signature for each in message.failures} | set(map(_fold, message.overdue))
+                await outbox.fold(*store, folds, self._settings.fold_seconds)
                 # A full message does not count against the rate, or a backlog would never be caught up with.
                 await outbox.end_turn(*store, pause=timing.poll, spent=0 if message.more else self._cost)
+
+
+def _fold(work: Overdue) -> str:
+    return hashlib.sha256(repr((work.kind, work.namespace, work.job)).encode()).hexdigest()[:32]
+
+
+def _topic(work: Overdue) -> str:
+    return f"{_fold(work)}/{work.allocation_id or ''}"
 
 
 def _seconds_of(retry_after: str) -> float:

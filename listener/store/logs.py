@@ -14,7 +14,7 @@ _SETTLED = f"{_SAME_RUN} AND (t.running OR NOT batch.running)"
 
 
 async def add_logs(connection: Connection, cluster: str, tails: Sequence[LogTail]) -> None:
-    """Keeps the first capture from after the run's end, or else the first: later ones can lose lines to rotation."""
+    """Keeps the first capture from after the run's end, since later ones can lose lines to rotation; else the last."""
     if not tails:
         return
     columns = "allocation_id, run_id, stream, task, text, running"
@@ -23,11 +23,12 @@ async def add_logs(connection: Connection, cluster: str, tails: Sequence[LogTail
         SELECT DISTINCT ON (allocation_id, run_id, stream) $1, {columns}, {stamp("captured_at")}
         FROM unnest($2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::boolean[], $8::bigint[])
             AS batch ({columns}, captured_at)
-        ORDER BY allocation_id, run_id, stream, running, batch.captured_at
+        ORDER BY allocation_id, run_id, stream, running, batch.captured_at * CASE WHEN running THEN -1 ELSE 1 END
         ON CONFLICT (allocation_id, cluster, run_id, stream) DO UPDATE SET
             text = excluded.text, running = excluded.running, captured_at = excluded.captured_at,
             stored_at = excluded.stored_at
-        WHERE (excluded.running, excluded.captured_at) < (t.running, t.captured_at)"""
+        WHERE CASE WHEN excluded.running AND t.running THEN excluded.captured_at > t.captured_at
+            ELSE (excluded.running, excluded.captured_at) < (t.running, t.captured_at) END"""
     values = [(t.allocation_id, t.run_id, t.stream, t.task, t.text, t.running, t.captured_at) for t in tails]
     await connection.execute(statement, cluster, *zip(*values, strict=True))
     await _settle(connection, cluster, tails)
@@ -62,10 +63,12 @@ async def owe(connection: Connection, cluster: str, runs: Sequence[OwedLog]) -> 
     if not runs:
         return
     answers = f"{_SAME_RUN} AND (batch.running OR NOT t.running)"
+    # A tail from when the run was merely overdue may lack all that led to its failure.
+    is_current = "(NOT t.running OR t.stored_at > now() - interval '1 minute')"
     statement = f"""
         INSERT INTO owed_logs AS owed (cluster, allocation_id, run_id, running)
         SELECT $1, allocation_id, run_id, bool_and(running) FROM {_RUNS}
-        WHERE NOT EXISTS (SELECT FROM logs t WHERE {answers})
+        WHERE NOT EXISTS (SELECT FROM logs t WHERE {answers} AND {is_current})
             AND NOT EXISTS (SELECT FROM missing_logs t WHERE {answers})
         GROUP BY allocation_id, run_id
         ON CONFLICT (allocation_id, cluster, run_id)
@@ -85,6 +88,21 @@ async def read_owed(connection: Connection, cluster: str, limit: int, *, postpon
         WHERE o.cluster = $1 {"" if postponed else "AND o.due_at <= now()"}
         ORDER BY o.due_at DESC LIMIT $2"""
     return [OwedLog(*row) for row in await connection.fetch(query, cluster, limit)]
+
+
+async def read_uncaptured(connection: Connection, cluster: str, overdue: Sequence[str], limit: int) -> list[OwedLog]:
+    """The runs of these overdue allocations that go on, and have no tail."""
+    query = """
+        SELECT a.id, r.id, coalesce(a.name, ''), coalesce(a.namespace, ''), coalesce(a.job, ''), r.task
+        FROM allocations a JOIN runs r ON r.cluster = a.cluster AND r.allocation_id = a.id
+        WHERE a.cluster = $1 AND a.id = ANY($2) AND r.state = 'running' AND r.role <> 'ephemeral' AND NOT EXISTS (
+            SELECT FROM logs l WHERE l.cluster = r.cluster AND l.allocation_id = r.allocation_id AND l.run_id = r.id)
+        ORDER BY r.started_at DESC LIMIT $3"""
+    rows = await connection.fetch(query, cluster, overdue, limit)
+    return [
+        OwedLog(own, run, True, name, namespace, job, task, None, node_lost=False, is_overdue=True)
+        for own, run, name, namespace, job, task in rows
+    ]
 
 
 async def _settle(connection: Connection, cluster: str, answers: Sequence[LogTail | MissingLog]) -> None:

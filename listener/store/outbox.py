@@ -1,6 +1,6 @@
 """Failures that wait for the webhook, and whose turn it is to send them. All times are the database's."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -80,7 +80,7 @@ async def subscribe(connection: Connection, cluster: str, seconds_ago: float) ->
     """Have every listener queue the failures since then. Hold the cluster's lock, or a batch could slip between."""
     if await is_subscribed(connection, cluster):
         return
-    for table in ("outbox", "webhook_folds", "webhooks"):
+    for table in ("outbox", "webhook_folds", "announced", "webhooks"):
         await connection.execute(f"DELETE FROM {table} WHERE cluster = $1", cluster)
     # Kubernetes dates things in whole seconds.
     statement = f"""
@@ -114,13 +114,19 @@ async def add(connection: Connection, cluster: str, failures: Sequence[Failure])
     await connection.execute(statement, cluster, LIMIT)
 
 
-async def take_turn(connection: Connection, cluster: str, settle: float, credit: float, seconds: float) -> int | None:
-    """If something is due and may be sent, keep other listeners from it for so long. Returns the refusals in a row."""
+async def take_turn(
+    connection: Connection, cluster: str, settle: float | None, credit: float, seconds: float
+) -> int | None:
+    """If something is due and may be sent, keep other listeners from it for so long. Returns the refusals in a row.
+
+    Without `settle`, no failure need be due.
+    """
     statement = f"""
         UPDATE webhooks SET paused_until = now() + $4 {_SECONDS}
-        WHERE cluster = $1 AND paused_until <= now() AND spent_until <= now() + $3 {_SECONDS} AND EXISTS (
-            SELECT FROM outbox WHERE cluster = $1 AND failure_id <> '' AND queued_at <= now() - $2 {_SECONDS}
-                AND (held_until IS NULL OR held_until <= now()))
+        WHERE cluster = $1 AND paused_until <= now() AND spent_until <= now() + $3 {_SECONDS}
+            AND ($2::float8 IS NULL OR EXISTS (
+                SELECT FROM outbox WHERE cluster = $1 AND failure_id <> '' AND queued_at <= now() - $2 {_SECONDS}
+                    AND (held_until IS NULL OR held_until <= now())))
         RETURNING refusals"""
     refusals: int | None = await connection.fetchval(statement, cluster, settle, credit, seconds)
     return refusals
@@ -186,12 +192,37 @@ async def remove(connection: Connection, cluster: str, failures: Sequence[Due], 
     await connection.execute(statement, cluster, [failure.id for failure in failures])
 
 
-async def fold(connection: Connection, cluster: str, failures: Sequence[Due], seconds: float) -> None:
+async def fold(connection: Connection, cluster: str, topics: Collection[str], seconds: float) -> None:
     await connection.execute("DELETE FROM webhook_folds WHERE cluster = $1 AND until <= now()", cluster)
     statement = f"""
         INSERT INTO webhook_folds (cluster, topic, until) SELECT $1, unnest($2::text[]), now() + $3 {_SECONDS}
         ON CONFLICT DO NOTHING"""
-    await connection.execute(statement, cluster, list({failure.signature for failure in failures}), seconds)
+    await connection.execute(statement, cluster, list(topics), seconds)
+
+
+async def unannounced(connection: Connection, cluster: str, folds: Mapping[str, str]) -> set[str]:
+    """Of these topics, each with the topic of its fold: those that no message has told of, and none holds back."""
+    query = """
+        SELECT topic FROM announced WHERE cluster = $1
+        UNION ALL SELECT topic FROM webhook_folds WHERE cluster = $1 AND until > now()"""
+    taken = {row[0] for row in await connection.fetch(query, cluster)}
+    return {topic for topic, folded in folds.items() if topic not in taken and folded not in taken}
+
+
+async def announce(connection: Connection, cluster: str, topics: Collection[str]) -> None:
+    statement = """
+        INSERT INTO announced (cluster, topic, seen_at) SELECT $1, unnest($2::text[]), now() ON CONFLICT DO NOTHING"""
+    await connection.execute(statement, cluster, list(topics))
+
+
+async def keep_announced(connection: Connection, cluster: str, topics: Collection[str]) -> None:
+    """Any other is forgotten once it has been over for ten minutes, and is news if it comes back."""
+    # Listeners do this at the same time, and must not wait for each other's rows.
+    rows = """cluster = $1 AND topic IN (
+        SELECT topic FROM announced WHERE cluster = $1 AND (topic = ANY($2)) = $3
+            AND seen_at < now() - $4 * interval '1 minute' FOR UPDATE SKIP LOCKED)"""
+    await connection.execute(f"UPDATE announced SET seen_at = now() WHERE {rows}", cluster, list(topics), True, 1)
+    await connection.execute(f"DELETE FROM announced WHERE {rows}", cluster, list(topics), False, 10)
 
 
 async def end_turn(connection: Connection, cluster: str, *, pause: float, spent: float = 0, refusals: int = 0) -> None:

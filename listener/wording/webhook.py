@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from listener.analysis.incidents import Incident
+from listener.analysis.overdue import Overdue
 from listener.store.outbox import Verdict
 from listener.wording.incidents import reach
 
@@ -59,20 +60,64 @@ def compose(cluster: str, verdicts: Sequence[Verdict], news: Mapping[str, News],
         group[0]._asdict() | {"message": _cut(group[0].message, _MESSAGE_CHARS * 3), "count": len(group)}
         for group in _grouped(verdicts, lambda verdict: (verdict.namespace, verdict.job, verdict.cause))[:MOST_SHOWN]
     ]
-    message = {
+    return _message(
+        cluster,
+        lines,
+        count=len(verdicts),
+        failure_ids=[verdict.id for verdict in verdicts],
+        failures=shown,
+        dropped=dropped,
+        incidents=[_incident(group, news[group[0].signature]) for group in alike if group[0].signature in news],
+    )
+
+
+def compose_overdue(cluster: str, overdue: Sequence[Overdue], most: int) -> bytes:
+    """One message for all this work, with an entry for each of the first `most` jobs and kinds."""
+    groups: dict[object, list[Overdue]] = {}
+    for each in overdue:
+        groups.setdefault((each.kind, each.namespace, each.job), []).append(each)
+    shown = list(groups.values())[:most]
+    lines = [_overdue_sentence(cluster, group) for group in shown[:_LINES]]
+    if hidden := len(overdue) - sum(map(len, shown[:_LINES])):
+        lines.append(f"… and {hidden} more; `alloclog report overdue` lists them")
+    entries = [
+        msgspec.structs.asdict(first)
+        | {
+            "usual": None if first.usual is None else first.usual.total_seconds(),
+            "detail": _cut(first.detail, _MESSAGE_CHARS * 3),
+        }
+        | {"count": 1 + len(others)}
+        for first, *others in shown
+    ]
+    return _message(cluster, lines, overdue_count=len(overdue), overdue=entries)
+
+
+def _overdue_sentence(cluster: str, group: Sequence[Overdue]) -> str:
+    first = group[0]
+    name = "/".join(_inert(part) for part in (cluster, first.namespace, first.job or first.allocation_id) if part)
+    what = "is overdue" if len(group) == 1 else f"has {len(group)} overdue allocations, the first"
+    place = f" on {_inert(first.node)}" if first.node else ""
+    return f"{name} {what}{place} ({first.kind}): {_inert(first.detail, _MESSAGE_CHARS)}"
+
+
+def _message(cluster: str, lines: Sequence[str], **fields: object) -> bytes:
+    """Every message has every field, so that a program which knows only some of them can read all."""
+    empty = {
         "text": "\n".join(lines),
         "mrkdwn": False,
         "unfurl_links": False,
         "unfurl_media": False,
         "version": 1,
         "cluster": cluster,
-        "count": len(verdicts),
-        "failure_ids": [verdict.id for verdict in verdicts],
-        "failures": shown,
-        "dropped": dropped,
-        "incidents": [_incident(group, news[group[0].signature]) for group in alike if group[0].signature in news],
+        "count": 0,
+        "failure_ids": [],
+        "failures": [],
+        "dropped": 0,
+        "incidents": [],
+        "overdue_count": 0,
+        "overdue": [],
     }
-    return msgspec.json.encode(message)
+    return msgspec.json.encode(empty | fields)
 
 
 def _opens(group: Sequence[Verdict], news: News | None) -> bool:

@@ -27,7 +27,7 @@ COMMENT ON COLUMN alloclog.rejects.payload IS 'The record, masked; only its leng
 
 CREATE OR REPLACE VIEW alloclog.logs AS SELECT cluster, run_id, stream, allocation_id, task, captured_at, text FROM logs;
 
-COMMENT ON VIEW alloclog.logs IS 'The last lines of each run that failed, or that a fault ended.';
+COMMENT ON VIEW alloclog.logs IS 'The last lines of each run that failed, that a fault ended, or that was overdue.';
 COMMENT ON COLUMN alloclog.logs.cluster IS 'The name that the cluster is recorded under.';
 COMMENT ON COLUMN alloclog.logs.run_id IS 'The run, in task_runs.';
 COMMENT ON COLUMN alloclog.logs.stream IS 'stdout or stderr on Nomad and Mesos; output on Kubernetes, which merges the two.';

@@ -199,6 +199,9 @@ BEGIN
             FROM unnest(g.waits) wait, LATERAL (SELECT (wait ->> 'grace')::interval AS grace) own);
     END LOOP;
 
+    IF cardinality(candidates) = 0 THEN
+        RETURN;
+    END IF;
     RETURN QUERY EXECUTE $query$
         SELECT c.kind, a.namespace::text, a.job::text, a.id::text, began, c.usual, CASE c.kind
             WHEN 'slow' THEN format('running for %s; it usually takes %s', waited, alloclog.spoken(c.usual))

@@ -37,6 +37,7 @@ async def prune_logs(history, cutoff):
 @pytest.mark.parametrize(
     ("entries", "stands"),
     [
+        ([tail(1, "overdue", running=True), tail(2, "being stopped", running=True)], "being stopped"),
         ([tail(1, "running", running=True), tail(2, "ended"), tail(3, "rotated")], "ended"),
         ([missing(1, "unreachable"), tail(2, "running", running=True), missing(3, "gone")], "running"),
         ([missing(1, "refused"), missing(2, "gone")], "refused"),
