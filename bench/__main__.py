@@ -7,10 +7,10 @@ import platform
 import sys
 from pathlib import Path
 
-from bench import incidents, latency, memory, million, throughput
+from bench import incidents, latency, memory, million, sampling, throughput
 from bench.stage import Stage, staged
 
-_USUAL = ("throughput", "latency", "idle", "memory")
+_USUAL = ("throughput", "latency", "idle", "memory", "sampling")
 
 
 async def _run(stage: Stage, options: argparse.Namespace) -> None:
@@ -26,6 +26,8 @@ async def _run(stage: Stage, options: argparse.Namespace) -> None:
             await memory.idling(stage, scheduler)
         if "memory" in parts:
             await (memory.importing(stage, scheduler) if scheduler == "nomad" else memory.listing(stage))
+        if "sampling" in parts:
+            await sampling.measure(stage, scheduler, options.running, options.seconds)
     if "incidents" in parts:
         await incidents.measure(stage, options.allocations)
     if "million" in parts:
@@ -40,6 +42,8 @@ def main() -> None:
     parser.add_argument("--scheduler", action="append", choices=["nomad", "kubernetes"])
     parser.add_argument("--rounds", type=int, default=3, help="of throughput")
     parser.add_argument("--allocations", type=int, default=1_000_000, help="for million")
+    parser.add_argument("--running", type=int, default=10_000, help="allocations, for sampling")
+    parser.add_argument("--seconds", type=int, default=300, help="of sampling")
     parser.add_argument("--directory", type=Path, help="where to put the data, which is removed at the end")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]

@@ -55,7 +55,7 @@ class UsageSettings(Struct, forbid_unknown_fields=True, frozen=True):
     """The bounds hold for each cluster."""
 
     enabled: bool = True
-    rate: Annotated[float, Meta(ge=0.01, le=1000)] = 20
+    rate: Annotated[float, Meta(ge=0.01, le=1000)] = 10
     """Requests in a second."""
     concurrency: Annotated[int, Meta(ge=1, le=64)] = 8
 

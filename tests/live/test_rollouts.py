@@ -73,7 +73,10 @@ async def test_each_kind_of_workload_is_rolled_back(alloclog, kubernetes, kubele
     await following(alloclog, "pods", "replicasets", *STREAMS)
     secret = {"env": [{"name": "PASSWORD", "value": "canary"}]}
     kinds = {"web": "Deployment", "db": "StatefulSet", "agent": "DaemonSet"}
-    workloads = [Workload(kubelet, kind, name, namespace, error=f"KeyError: '{kind}'", container=secret) for name, kind in kinds.items()]
+    workloads = [
+        Workload(kubelet, kind, name, namespace, error=f"KeyError: '{kind}'", container=secret)
+        for name, kind in kinds.items()
+    ]
     web, db, agent = workloads
     first = ("1", "succeeded", False, None, None)
     async with contextlib.AsyncExitStack() as stack:

@@ -20,7 +20,7 @@ _UNITS = ("KiB", "MiB", "GiB", "TiB")
 
 def size(amount: float) -> str:
     power = min(max((int(amount).bit_length() - 1) // 10, 1), len(_UNITS))
-    scaled = amount / 1024**power
+    scaled = float(amount) / 1024**power
     return f"{round(scaled, 2 if scaled < 10 else 1 if scaled < 100 else 0):g} {_UNITS[power - 1]}"
 
 

@@ -10,8 +10,9 @@ from listener.model.usage.readings import Reading, RunSpan
 
 # Each write replaces a whole summary, so an old run's samples are gathered: for a tenth of its age, up to this.
 _LONGEST_HOLD = 5 * MINUTE
-# A driver's first look at a process has nothing to compare its CPU time with, and reports zero.
-_FIRST_LOOK = 3 * SECOND // 2
+# A driver's first look at a process comes before the program has loaded. It has no earlier CPU time to compare with,
+# so it reports none, and one driver repeats that look for five seconds.
+_FIRST_LOOK = 7 * SECOND
 
 
 @dataclass(slots=True)
@@ -30,10 +31,8 @@ class Ledger:
 
     def credit(self, run: RunSpan, reading: Reading, now: Micros) -> None:
         account = self._accounts[run.allocation_id].setdefault(run.run_id, _Account(run.taken))
-        if reading.at == account.last_at:
+        if reading.at == account.last_at or (reading.cpu == 0 and reading.at < run.started_at + _FIRST_LOOK):
             return
-        if not reading.cpu and reading.at < run.started_at + _FIRST_LOOK:
-            reading = reading._replace(cpu=None)
         account.taken += 1
         summary = summaries.of_reading(run, reading, account.taken)
         if run.finished_at or not account.last_at:

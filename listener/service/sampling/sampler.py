@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
+from itertools import islice
 
 import structlog
 
@@ -31,7 +32,7 @@ from listener.streams.decoding import storable
 from listener.streams.meters import Meter, NotServedError, Read
 from listener.streams.tasks import together
 
-_TICK_SECONDS = 0.5
+_TICK_SECONDS = 1
 _REST_SECONDS = 0.02
 _QUERY_SECONDS = 60
 _READ_SECONDS = 60
@@ -41,10 +42,13 @@ _WARN_SECONDS = 600
 _RELOAD = 10 * MINUTE
 # How long a node takes to report that a task has restarted, and a stream that has just connected to catch up.
 _SETTLE, _CATCH_UP = 2 * SECOND, 8 * SECOND
+# Each transaction has its price, so readings are gathered for a while, unless work has just ended.
+_GATHER = 8 * SECOND
 # Recording is behind when the oldest entry of the spool has waited so long.
 _BEHIND = 5 * SECOND
 _MOST_WAITING = 200_000
 _AT_A_TIME = 200
+_MOST_SPOOLED = 500
 
 
 def attach(recorders: Sequence[Recorder], settings: UsageSettings) -> None:
@@ -68,6 +72,8 @@ class Sampler:
         self._noted: datetime | None = None
         """The newest change of an allocation that the rota knows."""
         self._reload_at = 0
+        self._hurry_until = 0
+        self._spool_at = 0
         self._warned_at = -math.inf
         self._has_advised = False
 
@@ -84,27 +90,30 @@ class Sampler:
     async def _keep_reading(self) -> None:
         slots = asyncio.Semaphore(self._settings.concurrency)
         while True:
-            target: Target | None = await self._next()
+            targets = await self._next()
             end = time.monotonic() + _SESSION_SECONDS
             try:
                 async with self._meter.session() as read, asyncio.TaskGroup() as group:
-                    while target:
-                        await slots.acquire()
-                        group.create_task(self._read(read, target)).add_done_callback(lambda _: slots.release())
-                        await asyncio.sleep(1 / self._settings.rate)
-                        target = await self._next(end)
+                    while targets:
+                        for target in targets:
+                            await slots.acquire()
+                            group.create_task(self._read(read, target)).add_done_callback(lambda _: slots.release())
+                        await asyncio.sleep(len(targets) / self._settings.rate)
+                        targets = await self._next(end)
             except OSError as error:
                 self._warn(str(error))
                 await asyncio.sleep(_TICK_SECONDS)
 
-    async def _next(self, end: float = math.inf) -> Target | None:
+    async def _next(self, end: float = math.inf) -> list[Target]:
+        """Up to half a second's budget. Requests that go out together take far less CPU than single ones."""
         while time.monotonic() < end:
             # An outage of the database leaves the listener idle, so it is no reason to stop.
-            is_free = self._recorder.database_problem or not self._is_behind()
-            if self._following_since and is_free and (target := self._rota.take(times.now())):
-                return target
-            await asyncio.sleep(_TICK_SECONDS / 2)
-        return None
+            if self._following_since and (self._recorder.database_problem or not self._is_behind()):
+                due = iter(partial(self._rota.take, times.now()), None)
+                if targets := list(islice(due, math.ceil(self._settings.rate / 2))):
+                    return targets
+            await asyncio.sleep(_TICK_SECONDS / 4)
+        return []
 
     async def _read(self, read: Read, target: Target) -> None:
         try:
@@ -132,9 +141,15 @@ class Sampler:
             if self._following_since and not self._is_behind():
                 with contextlib.suppress(OutageError):
                     await self._update_rota(reconnecting)
-                    await self._credit(reconnecting)
-                if due := self._ledger.take(times.now(), 2 * _AT_A_TIME):
-                    await self._recorder.feed.put(due)
+                    if monotonic() < self._hurry_until or monotonic() >= self._spool_at:
+                        await self._spool(reconnecting)
+
+    async def _spool(self, reconnecting: ReconnectingConnection) -> None:
+        is_done = await self._credit(reconnecting)
+        if due := self._ledger.take(times.now(), _MOST_SPOOLED):
+            await self._recorder.feed.put(due)
+        if is_done and len(due) < _MOST_SPOOLED:
+            self._spool_at = monotonic() + _GATHER
 
     def _is_behind(self) -> bool:
         since = self._recorder.spool.backlog.since
@@ -159,24 +174,25 @@ class Sampler:
                 self._rota.note(work, now)
                 if work.failed_at or not work.is_alive:
                     self._ledger.hasten(work.id)
+                    self._hurry_until = monotonic() + _GATHER
             await asyncio.sleep(_REST_SECONDS)
         if after is None:
             self._rota.keep_only((work.id for work in found), now)
             self._ledger.forget(now - _RELOAD)
             self._reload_at = monotonic() + _RELOAD
 
-    async def _credit(self, reconnecting: ReconnectingConnection) -> None:
-        """Takes the readings that the stored history has passed, for one tick at most."""
+    async def _credit(self, reconnecting: ReconnectingConnection) -> bool:
+        """Takes the readings that the stored history has passed, for one tick at most. False if more are to come."""
         stored_until = self._recorder.spool.backlog.since or times.now()
         if self._following_since is None or stored_until < self._following_since + _CATCH_UP:
-            return
+            return False
         end = time.monotonic() + _TICK_SECONDS
         while time.monotonic() < end:
             ready: list[tuple[Micros, Reading]] = []
             while self._waiting and self._waiting[0][0] + _SETTLE <= stored_until and len(ready) < _AT_A_TIME:
                 ready.append(self._waiting.popleft())
             if not ready:
-                return
+                return True
             readings = [reading for _, reading in ready]
             try:
                 runs = await reconnecting.attempt(partial(self._runs, readings=readings), _QUERY_SECONDS)
@@ -190,6 +206,7 @@ class Sampler:
                     if run.allocation_id not in self._rota:
                         self._ledger.hasten(run.allocation_id)
             await asyncio.sleep(_REST_SECONDS)
+        return False
 
     async def _runs(
         self, connection: Connection, readings: Sequence[Reading]
