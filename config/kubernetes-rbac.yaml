@@ -2,17 +2,19 @@
 #
 # To record only some namespaces, name them in the config, and replace the bindings of `alloclog` and `alloclog-logs`
 # with a RoleBinding in each. Nodes and devices belong to no namespace, and are then left out.
+#
+# `python -m tools.manifests` generates this file from the chart in helm/alloclog.
 apiVersion: v1
 kind: Namespace
 metadata: {name: alloclog}
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: alloclog, namespace: alloclog}
+metadata: {name: "alloclog", namespace: "alloclog"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: alloclog}
+metadata: {name: "alloclog"}
 rules:
   - {apiGroups: [""], resources: [pods, events, nodes], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
@@ -27,13 +29,6 @@ rules:
   # The uid of this namespace tells one cluster from another.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: alloclog}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: alloclog}
-subjects:
-  - {kind: ServiceAccount, name: alloclog, namespace: alloclog}
----
 # Only for the log tails of failed runs. All else is recorded without it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -43,7 +38,14 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: alloclog-logs}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: alloclog-logs}
+metadata: {name: "alloclog"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "alloclog"}
 subjects:
-  - {kind: ServiceAccount, name: alloclog, namespace: alloclog}
+  - {kind: ServiceAccount, name: "alloclog", namespace: "alloclog"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: "alloclog-logs"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "alloclog-logs"}
+subjects:
+  - {kind: ServiceAccount, name: "alloclog", namespace: "alloclog"}

@@ -6,9 +6,11 @@
 # As it stands, the history is in a private PostgreSQL on the pod's volume. The Secret `alloclog`, if there is one, can
 # hold ALLOCLOG_DATABASE_URL, ALLOCLOG_MASK_KEY, ALLOCLOG_WEB_TOKEN and ALLOCLOG_WEBHOOK_URL. With the first two, run
 # two replicas, and an update leaves no gap.
+#
+# `python -m tools.manifests` generates this file from the chart in helm/alloclog.
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: alloclog, namespace: alloclog}
+metadata: {name: "alloclog", namespace: "alloclog"}
 data:
   alloclog.toml: |
     listen = "0.0.0.0:9464"
@@ -20,29 +22,36 @@ data:
 ---
 apiVersion: v1
 kind: Service
-metadata: {name: alloclog, namespace: alloclog}
+metadata:
+  name: "alloclog"
+  namespace: "alloclog"
+  labels: {app.kubernetes.io/name: "alloclog"}
 spec:
   clusterIP: None
   # The pages and the metrics matter most while a stream is down.
   publishNotReadyAddresses: true
-  selector: {app.kubernetes.io/name: alloclog}
+  selector: {app.kubernetes.io/name: "alloclog"}
   ports:
     - {name: http, port: 9464, targetPort: http}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
-metadata: {name: alloclog, namespace: alloclog}
+metadata: {name: "alloclog", namespace: "alloclog"}
 spec:
   replicas: 1
-  serviceName: alloclog
+  serviceName: "alloclog"
   selector:
-    matchLabels: {app.kubernetes.io/name: alloclog}
+    matchLabels: {app.kubernetes.io/name: "alloclog"}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: alloclog}
-      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9464"}
+      labels: {app.kubernetes.io/name: "alloclog"}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9464"
+        # A new config restarts the listeners, one after the other.
+        checksum/config: "c6c13068be10c1edcde98006e99146d110f9aff92692b5730e758b4754af6168"
     spec:
-      serviceAccountName: alloclog
+      serviceAccountName: "alloclog"
       enableServiceLinks: false
       terminationGracePeriodSeconds: 60
       securityContext:
@@ -58,12 +67,12 @@ spec:
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
-            matchLabels: {app.kubernetes.io/name: alloclog}
+            matchLabels: {app.kubernetes.io/name: "alloclog"}
       containers:
         - name: alloclog
-          image: registry.example.com/alloclog:latest
+          image: "registry.example.com/alloclog:latest"
           envFrom:
-            - secretRef: {name: alloclog, optional: true}
+            - secretRef: {name: "alloclog", optional: true}
           ports:
             - {name: http, containerPort: 9464}
           # The port opens once the schema is up to date.
@@ -79,8 +88,11 @@ spec:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 100m, memory: 512Mi}
-            limits: {memory: 1Gi}
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 100m
+              memory: 512Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -90,11 +102,11 @@ spec:
             - {name: config, mountPath: /etc/alloclog, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
-        - {name: config, configMap: {name: alloclog}}
+        - {name: config, configMap: {name: "alloclog"}}
         - {name: tmp, emptyDir: {}}
   volumeClaimTemplates:
     - metadata: {name: data}
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          requests: {storage: 20Gi}
+          requests: {storage: "20Gi"}

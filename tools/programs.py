@@ -16,6 +16,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 PACKAGES = {
     "nomad": ["nomad 1.11.*"],
     "kubernetes": ["kubernetes-server 1.34.*", "etcd"],
+    "helm": ["kubernetes-helm"],
     "postgresql-18": ["postgresql 18.*"],
     "postgresql-15": ["postgresql 15.*"],
 }
