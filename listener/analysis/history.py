@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 from msgspec import Struct
@@ -14,10 +14,11 @@ from listener.model.dialects import Dialects, Json
 from listener.model.differences import Difference, compare
 from listener.model.entries import Form, Revision
 from listener.model.times import plausible, to_datetime
-from listener.store.revisions import first_payloads, read_revisions
+from listener.store.revisions import first_payloads, forms_of, read_chosen, read_revisions
 from listener.store.transactions import Connection, transaction
 
 MOST_OBJECTS = 20
+_PARTIAL = (Form.STUB, Form.ABSENT)
 # A job's ID can be registered again after a purge, so an instance's id adds the index of its birth.
 _BIRTH = re.compile(r"@\d+(\.\d+)?$")
 
@@ -69,6 +70,25 @@ async def read(connection: Connection, target: Target, ids: list[str], dialects:
     return entries
 
 
+class Excerpts:
+    """Reads parts of one object's history, which may be far too long to read whole. Use it within one transaction."""
+
+    def __init__(self, connection: Connection, cluster: str, object_id: str, forms: list[Form]) -> None:
+        self._connection, self._key, self._forms = connection, (cluster, object_id), forms
+        self.total = len(forms)
+
+    @classmethod
+    async def of(cls, connection: Connection, cluster: str, object_id: str) -> Self:
+        return cls(connection, cluster, object_id, await forms_of(connection, cluster, object_id))
+
+    async def leading_to(self, start: int, end: int, dialects: Dialects) -> list[Entry]:
+        """The entries from `start` up to `end`, after as many earlier ones as it takes to know what they changed."""
+        base = max((n for n in range(start) if self._forms[n] not in _PARTIAL), default=0)
+        stubs = [n for n in range(base) if self._forms[n] is Form.STUB]
+        revisions = await read_chosen(self._connection, *self._key, [*stubs[-1:], *range(base, end)])
+        return list(_entries(self._key[0], revisions, {}, dialects))
+
+
 async def _nodes_named(connection: Connection, target: Target, dialects: Dialects) -> list[str]:
     """The views may know a node by its name, and the revisions by its uid."""
     payloads = await first_payloads(connection, target.cluster, "Node")
@@ -88,7 +108,7 @@ def _entries(cluster: str, revisions: list[Revision], predecessor: Json, dialect
         payload = _decoded(revision.payload)
         dialect = dialects.of(None, payload)
         now = dialect.readable(payload)
-        if revision.form in (Form.STUB, Form.ABSENT):
+        if revision.form in _PARTIAL:
             # A list shows only some fields, and some that nothing else shows.
             shown = {name: value for name, value in now.items() if value not in (None, "")}
             only_in_stubs |= shown.keys() - known.keys()

@@ -235,14 +235,14 @@ async def _near(views: Snapshot, wanted: Wanted, readings: list[Wanted]) -> list
         UNION SELECT job, true FROM recent
         UNION SELECT name, false FROM recent"""
     start = names[-1][:2].lower()
-    known = [row for row in await views.rows(sql, start, await _jobs_from(views, start)) if row["job"]]
+    known = [row for row in await views.rows(sql, start, await jobs_from(views, start)) if row["job"]]
     for pool in ([row["job"] for row in known if row["is_job"]], [row["job"] for row in known]):
-        if near := [match for name in names for match in _closest(name.lower(), pool)]:
+        if near := [match for name in names for match in closest(name.lower(), pool)]:
             return list(dict.fromkeys(near))[:5]
     return []
 
 
-async def _jobs_from(views: Snapshot, start: str) -> list[str]:
+async def jobs_from(views: Snapshot, start: str) -> list[str]:
     """In order. Each page begins after the last job of the one before, so that a busy job hides no other."""
     jobs: list[str] = []
     for _ in range(_PAGES_OF_JOBS):
@@ -254,7 +254,7 @@ async def _jobs_from(views: Snapshot, start: str) -> list[str]:
     return jobs
 
 
-def _closest(name: str, pool: list[str]) -> list[str]:
+def closest(name: str, pool: list[str]) -> list[str]:
     lowered = {known.lower(): known for known in sorted(pool)}
     close = difflib.get_close_matches(name, lowered, n=5, cutoff=0.75)
     parts = [known for known in lowered if (len(name) > 2 and name in known) or name.startswith(f"{known}-")]

@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from listener.analysis import allocations
+from listener.analysis import allocations, health
+from listener.cli import filters
 from listener.cli.database import existing, say_upgrades, upgrades
 from listener.cli.options import ConfigFile, Dashed, Format, Selection
 from listener.cli.output import print_rows
@@ -17,10 +19,8 @@ from listener.store import queries
 from listener.store.retention import sizes
 from listener.streams.decoding import text_of
 from listener.wording.phrases import short_id, utc
-from listener.wording.typed_times import parse_moment
 
 _TABLE_ROWS = 100
-_MAX_LAG_SECONDS = 60
 
 
 async def sql(query: Annotated[str, Dashed], /, *, style: Format = "table", config: ConfigFile = None) -> None:
@@ -79,12 +79,17 @@ async def ls(
         At most so many; 0 for all. Default: 100 in a table, all in JSON and CSV.
     """
     wanted = filter_of(selection or Selection())
-    wanted.since, wanted.until, moment = (parse_moment(text) if text else None for text in (since, until, at))
+    wanted.since, wanted.until, moment = (filters.moment(text, datetime.now(UTC)) for text in (since, until, at))
     if limit is not None and not 0 <= limit < 2**62:
         raise UsageError("--limit must be a number of rows, or 0 for all")
     most = limit if limit is not None else _TABLE_ROWS if style == "table" else 0
     async with existing(config) as connection:
+        names = {
+            kind: await filters.trimmed(connection, kind, wanted.columns[kind]) for kind in ("namespace", "job", "node")
+        }
+        wanted.columns = {**wanted.columns, **names}
         table = await allocations.allocations(connection, wanted, at=moment, limit=most + 1 if most else None)
+        await filters.say_unknown(connection, wanted.columns, is_empty=not table.rows)
     rows = table.rows[: most or None]
     if style == "table":
         rows = [(cluster, short_id(own), *rest) for cluster, own, *rest in rows]
@@ -152,8 +157,7 @@ async def status(*, check: bool = False, style: Format = "table", config: Config
     followed = [row for row in table.dicts() if row["stream"] and not row["optional"]]
     troubles += [] if followed else ["no cluster is being followed"]
     for row in followed:
-        lagging = f"{row['lag_seconds']} s behind" if (row["lag_seconds"] or 0) > _MAX_LAG_SECONDS else None
-        if trouble := row["problem"] or lagging:
+        if trouble := health.trouble(row["problem"], row["lag_seconds"]):
             troubles.append(f"{row['cluster']}: {trouble}")
     for trouble in dict.fromkeys(troubles):
         say(f"unhealthy: {trouble}")

@@ -10,16 +10,17 @@ from msgspec import structs
 from listener.analysis import reliability, reports, usage
 from listener.analysis.incidents import Incident, listed
 from listener.analysis.snapshot import snapshot
+from listener.cli import filters
 from listener.cli.database import existing
 from listener.cli.options import Clusters, ConfigFile, Format
 from listener.cli.output import print_rows
 from listener.cli.terminal import say
 from listener.model.errors import UsageError
 from listener.store.queries import Table
+from listener.store.transactions import Connection
 from listener.wording import incidents as incident_words
 from listener.wording import measured
 from listener.wording.escaping import escaped
-from listener.wording.typed_times import parse_moment
 from listener.wording.values import cell
 from listener.wording.why_text import aligned
 
@@ -71,14 +72,18 @@ async def report(
     if namespace and chosen is reports.CAPACITY:
         raise UsageError("capacity belongs to no namespace; `report usage` shows a namespace's share of it")
     _check_options(chosen, since, by, compare)
-    start, end = (parse_moment(text, now) if text else None for text in (since, until))
+    start, end = (filters.moment(text, now) for text in (since, until))
     if chosen is reports.OVERDUE:
         end = min(end or now, now)
         start = max(end, datetime.fromtimestamp(0, UTC)) - _LAG
     async with existing(config) as connection:
+        namespace, job = await _names(connection, namespace, job)
         period = await reports.period(connection, cluster, start, end, now)
         table = await reports.run(
             connection, chosen, period, clusters=cluster, namespaces=namespace, jobs=job, by=by, compare=compare
+        )
+        await filters.say_unknown(
+            connection, {"cluster": cluster, "namespace": namespace, "job": job}, is_empty=not table.rows
         )
         before = reliability.period_before(period.since, period.until) if compare else period.since
         incomplete = await reports.gaps(connection, period._replace(since=before), cluster)
@@ -95,6 +100,10 @@ async def report(
             say(note)
         table = measured.readable_sizes(table) if style == "table" else table
     print_rows(table, style, hide=(*_HIDDEN, *reliability.ONLY_FOR_PROGRAMS * (chosen is reports.RELIABILITY)))
+
+
+async def _names(connection: Connection, namespaces: tuple[str, ...], jobs: tuple[str, ...]) -> list[tuple[str, ...]]:
+    return [await filters.trimmed(connection, "namespace", namespaces), await filters.trimmed(connection, "job", jobs)]
 
 
 def _check_options(chosen: reports.Report, since: str | None, by: tuple[str, ...], compare: bool) -> None:
@@ -141,12 +150,16 @@ async def incidents(
         Only incidents that reach this job. May be repeated.
     """
     now = datetime.now(UTC)
-    start, end = (parse_moment(text, now) if text else None for text in (since, until))
+    start, end = (filters.moment(text, now) for text in (since, until))
     async with existing(config) as connection:
+        namespace, job = await _names(connection, namespace, job)
         period = await reports.period(connection, cluster, start, end, now)
         incomplete = await reports.gaps(connection, period, cluster)
         async with snapshot(connection) as views:
             found = await listed(views, period.since, period.until, clusters=cluster, namespaces=namespace, jobs=job)
+        await filters.say_unknown(
+            connection, {"cluster": cluster, "namespace": namespace, "job": job}, is_empty=not found
+        )
     _say_period(period, incomplete, is_empty=not found)
     if style != "table":
         rows = [[*(structs.asdict(each) | {"by_job": [*map(structs.asdict, each.by_job)]}).values()] for each in found]

@@ -98,6 +98,21 @@ async def read_page(
     return await revisions_from(connection, cluster, await connection.fetch(query, cluster, *after))
 
 
+async def forms_of(connection: Connection, cluster: str, object_id: str) -> list[Form]:
+    """Of each of the object's revisions, in order."""
+    query = f"SELECT form FROM revisions WHERE cluster = $1 AND id = $2 ORDER BY {KEY}"
+    return [Form(row[0]) for row in await connection.fetch(query, cluster, object_id)]
+
+
+async def read_chosen(connection: Connection, cluster: str, object_id: str, places: Collection[int]) -> list[Revision]:
+    """The object's revisions at these places in their order, from 0."""
+    query = f"""
+        SELECT {COLUMNS} FROM (
+            SELECT *, row_number() OVER (ORDER BY {KEY}) - 1 AS place FROM revisions WHERE cluster = $1 AND id = $2) r
+        WHERE place = ANY($3) ORDER BY place"""
+    return await revisions_from(connection, cluster, await connection.fetch(query, cluster, object_id, list(places)))
+
+
 async def revisions_from(connection: Connection, cluster: str, rows: Sequence[Record]) -> list[Revision]:
     payloads = await compression.unpack_all(connection, cluster, [row[-1] for row in rows])
     return [

@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any
 
 from listener.model.differences import MASK, Difference
@@ -11,6 +12,7 @@ from listener.model.differences import MASK, Difference
 _EVENT_KEY = re.compile(r"(?<=\bEvents)\.\d[^.]*(?:\.\d+Z)?$")
 # Colours say nothing, and spelled out they bury the words. Other control sequences stay, to be shown.
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_WIDEST_VALUE = 120
 
 
 def utc(at: datetime | None) -> str:
@@ -52,6 +54,26 @@ def shortened(text: str, most: int) -> str:
     return f"{text[:head]} ... {text[head + 5 - most :]}"
 
 
+def contrasted(before: str, after: str, most: int) -> tuple[str, str]:
+    """Long values lose what they have in common at either end, so that what differs stays in sight."""
+    if max(len(before), len(after)) <= most:
+        return before, after
+    context = most // 6
+    head = _alike(before, after)
+    tail = max(_alike(before[head:][::-1], after[head:][::-1]) - context, 0)
+    head = max(head - context, 0)
+    first, second = (
+        "... " * bool(head) + shortened(text[head : len(text) - tail], most) + " ..." * bool(tail)
+        for text in (before, after)
+    )
+    return first, second
+
+
+def _alike(one: str, other: str) -> int:
+    """For how many characters from their start."""
+    return sum(1 for _ in takewhile(bool, map(str.__eq__, one, other)))
+
+
 def field_of(difference: Difference) -> str:
     return _EVENT_KEY.sub("", difference.path)
 
@@ -65,6 +87,10 @@ def describe(difference: Difference, *, whole: bool = False) -> str:
         return f"{path} differs (masked)"
     before, after = (value_of(value, whole) for value in (difference.before, difference.after))
     if difference.change == "changed":
+        if not whole:
+            before, after = contrasted(
+                value_of(difference.before, True), value_of(difference.after, True), _WIDEST_VALUE
+            )
         return f"{path} {before} -> {after}"
     return f"{path} added: {after}" if difference.change == "added" else f"{path} removed (was {before})"
 
@@ -72,7 +98,7 @@ def describe(difference: Difference, *, whole: bool = False) -> str:
 def value_of(value: Any, whole: bool) -> str:
     text = value if isinstance(value, str) else json.dumps(_without_blanks(value), ensure_ascii=False)
     text = MASK.sub("[masked]", text)
-    return text if whole else shortened(text, 120)
+    return text if whole else shortened(text, _WIDEST_VALUE)
 
 
 def _without_blanks(value: Any, depth: int = 0) -> Any:
