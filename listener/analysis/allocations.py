@@ -9,7 +9,7 @@ from sqlalchemy import and_, func, or_, select, table
 from listener.model.causes import Cause
 from listener.model.errors import require_known
 from listener.store.queries import Table, query
-from listener.store.statements import Condition, among, column, compiled
+from listener.store.statements import Condition, Rows, among, column, compiled
 from listener.store.transactions import Connection
 
 _COLUMNS = (
@@ -70,8 +70,12 @@ async def require_clusters(connection: Connection, names: Sequence[str]) -> None
 async def allocations(connection: Connection, wanted: Filter, *, at: datetime | None, limit: int | None) -> Table:
     """Newest first. With a time: those that existed then, in the state that they had."""
     await require_clusters(connection, wanted.columns.get("cluster", ()))
+    return await query(connection, *compiled(listing(wanted, at=at, limit=limit)))
+
+
+def listing(wanted: Filter, *, at: datetime | None, limit: int | None) -> Rows:
     source = func.allocations_at(at) if at else table("allocations")
     chosen = select(*map(column, _COLUMNS)).select_from(source).where(*wanted.conditions())
     if not at and (states := wanted.columns.get("state")) and set(states) <= {"pending", "running"}:
         chosen = chosen.where(column("finished_at").is_(None))  # This follows from the state, and has an index.
-    return await query(connection, *compiled(chosen.order_by(column("queued_at").desc(), "id").limit(limit)))
+    return chosen.order_by(column("queued_at").desc(), "id").limit(limit)

@@ -159,8 +159,10 @@ async def grant(role: str, /, *, no_logs: bool = False, config: ConfigFile = Non
         Withhold the captured logs.
     """
     async with existing(config) as connection:
-        await grants.let_read(connection, role, logs=not no_logs)
+        has_path = await grants.let_read(connection, role, logs=not no_logs)
     say(f"{role} may read the views in the schema alloclog{', except logs' if no_logs else ''}")
+    if not has_path:
+        say("Its search path is unchanged, since it has one of its own or you may not alter it; write alloclog.VIEW.")
 
 
 async def redact(*, dry_run: bool = False, config: ConfigFile = None) -> None:

@@ -7,7 +7,8 @@ from cyclopts import Parameter
 
 ConfigFile = Annotated[str | None, Parameter(name="--config", help="The TOML config. Default: $ALLOCLOG_CONFIG.")]
 Format = Annotated[
-    Literal["table", "json", "csv"], Parameter(name="--format", help="How to print the rows. Default: table.")
+    Literal["table", "json", "csv", "parquet"],
+    Parameter(name="--format", help="How to print the rows. Default: table."),
 ]
 Clusters = Annotated[tuple[str, ...], Parameter(name="--cluster", help="Only this cluster. May be repeated.")]
 Dashed = Parameter(allow_leading_hyphen=True)

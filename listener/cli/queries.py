@@ -9,7 +9,7 @@ from listener.analysis import allocations, health
 from listener.cli import filters
 from listener.cli.database import existing, say_upgrades, upgrades
 from listener.cli.options import ConfigFile, Dashed, Format, Selection
-from listener.cli.output import print_rows
+from listener.cli.output import print_query, print_rows
 from listener.cli.terminal import say
 from listener.model.causes import Cause
 from listener.model.errors import UsageError
@@ -17,6 +17,7 @@ from listener.model.words import State
 from listener.settings import load
 from listener.store import queries
 from listener.store.retention import sizes
+from listener.store.statements import compiled
 from listener.streams.decoding import text_of
 from listener.wording.phrases import short_id, utc
 
@@ -36,8 +37,7 @@ async def sql(query: Annotated[str, Dashed], /, *, style: Format = "table", conf
     if not query.strip():
         raise UsageError("the query is empty")
     async with existing(config) as connection:
-        table = await queries.query(connection, query)
-    print_rows(table, style)
+        await print_query(connection, query, style=style)
 
 
 def filter_of(selection: Selection) -> allocations.Filter:
@@ -76,7 +76,7 @@ async def ls(
     at
         Those that existed then, in the state that they had.
     limit
-        At most so many; 0 for all. Default: 100 in a table, all in JSON and CSV.
+        At most so many; 0 for all. Default: 100 in a table, all in the other formats.
     """
     wanted = filter_of(selection or Selection())
     wanted.since, wanted.until, moment = (filters.moment(text, datetime.now(UTC)) for text in (since, until, at))
@@ -88,8 +88,14 @@ async def ls(
             kind: await filters.trimmed(connection, kind, wanted.columns[kind]) for kind in ("namespace", "job", "node")
         }
         wanted.columns = {**wanted.columns, **names}
-        table = await allocations.allocations(connection, wanted, at=moment, limit=most + 1 if most else None)
+        # Parquet is written as the rows come, so one row is enough here to check the filters.
+        needed = 1 if style == "parquet" else most + 1 if most else None
+        table = await allocations.allocations(connection, wanted, at=moment, limit=needed)
         await filters.say_unknown(connection, wanted.columns, is_empty=not table.rows)
+        if style == "parquet":
+            listing = allocations.listing(wanted, at=moment, limit=most or None)
+            await print_query(connection, *compiled(listing), style=style)
+            return
     rows = table.rows[: most or None]
     if style == "table":
         rows = [(cluster, short_id(own), *rest) for cluster, own, *rest in rows]

@@ -142,7 +142,7 @@ async def logs(
     cluster: str | None = None,
     namespace: str | None = None,
     limit: int | None = None,
-    style: Annotated[Literal["text", "table", "json", "csv"], Parameter(name="--format")] = "text",
+    style: Annotated[Literal["text", "table", "json", "csv", "parquet"], Parameter(name="--format")] = "text",
     config: ConfigFile = None,
 ) -> int:
     """
@@ -220,7 +220,7 @@ def print_history(entries: list[Entry], style: str) -> None:
     if style == "json":
         rows = [list(msgspec.to_builtins(entry).values()) for entry in entries]
         print_rows(Table(list(Entry.__struct_fields__), rows), style)
-    elif style == "csv":
+    elif style in ("csv", "parquet"):
         rows = [[e.cluster, e.kind, e.id, e.version, e.form, e.observed_at, "\n".join(_told(e, True))] for e in entries]
         print_rows(Table(["cluster", "kind", "id", "version", "form", "observed_at", "changes"], rows), style)
     else:

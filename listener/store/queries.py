@@ -2,18 +2,21 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self, cast
 
 import asyncpg
 import msgspec
+from asyncpg.prepared_stmt import PreparedStatement
 
 from listener.model.errors import AlloclogError, UsageError
 from listener.store.connection import DatabaseUnavailableError
 from listener.store.database import Database
 from listener.store.transactions import DATABASE_ERRORS, Connection, explain, transaction
 
+_PAGE = 20_000
 _decode_json = msgspec.json.Decoder().decode
 
 TIME_LIMIT: ContextVar[float | None] = ContextVar("time_limit", default=None)
@@ -23,6 +26,12 @@ TIME_LIMIT: ContextVar[float | None] = ContextVar("time_limit", default=None)
 class Table(NamedTuple):
     columns: list[str]
     rows: Sequence[Sequence[Any]]
+    types: Mapping[str, str] = MappingProxyType({})
+    """PostgreSQL's names for the types of those columns that came from a query."""
+
+    def distinct_columns(self) -> list[str]:
+        """A name that occurs again gets its position."""
+        return [name if name not in self.columns[:n] else f"{name}_{n + 1}" for n, name in enumerate(self.columns)]
 
     def dicts(self) -> list[dict[str, Any]]:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
@@ -36,16 +45,36 @@ async def limit_time(connection: Connection) -> None:
 
 async def query(connection: Connection, sql: str, *arguments: object, path: str = "alloclog, public") -> Table:
     """One statement, with `json` and `jsonb` decoded."""
+    async with _prepared(connection, sql, len(arguments), path) as statement:
+        return _table(statement, await statement.fetch(*arguments))
+
+
+async def query_in_pages(connection: Connection, take: Callable[[Table], None], sql: str, *arguments: object) -> None:
+    """As `query`, with bounded memory. `take` is called at least once."""
+    async with _prepared(connection, sql, len(arguments), "alloclog, public") as statement:
+        cursor = await statement.cursor(*arguments)
+        take(_table(statement, rows := await cursor.fetch(_PAGE)))
+        while len(rows) == _PAGE and (rows := await cursor.fetch(_PAGE)):
+            take(_table(statement, rows))
+
+
+def _table(statement: PreparedStatement, rows: Sequence[asyncpg.Record]) -> Table:
+    columns = statement.get_attributes()
+    types = {column.name: column.type.name for column in columns}
+    return Table([column.name for column in columns], [tuple(row) for row in rows], types)
+
+
+@contextlib.asynccontextmanager
+async def _prepared(connection: Connection, sql: str, arguments: int, path: str) -> AsyncIterator[PreparedStatement]:
     for name in ("json", "jsonb"):
         await connection.set_type_codec(name, schema="pg_catalog", encoder=_encode_json, decoder=_decode_json)
     try:
         async with transaction(connection, read_only=True, keep=True, path=path):
             await limit_time(connection)
             statement = await connection.prepare(sql, name="")
-            if len(statement.get_parameters()) != len(arguments):
+            if len(statement.get_parameters()) != arguments:
                 raise AlloclogError("the query has parameters such as $1; write their values in")
-            rows = [tuple(row) for row in await statement.fetch(*arguments)]
-            return Table([column.name for column in statement.get_attributes()], rows)
+            yield statement
     except asyncpg.ReadOnlySQLTransactionError as error:
         raise AlloclogError(f"only queries that read are allowed: {explain(error)}") from None
     except (asyncpg.SyntaxOrAccessError, asyncpg.DataError) as error:

@@ -120,6 +120,18 @@ async def test_what_came_from_a_log_shows_only_to_a_role_that_may_read_logs(
         assert ("canary" in reader("why", target, "--format", "json").stdout) == (not flags)
 
 
+async def test_grant_sets_the_search_path_where_it_may_and_the_role_has_none(alloclog, postgres):
+    owner = urlsplit(alloclog.url).username
+    for role in ("plain", "own_path", "foreign_role"):
+        postgres.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'pw'")
+    postgres.execute(f"ALTER ROLE {owner} CREATEROLE")
+    postgres.execute(f"GRANT plain, own_path TO {owner} WITH ADMIN OPTION")
+    postgres.execute("ALTER ROLE own_path SET search_path = reports")
+    told = {role: alloclog("db", "grant", role).stderr for role in ("plain", "own_path", "foreign_role")}
+    assert [role for role, text in told.items() if "unchanged" in text] == ["own_path", "foreign_role"]
+    await execute(with_login(alloclog.url, "plain"), "TABLE failures")
+
+
 def test_granting_to_a_missing_role_names_it(alloclog):
     alloclog("db", "upgrade")
     assert "there is no role 'x; drop'" in alloclog("db", "grant", "x; drop", status=1).stderr

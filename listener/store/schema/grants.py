@@ -1,11 +1,21 @@
 """Rights for those who only read."""
 
+import re
+
+import asyncpg
+
 from listener.model.errors import AlloclogError
-from listener.store.transactions import Connection, transaction
+from listener.store.transactions import Connection, savepoint, transaction
+
+SEARCH_PATH = '"$user", public, alloclog'
+"""PostgreSQL's default comes first, so that no name changes its meaning for the role."""
 
 
-async def let_read(connection: Connection, role: str, *, logs: bool) -> None:
-    """The views read the tables with their owner's rights, so the role needs none on those."""
+async def let_read(connection: Connection, role: str, *, logs: bool) -> bool:
+    """Returns whether the role's search path could be set too.
+
+    The views read the tables with their owner's rights, so the role needs none on those.
+    """
     async with transaction(connection):
         found = await connection.fetchrow(
             """SELECT quote_ident(rolname) AS reader, quote_ident(current_database()) AS database,
@@ -32,3 +42,21 @@ async def let_read(connection: Connection, role: str, *, logs: bool) -> None:
         if not found["may_connect"]:
             statements.append(f"GRANT CONNECT ON DATABASE {found['database']} TO {reader}")
         await connection.execute(";".join(statements))
+        return await _set_search_path(connection, reader, found["database"])
+
+
+async def _set_search_path(connection: Connection, reader: str, database: str) -> bool:
+    """In this database only. Just a superuser or the role's administrator may do that."""
+    query = """
+        SELECT setting FROM pg_db_role_setting, unnest(setconfig) setting
+        WHERE setrole IN (0, $1::text::regrole) AND starts_with(setting, 'search_path=')
+            AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+        ORDER BY setrole DESC, setdatabase DESC LIMIT 1"""
+    if own := await connection.fetchval(query, reader):
+        return "alloclog" in re.split(r"[=, ]+", own)
+    try:
+        async with savepoint(connection):
+            await connection.execute(f"ALTER ROLE {reader} IN DATABASE {database} SET search_path = {SEARCH_PATH}")
+    except asyncpg.InsufficientPrivilegeError:
+        return False
+    return True
