@@ -1,7 +1,7 @@
 """Work that has not failed, but should have moved on."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -22,7 +22,8 @@ class Overdue(Struct):
     job: str | None
     allocation_id: str | None
     since: datetime
-    usual: timedelta | None
+    usual: float | None
+    """In seconds."""
     detail: str
     step: str | None
     node: str | None
@@ -38,8 +39,11 @@ class Scheduled(Struct):
 
 async def listed(views: Snapshot, cluster: str, namespace: str | None = None, job: str | None = None) -> list[Overdue]:
     """Now, the longest overdue first."""
-    source = "overdue(NULL, $2, $1, $3) ORDER BY due_at, namespace, job, allocation_id, kind"
-    return await views.all(Overdue, source, cluster, [namespace] if namespace else None, job)
+    sql = """
+        SELECT kind, namespace, job, allocation_id, since, extract(epoch FROM usual)::float8 AS usual, detail, step,
+            node, due_at, judged_at
+        FROM overdue(NULL, $2, $1, $3) ORDER BY due_at, namespace, job, allocation_id, kind"""
+    return await views.records(Overdue, sql, cluster, [namespace] if namespace else None, job)
 
 
 async def scheduled(views: Snapshot, cluster: str) -> list[Scheduled]:

@@ -81,12 +81,7 @@ def compose_overdue(cluster: str, overdue: Sequence[Overdue], most: int) -> byte
     if hidden := len(overdue) - sum(map(len, shown[:_LINES])):
         lines.append(f"… and {hidden} more; `alloclog report overdue` lists them")
     entries = [
-        msgspec.structs.asdict(first)
-        | {
-            "usual": None if first.usual is None else first.usual.total_seconds(),
-            "detail": _cut(first.detail, _MESSAGE_CHARS * 3),
-        }
-        | {"count": 1 + len(others)}
+        msgspec.structs.asdict(first) | {"detail": _cut(first.detail, _MESSAGE_CHARS * 3), "count": 1 + len(others)}
         for first, *others in shown
     ]
     return _message(cluster, lines, overdue_count=len(overdue), overdue=entries)

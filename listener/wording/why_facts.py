@@ -11,7 +11,7 @@ from listener.analysis.postmortem.verdict import counted, decisive_run, is_for_r
 from listener.model.dialects import Json
 from listener.model.logs import NoLog
 from listener.sources import dialects
-from listener.wording import incidents, measured, why_configuration
+from listener.wording import incidents, measured, why_configuration, why_progress
 from listener.wording.phrases import describe, duration, one_line, short_id, shortened, utc
 from listener.wording.why_rollouts import rollout
 
@@ -112,7 +112,7 @@ _NO_LOGS = {
     "not_captured": "they have not been fetched yet, or a release before 0.3.0 recorded this and kept no reason",
     "withheld": "they are withheld from this database role",
     "never_started": "the program never started",
-    "no_failed_run": "only those of failed runs are captured",
+    "no_failed_run": "only those of failed or overdue runs are captured",
     NoLog.DISABLED: "capture was off",
     NoLog.REFUSED: "the cluster refused access to them; `alloclog check` names the right that is missing",
     NoLog.UNREACHABLE: "the cluster or the node did not serve them",
@@ -140,10 +140,12 @@ def facts(report: Postmortem, everything: bool) -> list[Fact]:
     # Nothing else shows an edit outside the spec, so it comes early.
     edited = bool(certain(report))
     found = [
+        ("Now", why_progress.now(report)),
         *evidence[:2],
         ("Changed", _changed(report, everything) if edited else None),
         ("Retry", report.retry),
         ("Next", report.next_step),
+        ("Overdue", why_progress.others_overdue(report)),
         ("Rollout", rollout(report)),
         ("Scope", _scope_in_run(report)),
         *evidence[2:],
@@ -151,6 +153,7 @@ def facts(report: Postmortem, everything: bool) -> list[Fact]:
         ("Incident", _incident(report)),
         *background(report, everything),
         ("Where", _where(report)),
+        ("Time", why_progress.time_spent(report, everything)),
         ("Instance", _instance(report)),
         *_waits(report, everything),
         ("Changed", None if edited else _changed(report, everything)),

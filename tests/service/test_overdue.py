@@ -18,7 +18,7 @@ RELEASED = {"version": 1, "cluster": "test", "count": 0, "failure_ids": [], "fai
 
 def slow(allocation, job="etl", *, namespace="prod", age=0):
     now, minute = datetime.now(UTC) - timedelta(hours=age), timedelta(minutes=1)
-    return Overdue("slow", namespace, job, allocation, now - 9 * minute, minute, "hangs", None, None, now - minute, now)
+    return Overdue("slow", namespace, job, allocation, now - 9 * minute, 60, "hangs", None, None, now - minute, now)
 
 
 @contextlib.asynccontextmanager

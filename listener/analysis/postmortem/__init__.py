@@ -8,6 +8,7 @@ from listener.analysis.postmortem import (
     evidence,
     hardware,
     memory,
+    progress,
     rollouts,
     surroundings,
     timeline,
@@ -24,7 +25,8 @@ __all__ = ["Postmortem", "examine"]
 
 
 async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmortem:
-    subject = await choose(views, target)
+    late = await progress.of_target(views, target)
+    subject = await progress.most_pressing(views, await choose(views, target), late)
     allocation, instance = subject.allocation, subject.instance
     documents = await changes.own_documents(views, subject)
     dialect = dialects.of(await scheduler_of(views, target.cluster), documents.version)
@@ -91,6 +93,7 @@ async def examine(views: Snapshot, target: Target, dialects: Dialects) -> Postmo
         report.shortfalls = await surroundings.shortfalls(views, target.cluster, requests)
     await evidence.add_error(views, report)
     report.concern = await evidence.concern(views, report, dialect, documents.allocation)
+    await progress.add(views, report, late)
     if workflows.is_untold(report) and target.kind != "allocation":
         report.state, report.cause, report.blame, report.exit_code = "unknown", None, None, None
     report.memory = await memory.memory(views, report, dialect, imported=imported)

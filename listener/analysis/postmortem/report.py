@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from listener.analysis.incidents import Incident, Recurrence
+from listener.analysis.overdue import Overdue
 from listener.analysis.targets import Target
 from listener.model.differences import Difference
 
@@ -288,6 +289,26 @@ class Concern(Struct):
     next_step: str
 
 
+class Phase(Struct):
+    name: str
+    """`queued`, `starting`, `running` or `stopping`."""
+    since: datetime
+    seconds: float
+    goes_on: bool
+
+
+class Present(Struct):
+    """What an allocation without a fault is doing when the recording ends."""
+
+    state: str
+    """The name of its last phase, or `not_ready`."""
+    since: datetime
+    seconds: float
+    usual_seconds: float | None = None
+    allowed_seconds: float | None = None
+    held_by: str | None = None
+
+
 class Rollout(Struct):
     id: str
     version: str
@@ -440,6 +461,9 @@ class Postmortem(Struct, kw_only=True):
     topology: Topology | None
     shortfalls: list[Shortfall] = []
     concern: Concern | None = None
+    present: Present | None = None
+    phases: list[Phase] = []
+    overdue: list[Overdue] = []
     rollout: RolloutStory | None = None
     configuration: Configuration | None = None
     workflow: WorkflowStory | None = None
