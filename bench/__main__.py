@@ -7,7 +7,7 @@ import platform
 import sys
 from pathlib import Path
 
-from bench import incidents, latency, memory, million, sampling, throughput
+from bench import incidents, latency, memory, million, overdue, sampling, throughput
 from bench.stage import Stage, staged
 
 _USUAL = ("throughput", "latency", "idle", "memory", "sampling")
@@ -30,6 +30,8 @@ async def _run(stage: Stage, options: argparse.Namespace) -> None:
             await sampling.measure(stage, scheduler, options.running, options.seconds)
     if "incidents" in parts:
         await incidents.measure(stage, options.allocations)
+    if "overdue" in parts:
+        await overdue.measure(stage)
     if "million" in parts:
         await million.measure(stage, options.allocations)
 
@@ -37,7 +39,7 @@ async def _run(stage: Stage, options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description="Measure alloclog. Needs Linux.")
     parser.add_argument(
-        "--part", action="append", choices=[*_USUAL, "million", "incidents"], help="default: all but million"
+        "--part", action="append", choices=[*_USUAL, "million", "incidents", "overdue"], help="default: all but million"
     )
     parser.add_argument("--scheduler", action="append", choices=["nomad", "kubernetes"])
     parser.add_argument("--rounds", type=int, default=3, help="of throughput")

@@ -1,5 +1,6 @@
 """The benchmark's workload is what it claims to be."""
 
+from bench import overdue
 from bench.filling import fill
 from bench.workload import Workload
 from listener.streams.decoding import decode
@@ -14,3 +15,9 @@ async def test_copies_and_clones_of_a_recording_end_as_the_recording_does(histor
     await history.add("nomad", *(decode(line.text) for line in Workload("nomad", 2).lines()))
     assert await history.tuples(OUTCOMES, "test", 1) == await history.tuples(OUTCOMES, "recorded", 2)
     assert await history.tuples(OUTCOMES, "bench", 1) == await history.tuples(OUTCOMES, "recorded", 3)
+
+
+async def test_the_work_that_is_made_overdue_is_found_and_no_other(history, database_url):
+    await overdue.fill(database_url, 2000)
+    kinds = await history.tuples("SELECT kind FROM overdue() ORDER BY 1")
+    assert kinds == [("not_ready",), ("not_started",), ("not_stopping",), ("slow",)]

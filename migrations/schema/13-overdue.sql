@@ -59,7 +59,7 @@ COMMENT ON FUNCTION alloclog.spoken IS 'A part of overdue, which may change: a d
 -- The shards of one instance share their input and their luck, so each instance counts once, with its slowest.
 CREATE OR REPLACE FUNCTION alloclog.usual_run(
     of_cluster text, of_namespace text, of_job text, of_kind text, of_step text, at timestamptz,
-    OUT usual interval, OUT slowest interval, OUT instances text[]
+    OUT usual interval, OUT slowest interval, OUT instances text[], OUT outlier_at timestamptz, OUT slowest_before interval
 ) LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     most integer;
@@ -67,10 +67,13 @@ DECLARE
 BEGIN
     FOREACH most IN ARRAY '{60, 20000}'::integer[] LOOP
         SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY took), percentile_disc(0.95) WITHIN GROUP (ORDER BY took),
-            coalesce(array_agg(instance), '{}'), sum(shards)
-        INTO usual, slowest, instances, seen
+            coalesce(array_agg(instance), '{}'), sum(shards), max(ended_at) FILTER (WHERE place = 1),
+            percentile_disc(0.95) WITHIN GROUP (ORDER BY took) FILTER (WHERE place > 1)
+        INTO usual, slowest, instances, seen, outlier_at, slowest_before
         FROM (
-            SELECT coalesce(job_instance_id, id) AS instance, max(finished_at - started_at) AS took, count(*) AS shards
+            SELECT coalesce(job_instance_id, id) AS instance, max(finished_at - started_at) AS took, count(*) AS shards,
+                max(finished_at) AS ended_at,
+                row_number() OVER (ORDER BY max(finished_at - started_at) DESC, max(finished_at)) AS place
             FROM (
                 SELECT a.id, a.job_instance_id, a.started_at, a.finished_at FROM alloclog.allocations a
                 WHERE a.cluster = of_cluster AND a.job = of_job AND coalesce(a.step, '') = coalesce(of_step, '')
@@ -83,7 +86,7 @@ BEGIN
 END
 $$;
 
-COMMENT ON FUNCTION alloclog.usual_run IS 'A part of overdue, which may change: the median and the 95th percentile of a step''s last successes, and their instances.';
+COMMENT ON FUNCTION alloclog.usual_run IS 'A part of overdue, which may change: the median and the 95th percentile of a step''s last successes, and their instances; when the slowest ended, and the percentile without it.';
 
 CREATE OR REPLACE FUNCTION alloclog.usual_start(
     of_cluster text, of_namespace text, of_job text, of_step text, at timestamptz,
@@ -110,8 +113,7 @@ $$;
 
 COMMENT ON FUNCTION alloclog.usual_start IS 'A part of overdue, which may change: how long a step''s last allocations took from their placement to start, and to be ready.';
 
--- A candidate is a wait that has lasted long enough. `began` is from when it counts: a failure, or for a service that
--- is not ready a new run, starts it over.
+-- A candidate is a wait that may have lasted long enough. `began` is from when it counts, since a failure starts it over.
 CREATE OR REPLACE FUNCTION alloclog.overdue_allocations(of_cluster text, t timestamptz, namespaces text[], only_job text)
 RETURNS TABLE (
     kind text, namespace text, job text, allocation_id text, since timestamptz, usual interval, detail text,
@@ -129,54 +131,57 @@ DECLARE
     g record;
     known record;
     candidates jsonb[] := '{}';
+    more jsonb[];
 BEGIN
     -- One pass over all live work finds the few steps that are worth a closer look.
     FOR g IN EXECUTE $query$
         SELECT * FROM (
-            SELECT cluster, namespace, job, job_kind, step, min(coalesce(queued_at, '-infinity')) AS queued_at,
-                min(started_at) FILTER (WHERE coalesce(job_kind, '') <> ALL ($5)) AS started_at,
+            SELECT namespace, job, job_kind, step, min(queued_at) AS queued_at,
+                CASE WHEN coalesce(job_kind, '') <> ALL ($5) THEN min(started_at) END AS started_at,
                 min(placed_at) FILTER (WHERE started_at > $2 OR started_at IS NULL AND state <> 'running') AS placed_at
             FROM alloclog.allocations
             WHERE cluster = $1 AND (finished_at IS NULL OR finished_at > $2) AND placed_at <= $2
                 AND ($3 IS NULL OR namespace = ANY ($3)) AND ($4 IS NULL OR job = $4)
-            GROUP BY cluster, namespace, job, job_kind, step
+            GROUP BY namespace, job, job_kind, step
         ) live
         LEFT JOIN LATERAL (
             SELECT min(1.5 * (finished_at - started_at)) AS lately FROM (
                 SELECT a.finished_at, a.started_at FROM alloclog.allocations a
-                WHERE live.started_at <= $2 - $6 AND a.cluster = live.cluster AND a.job = live.job
+                WHERE live.started_at <= $2 - $6 AND a.cluster = $1 AND a.job = live.job
                     AND coalesce(a.step, '') = coalesce(live.step, '') AND a.state = 'succeeded' AND a.finished_at <= $2
                     AND a.started_at IS NOT NULL
                     AND (a.namespace, a.job_kind) IS NOT DISTINCT FROM (live.namespace, live.job_kind)
-                ORDER BY a.finished_at DESC FETCH FIRST 1 ROW WITH TIES) newest
+                ORDER BY a.finished_at DESC FETCH FIRST 2 ROWS WITH TIES) newest
         ) last ON true
         WHERE started_at + lately <= $2 OR placed_at <= $2 - $7
     $query$ USING of_cluster, t, namespaces, only_job, lasting, least_run, least_start LOOP
         IF g.started_at + g.lately <= t THEN
-            SELECT *, greatest(3 * u.usual, 1.5 * u.slowest, g.lately, least_run) AS allowed INTO known
+            SELECT *, greatest(3 * u.usual, 1.5 * u.slowest_before, g.lately, least_run) AS allowed INTO known
             FROM alloclog.usual_run(of_cluster, g.namespace, g.job, g.job_kind, g.step, t) u;
             IF g.started_at + known.allowed <= t AND cardinality(known.instances) >= 5 THEN
-                candidates := candidates || ARRAY(
-                    SELECT jsonb_build_object(
-                        'kind', 'slow', 'id', a.id, 'since', a.started_at, 'usual', known.usual, 'allowed', known.allowed)
-                    FROM alloclog.allocations a
-                    WHERE a.cluster = of_cluster AND a.job = g.job AND a.queued_at BETWEEN g.queued_at AND t
-                        AND (a.namespace, a.job_kind, a.step) IS NOT DISTINCT FROM (g.namespace, g.job_kind, g.step)
-                        AND coalesce(a.finished_at, 'infinity') > t AND a.started_at + known.allowed <= t
-                        AND cardinality(array_remove(known.instances, a.job_instance_id)) >= 5);
+                SELECT array_agg(jsonb_build_object(
+                    'kind', 'slow', 'id', a.id, 'since', a.started_at, 'usual', known.usual,
+                    -- One slow neighbour that has succeeded meanwhile does not excuse it.
+                    'allowed', greatest(known.allowed, CASE WHEN known.outlier_at <= a.started_at THEN 1.5 * known.slowest END)))
+                INTO more FROM alloclog.allocations a
+                WHERE a.cluster = of_cluster AND a.job = g.job AND a.queued_at BETWEEN g.queued_at AND t
+                    AND (a.namespace, a.job_kind, a.step) IS NOT DISTINCT FROM (g.namespace, g.job_kind, g.step)
+                    AND coalesce(a.finished_at, 'infinity') > t AND a.started_at + known.allowed <= t
+                    AND cardinality(array_remove(known.instances, a.job_instance_id)) >= 5;
+                candidates := candidates || more;
             END IF;
         END IF;
         IF g.placed_at <= t - least_start THEN
             SELECT *, greatest(2 * u.longest_to_start, least_start) AS allowed INTO known
             FROM alloclog.usual_start(of_cluster, g.namespace, g.job, g.step, t) u;
-            candidates := candidates || ARRAY(
-                SELECT jsonb_build_object(
-                    'kind', 'not_started', 'id', a.id, 'since', a.placed_at, 'usual', known.to_start, 'allowed', known.allowed)
-                FROM alloclog.allocations a
-                WHERE a.cluster = of_cluster AND a.job = g.job AND a.queued_at BETWEEN g.queued_at AND t
-                    AND (a.namespace, a.job_kind, a.step) IS NOT DISTINCT FROM (g.namespace, g.job_kind, g.step)
-                    AND coalesce(a.finished_at, 'infinity') > t AND a.placed_at + known.allowed <= t
-                    AND (a.started_at > t OR a.started_at IS NULL AND a.state NOT IN ('running', 'succeeded')));
+            SELECT array_agg(jsonb_build_object(
+                'kind', 'not_started', 'id', a.id, 'since', a.placed_at, 'usual', known.to_start, 'allowed', known.allowed))
+            INTO more FROM alloclog.allocations a
+            WHERE a.cluster = of_cluster AND a.job = g.job AND a.queued_at BETWEEN g.queued_at AND t
+                AND (a.namespace, a.job_kind, a.step) IS NOT DISTINCT FROM (g.namespace, g.job_kind, g.step)
+                AND coalesce(a.finished_at, 'infinity') > t AND a.placed_at + known.allowed <= t
+                AND (a.started_at > t OR a.started_at IS NULL AND a.state NOT IN ('running', 'succeeded'));
+            candidates := candidates || more;
         END IF;
     END LOOP;
 
@@ -190,7 +195,7 @@ BEGIN
                 ELSE (a.state IN ('failed', 'lost') AND a.finished_at <= $2) IS NOT TRUE END
         GROUP BY h.kind, a.namespace, a.job, a.step
     $query$ USING of_cluster, t, namespaces, only_job, least_wait LOOP
-        SELECT * INTO known FROM alloclog.usual_start(of_cluster, g.namespace, g.job, g.step, t);
+        SELECT * INTO known FROM alloclog.usual_start(of_cluster, g.namespace, g.job, g.step, t) WHERE g.kind = 'not_ready';
         candidates := candidates || ARRAY(
             SELECT wait || CASE g.kind
                 WHEN 'not_ready' THEN jsonb_build_object('kind', g.kind, 'usual', known.to_ready,
@@ -219,8 +224,11 @@ BEGIN
                     THEN format(', with %s s of grace, and has not ended', extract(epoch FROM c.grace)::bigint)
                 ELSE coalesce(', and held by ' || c.message, ', and is still there') END) END,
             due_at, a.step::text, a.node::text
-        FROM jsonb_to_recordset($3)
-            AS c (kind text, id text, since timestamptz, usual interval, allowed interval, grace interval, message text)
+        FROM (
+            SELECT j ->> 'kind' AS kind, j ->> 'id' AS id, (j ->> 'since')::timestamptz AS since,
+                (j ->> 'usual')::interval AS usual, (j ->> 'allowed')::interval AS allowed, (j ->> 'grace')::interval AS grace,
+                j ->> 'message' AS message
+            FROM unnest($3) j OFFSET 0) c
         JOIN alloclog.allocations a ON a.cluster = $1 AND a.id = c.id
         CROSS JOIN LATERAL (
             SELECT greatest(c.since, max(coalesce(f.resolved_at, 'infinity'))) AS began FROM alloclog.failures f
@@ -230,13 +238,12 @@ BEGIN
         ) failed
         CROSS JOIN LATERAL (
             -- Tasks that clean up after a stop may take their time.
-            SELECT CASE c.kind WHEN 'not_ready' THEN max(r.started_at) + $4
-                WHEN 'not_stopping' THEN max(coalesce(r.finished_at, 'infinity')) FILTER (WHERE r.role = 'post') + $4 END AS at
+            SELECT alloclog.spoken($2 - least(began, $2)) AS waited, greatest(began + c.allowed, $4 + CASE c.kind
+                WHEN 'not_ready' THEN max(r.started_at)
+                WHEN 'not_stopping' THEN max(coalesce(r.finished_at, 'infinity')) FILTER (WHERE r.role = 'post') END) AS due_at
             FROM alloclog.task_runs r
             WHERE r.cluster = a.cluster AND r.allocation_id = a.id AND r.started_at <= $2 AND r.role <> 'ephemeral'
-        ) last_run
-        CROSS JOIN LATERAL (
-            SELECT greatest(began + c.allowed, last_run.at) AS due_at, alloclog.spoken($2 - least(began, $2)) AS waited) due
+        ) due
         WHERE due_at <= $2
             AND (c.kind = 'not_stopping' OR NOT EXISTS (
                 SELECT FROM alloclog.holdups h
@@ -246,23 +253,24 @@ BEGIN
                 SELECT s.to_state FROM alloclog.transitions s
                 WHERE s.cluster = a.cluster AND s.allocation_id = a.id AND s.task IS NULL AND s.at <= $2
                 ORDER BY s.step DESC LIMIT 1) IS DISTINCT FROM 'unknown' END
-    $query$ USING of_cluster, t, to_jsonb(candidates), least_up, t > now() - interval '1 minute';
+    $query$ USING of_cluster, t, candidates, least_up, t > now() - interval '1 minute';
 END
 $$;
 
 COMMENT ON FUNCTION alloclog.overdue_allocations IS 'A part of overdue, which may change: one cluster''s rows that have an allocation.';
 
 -- The first two times after `since`. Most schedules have them within a day, and a long period is slow to spell out.
-CREATE OR REPLACE FUNCTION alloclog.two_due_times(s alloclog.schedules, since timestamptz, until timestamptz)
-RETURNS timestamptz[] LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION alloclog.two_due_times(
+    expressions jsonb, time_zone text, scheduler text, since timestamptz, until timestamptz
+) RETURNS timestamptz[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     ending timestamptz;
     times timestamptz[];
 BEGIN
     FOREACH ending IN ARRAY ARRAY[least(since + interval '1 day', until), until] LOOP
         times := ARRAY(
-            SELECT DISTINCT at FROM jsonb_array_elements_text(s.expressions) expression,
-                alloclog.cron_times(expression, s.time_zone, s.scheduler, since + interval '1 microsecond', ending) at
+            SELECT DISTINCT at FROM jsonb_array_elements_text(expressions) expression,
+                alloclog.cron_times(expression, time_zone, scheduler, since + interval '1 microsecond', ending) at
             ORDER BY at LIMIT 2);
         EXIT WHEN cardinality(times) = 2 OR ending = until;
     END LOOP;
@@ -278,22 +286,23 @@ LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_column
 DECLARE
     launch CONSTANT interval := '1 minute';
-    is_import CONSTANT boolean := NOT EXISTS (SELECT FROM alloclog.coverage c WHERE c.cluster = of_cluster);
-    s alloclog.schedules;
+    is_import boolean;
+    s record;
     succeeded_at timestamptz;
     start timestamptz;
     dues timestamptz[];
     launches timestamptz[];
     proven tstzmultirange;
     hole tstzrange;
-    chosen record;
     own record;
 BEGIN
+    SELECT count(*) = 0 INTO is_import FROM alloclog.coverage c WHERE c.cluster = of_cluster;
     -- An edit that leaves the times alone does not begin the count anew.
-    FOR chosen IN EXECUTE $query$
-        SELECT DISTINCT ON (namespace, job) spec, (SELECT lower(span) FROM unnest(alike) span WHERE span @> $2) AS kept_since
+    FOR s IN EXECUTE $query$
+        SELECT DISTINCT ON (namespace, job) namespace, job, name, job_version_id, scheduler, expressions, time_zone,
+            time_zone_assumed, (SELECT lower(span) FROM unnest(alike) span WHERE span @> $2) AS kept_since
         FROM (
-            SELECT s AS spec, s.*, range_agg(tstzrange(valid_from, CASE WHEN valid_to IS NOT NULL
+            SELECT *, range_agg(tstzrange(valid_from, CASE WHEN valid_to IS NOT NULL
                 THEN greatest(valid_from, valid_to) END)) OVER (PARTITION BY namespace, job, name, expressions, time_zone) AS alike
             FROM alloclog.schedules s
             WHERE cluster = $1 AND active AND NOT namespace_dropped
@@ -301,23 +310,25 @@ BEGIN
         WHERE valid_from <= $2 AND coalesce(valid_to, 'infinity') > $2
         ORDER BY namespace, job, name
     $query$ USING of_cluster, t, namespaces, only_job LOOP
-        s := chosen.spec;
         -- A run whose end is not known may have succeeded.
         SELECT i.state, i.finished_at INTO own FROM alloclog.job_instances i
         WHERE i.cluster = of_cluster AND i.namespace = s.namespace AND i.job = s.job AND i.submitted_at <= t
             AND i.state IN ('succeeded', 'unknown') AND i.finished_at <= t
         ORDER BY i.submitted_at DESC, i.id LIMIT 1;
         succeeded_at := CASE own.state WHEN 'succeeded' THEN own.finished_at END;
-        start := greatest(own.finished_at, chosen.kept_since);
-        dues := alloclog.two_due_times(s, start, t);
+        start := greatest(own.finished_at, s.kept_since);
+        -- Spelling a schedule out takes a millisecond, and the commonest ones show at a glance how far apart their times are.
+        CONTINUE WHEN jsonb_array_length(s.expressions) = 1 AND t - start < CASE
+            WHEN s.expressions ->> 0 ~ '^(\d+ \d+( \S+){3}|@daily|@weekly)$' THEN interval '23 hours'
+            WHEN s.expressions ->> 0 ~ '^(\d+( \S+){4}|@hourly)$' THEN interval '1 hour'
+            ELSE substring(s.expressions ->> 0 FROM '^\*/(5|10|15|20|30)(?: \S+){4}$')::integer * interval '1 minute' END;
+        dues := alloclog.two_due_times(s.expressions, s.time_zone, s.scheduler, start, t);
         CONTINUE WHEN cardinality(dues) < 2 AND array_position(dues, NULL) IS NULL;
 
-        launches := ARRAY(
-            SELECT DISTINCT i.scheduled_for FROM alloclog.job_instances i
-            WHERE i.cluster = of_cluster AND i.namespace = s.namespace AND i.job = s.job
-                AND i.submitted_at BETWEEN greatest(start - interval '8 days', chosen.kept_since) AND t
-                AND i.scheduled_for > chosen.kept_since
-            ORDER BY 1);
+        SELECT coalesce(array_agg(DISTINCT i.scheduled_for ORDER BY i.scheduled_for), '{}') INTO launches
+        FROM alloclog.job_instances i
+        WHERE i.cluster = of_cluster AND i.namespace = s.namespace AND i.job = s.job
+            AND i.submitted_at BETWEEN greatest(start - interval '8 days', s.kept_since) AND t AND i.scheduled_for > s.kept_since;
         IF is_import THEN
             -- A saved list lacks the runs that were collected before it.
             SELECT min(r.observed_at) AS at INTO own FROM alloclog.revisions r
@@ -334,7 +345,8 @@ BEGIN
         -- or its times can't be worked out, only the launches count.
         IF array_position(dues, NULL) IS NOT NULL OR s.time_zone_assumed AND EXISTS (
             SELECT FROM unnest(launches[greatest(cardinality(launches) - 23, 1):]) at
-            WHERE cardinality(alloclog.two_due_times(s, at - interval '1 second', at + interval '1 second')) = 0)
+            WHERE cardinality(alloclog.two_due_times(
+                s.expressions, s.time_zone, s.scheduler, at - interval '1 second', at + interval '1 second')) = 0)
         THEN
             start := greatest(start, (SELECT max(lower(span)) FROM unnest(proven) span WHERE lower(span) <= t));
             dues := ARRAY(SELECT at FROM unnest(launches) at WHERE at > start ORDER BY at LIMIT 2);
@@ -346,7 +358,7 @@ BEGIN
                         expression, s.time_zone, s.scheduler, greatest(lower(hole) - launch, start), upper(hole)) at
                     WHERE at > start AND at <> ALL (launches))
                 THEN
-                    dues := alloclog.two_due_times(s, upper(hole), t);
+                    dues := alloclog.two_due_times(s.expressions, s.time_zone, s.scheduler, upper(hole), t);
                     EXIT;
                 END IF;
             END LOOP;

@@ -102,6 +102,13 @@ async def test_no_run_is_slow_without_five_other_instances_or_if_its_job_often_t
     assert await found(history) == []
 
 
+async def test_one_slow_success_excuses_only_the_runs_that_begin_after_it(history):
+    await add(
+        history, usual(), succeeded("late", 10 * HOUR, HOUR), running("beside", 10 * HOUR), running("after", 11 * HOUR)
+    )
+    assert await found(history, 11 * HOUR + 10 * MINUTE) == [("slow", "beside")]
+
+
 async def test_the_many_shards_of_the_last_instance_do_not_hide_those_before(history):
     shards = [each for n in range(80) for each in succeeded(f"s{n}", 8 * HOUR, MINUTE, instance="wide")]
     await add(history, usual(), shards, running("hung", 10 * HOUR))
