@@ -25,18 +25,24 @@ async def measure(stage: Stage, url: str, failed: asyncpg.Record, large: asyncpg
     over_time: dict[str, Page] = {
         "overview": ("", {}),
         "overview of a namespace": ("", {"namespace": failed["namespace"]}),
+        "incidents": ("incidents", {}),
         "failures": ("failures", {}),
+        "failures of a node": ("failures", {**home, "node": failed["node"]}),
+        f"failures of the job of {large['count']:,}": ("failures", {**large_job, "job": large["job"]}),
+        "failures of a misspelt namespace": ("failures", {"namespace": "nowhere"}),
         "failures of a job": ("failures", {**job, "job": failed["job"]}),
         "allocations": ("allocations", {}),
         "failed allocations": ("allocations", {"state": "failed"}),
         "job": ("job", {**job, "name": failed["job"]}),
         f"job of {large['count']:,}": ("job", {**large_job, "name": large["job"]}),
         "node": ("node", {**home, "name": failed["node"]}),
-        "usage": ("usage", {}),
+        **{page: (page, {}) for page in ("reliability", "right-sizing", "usage")},
         **{f"usage by {split}": ("usage", {"by": split}) for split in ("job", "node")},
     }
     others: dict[str, Page] = {
         "search": ("search", {"q": failed["job"][:6]}),
+        "search for an error": ("search", {"q": "connection refused"}),
+        **{page: (page, {}) for page in ("health", "gaps", "rejects")},
         "allocation": ("allocation", {**home, "id": failed["id"]}),
         "instance": ("instance", {**home, "id": failed["job_instance_id"]}),
         "why": ("why", {**job, "job": failed["job"]}),
@@ -58,6 +64,11 @@ async def measure(stage: Stage, url: str, failed: asyncpg.Record, large: asyncpg
 
         await server.until_true(lambda: get("readyz", {}), 0.1)
         session.headers["Authorization"] = f"Bearer {local_token(server.data_dir)}"
+        async with session.get(f"http://{address}/api/v1/incidents?limit=1000", raise_for_status=True) as response:
+            incidents = (await response.json())["items"]
+        if largest := max(incidents, key=lambda incident: incident["failures"], default=None):
+            others[f"incident of {largest['failures']:,}"] = ("incident", {**home, "id": largest["id"]})
+            over_time["failures of a signature"] = ("failures", {**home, "signature": largest["signature"]})
         print(f"  pages in ms (and the first time): as they open, and for {', '.join(_PERIODS[1:])}")
         for name, (path, query) in over_time.items():
             print(f"    {name}:", "; ".join([await figure(path, query | {"since": since}) for since in _PERIODS]))

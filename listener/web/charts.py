@@ -1,18 +1,20 @@
 """Where things go in a chart. Positions are percentages, so charts stretch and their text doesn't."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from listener.analysis.pages.allocations import ListedAllocation
-from listener.analysis.pages.gantt import Run
-from listener.analysis.pages.job import Job
-from listener.analysis.pages.overview import Bucket
-from listener.analysis.pages.paging import DAY, Period
-from listener.analysis.postmortem.report import Allocation, Attempt
+from listener.analysis.pages.gantt import Run, spanning
+from listener.analysis.pages.job import Job, Point
+from listener.analysis.pages.node import NodeHistory
+from listener.analysis.pages.paging import DAY, Bucket, Period
+from listener.analysis.postmortem.report import Allocation, Attempt, Gap
 from listener.model.causes import Cause
+from listener.wording.phrases import short_id
 
 THINNEST = 0.5
 _TICKS = 7
@@ -38,6 +40,18 @@ class Axis:
             return None
         x = min(self.x(start), 100 - THINNEST)
         return Span(x, round(max(self.x(end) - x, THINNEST), 3))
+
+    def shades(self, gaps: Iterable[Gap]) -> list[tuple[Span, list[Gap]]]:
+        """Gaps that touch on the chart are one shade, so that any number of them can be drawn."""
+        merged: list[tuple[Span, list[Gap]]] = []
+        for gap in sorted(gaps, key=lambda gap: gap.from_at):
+            if span := self.span(gap.from_at, gap.to_at):
+                if merged and span.x <= (last := merged[-1][0]).x + last.width:
+                    merged[-1][1].append(gap)
+                    merged[-1] = Span(last.x, round(max(last.width, span.x + span.width - last.x), 3)), merged[-1][1]
+                else:
+                    merged.append((span, [gap]))
+        return merged
 
     def ticks(self) -> list[tuple[float, str]]:
         step = self.period.step(_TICKS)
@@ -79,8 +93,7 @@ def stacks(buckets: Sequence[Bucket], seconds: int, order: Sequence[str]) -> Sta
     step = timedelta(seconds=seconds)
     axis = Axis(Period(buckets[0].at, buckets[-1].at + step))
     highest = max(sum(bucket.causes.values()) for bucket in buckets) or 1
-    rough = max(highest / 6, 1)
-    level = next(size for n in (1, 2, 5, 10) if (size := n * 10 ** math.floor(math.log10(rough))) >= rough)
+    level = _round_level(highest / 6)
     lines = math.ceil(highest / level)
     width, columns = 100 / len(buckets), []
     for bucket in buckets:
@@ -91,6 +104,91 @@ def stacks(buckets: Sequence[Bucket], seconds: int, order: Sequence[str]) -> Sta
         if pieces:
             columns.append(Column(at, at + step, round(axis.x(at) + width / 10, 3), round(width * 0.8, 3), pieces))
     return Stacks(axis, columns, [(round(100 - 100 * n / lines, 3), n * level) for n in range(lines + 1)])
+
+
+def _round_level(least: float) -> float:
+    rough = max(least, 1)
+    return float(next(size for n in (1, 2, 5, 10) if (size := n * 10 ** math.floor(math.log10(rough))) >= rough))
+
+
+class Dot(NamedTuple):
+    x: float
+    y: float
+    value: float
+    point: Point
+
+
+class Scatter(NamedTuple):
+    axis: Axis
+    dots: list[Dot]
+    levels: list[tuple[float, float]]
+
+
+def durations(points: Sequence[Point]) -> Scatter | None:
+    values = [(each, (each.finished_at - each.started_at).total_seconds()) for each in points if each.finished_at]
+    return _scatter(values, (1, 60, 3600, 86_400))
+
+
+def peaks(points: Sequence[Point]) -> Scatter | None:
+    return _scatter([(each, each.memory_peak) for each in points if each.memory_peak], (1, 2**10, 2**20, 2**30))
+
+
+def _scatter(values: Sequence[tuple[Point, float]], units: Sequence[int]) -> Scatter | None:
+    """The grid lines are round in the largest of the units that fits. One value shows no course."""
+    if len(values) < 2:
+        return None
+    highest = max(*(value for _, value in values), 1)
+    unit = max(each for each in units if each <= max(highest / 2, 1))
+    level = unit * _round_level(highest / unit / 4)
+    lines = math.ceil(highest / level)
+    period = spanning([point.started_at for point, _ in values])
+    margin = (period.until - period.since) / 25
+    axis = Axis(Period(period.since - margin, period.until + margin))
+    dots = [
+        Dot(axis.x(point.started_at), round(100 - 100 * max(value, 0) / (lines * level), 3), value, point)
+        for point, value in values
+    ]
+    return Scatter(axis, dots, [(round(100 - 100 * n / lines, 3), n * level) for n in range(lines + 1)])
+
+
+class Condition(NamedTuple):
+    valid_from: datetime
+    valid_to: datetime
+    troubles: list[str]
+
+
+def conditions(node: NodeHistory) -> list[Condition]:
+    """Newest first. A node is not free of trouble while it is gone, or while one of its devices is tainted."""
+    period = node.allocations.period
+    end = min(period.until, node.allocations.recorded_until)
+    edges = {at for span in node.states for at in (span.valid_from, span.valid_to) if at}
+    edges |= {at for taint in node.device_taints for at in (taint.valid_from, taint.valid_to) if at}
+    found: list[Condition] = []
+    for since, until in pairwise(sorted(at for at in {period.since, end, *edges} if period.since <= at <= end)):
+        states = [span for span in node.states if (span.valid_from or since) <= since < (span.valid_to or until)]
+        taints = [span for span in node.device_taints if (span.valid_from or since) <= since < (span.valid_to or until)]
+        ends = [node.removed_at, *(span.valid_to for span in node.states)]
+        if states:
+            troubles = [*states[0].troubles, *["devices tainted"] * bool(taints)]
+        elif any(at and at <= since for at in ends):
+            troubles = ["removed"]
+        else:
+            continue
+        is_same = found and (found[-1].valid_to, found[-1].troubles) == (since, troubles)
+        found.append(Condition(found.pop().valid_from if is_same else since, until, troubles))
+    return found[::-1]
+
+
+def labels(items: Sequence[ListedAllocation]) -> dict[str, str]:
+    """For one job's allocations: the part of its name that is not the job's, or its id where names repeat."""
+    counts = Counter(each.name for each in items)
+
+    def label(each: ListedAllocation) -> str:
+        name = each.name if each.name and counts[each.name] == 1 else short_id(each.id)
+        rest = name.removeprefix(each.job or "")
+        return rest[1:] or name if rest[:1] in ("-", ".", "/") else name
+
+    return {each.id: label(each) for each in items}
 
 
 def shares(values: Iterable[tuple[str, float]], whole: float) -> Iterator[tuple[str, float, Span]]:

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from listener.analysis.incidents import Example, Incident
 from listener.analysis.pages.failures import ListedFailure
 
-_AROUND = timedelta(minutes=30)
+_BEFORE, _AFTER = timedelta(minutes=30), timedelta(minutes=10)
 
 
 def link(page: str, /, **values: object) -> str:
@@ -28,12 +28,22 @@ def failures_of(incident: Incident, **narrower: object) -> str:
 
 def around(first: datetime | None, last: datetime | None = None) -> dict[str, datetime]:
     """The period in which to show a job or a node, for what happened at that time."""
-    return {"since": first - _AROUND, "until": (last or first) + _AROUND} if first else {}
+    return {"since": _second(first - _BEFORE), "until": _second((last or first) + _AFTER)} if first else {}
+
+
+def leading_to(at: datetime | None) -> dict[str, datetime]:
+    """The period in which to show a job, whose earlier runs are what a failure is compared with."""
+    return {"until": around(at)["until"]} if at else {}
+
+
+def _second(at: datetime) -> datetime:
+    return at.replace(microsecond=0)
 
 
 def failure_link(failure: ListedFailure | Example, cluster: str) -> str | None:
     if failure.allocation_id:
-        return link("allocation", cluster=cluster, id=failure.allocation_id)
+        return link("allocation", cluster=cluster, id=failure.allocation_id, failure=failure.id)
     if failure.job_instance_id:
-        return link("instance", cluster=cluster, id=failure.job_instance_id)
-    return link("why", cluster=cluster, namespace=failure.namespace, job=failure.job) if failure.job else None
+        return link("instance", cluster=cluster, id=failure.job_instance_id, failure=failure.id)
+    job = {"cluster": cluster, "namespace": failure.namespace, "job": failure.job}
+    return link("why", **job, failure=failure.id) if failure.job else None

@@ -1,7 +1,7 @@
 """What a page or the API takes from its URL."""
 
 import re
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 from aiohttp import web
@@ -17,7 +17,8 @@ _EXPECTED = {
     "cause": f"one of {', '.join(Cause)}",
     "state": f"one of {', '.join(State)}",
     "limit": f"a number from 1 to {_MOST}",
-    "thorough": "true or false",
+    "blame": "workload, setup, platform or unknown",
+    **dict.fromkeys(("thorough", "exact", "compare"), "true or false"),
     **dict.fromkeys(("before", "after"), "a revision's number, from 1"),
 }
 _TIMES = "RFC 3339, a date, or a span before now such as 2h or 7d. UTC unless it names a zone."
@@ -29,6 +30,7 @@ Since = Annotated[str | None, Meta(description=f"The period's start: {_TIMES}")]
 Until = Annotated[str | None, Meta(description=f"The period's end: {_TIMES}")]
 Cursor = Annotated[str | None, Meta(description="The `next` of the page before, with the other parameters unchanged.")]
 Limit = Annotated[int, Meta(ge=1, le=_MOST, description="At most so many items.")]
+Failure = Annotated[str | None, Meta(description="The id of one of its failures, to show beside the verdict.")]
 Number = Annotated[Annotated[int, Meta(ge=1)] | None, Meta(description="A revision to compare; give both or neither.")]
 
 
@@ -62,16 +64,41 @@ class Filtered(Paged, kw_only=True):
 
 class Failures(Filtered, kw_only=True):
     signature: Only = None
+    blame: Literal["workload", "setup", "platform", "unknown"] | None = None
 
 
 class Allocations(Filtered, kw_only=True):
     state: State | None = None
     label: Annotated[list[str], Meta(description="KEY=VALUE, or KEY for any value. All must match.")] = []
-    thorough: Annotated[bool, Meta(description="Search until the page is full, however long that takes.")] = False
+    thorough: Annotated[bool, Meta(description="Search and count to the end, however long that takes.")] = False
+    step: Only = None
+    exact: Annotated[
+        bool, Meta(description="`failed` is only that state, and no `cause` means that they have none.")
+    ] = False
+
+
+class Sizing(Paged, kw_only=True):
+    cluster: Only = None
+    namespace: Only = None
+    job: Only = None
+
+
+class Reliability(Sizing, kw_only=True):
+    compare: Annotated[bool, Meta(description="Say what got worse since the period before.")] = False
+
+
+class Gaps(Paged, kw_only=True):
+    cluster: Only = None
+
+
+class Rejects(Nothing, kw_only=True):
+    cluster: Only = None
+    cursor: Cursor = None
+    limit: Limit = 50
 
 
 class Search(Nothing, kw_only=True):
-    q: Annotated[str, Meta(description="A part of a job's or node's name, or the start of any name or id.")]
+    q: Annotated[str, Meta(description="A part of a name or of an error, or the start of an id.")]
 
 
 class Node(Paged, kw_only=True):
@@ -90,10 +117,15 @@ class One(Nothing, kw_only=True):
     id: str
 
 
+class Work(One, kw_only=True):
+    failure: Failure = None
+
+
 class Why(Nothing, kw_only=True):
     cluster: Cluster
     namespace: Namespace = None
     job: str
+    failure: Failure = None
 
 
 class Revisions(One, kw_only=True):

@@ -4,7 +4,6 @@ import csv
 import functools
 import io
 import mimetypes
-import re
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from typing import Any, TypeVar
@@ -15,10 +14,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from listener.analysis.pages.paging import NotFoundError
+from listener.analysis.pages.search import Found
 from listener.model.errors import AlloclogError, UsageError
 from listener.pipeline.tracebacks import whereabouts
 from listener.store.queries import NoHistoryError, Readers, TooSlowError, WithheldError
-from listener.web import openapi, parameters
+from listener.web import forms, openapi, parameters
 from listener.web.charts import causes_css
 from listener.web.guard import HEADERS, Guard, refuse
 from listener.web.links import link
@@ -79,8 +79,7 @@ class Site:
     def _problem(self, request: web.Request, status: int, message: str) -> web.Response:
         if request.path.startswith("/api/"):
             return refuse(request, status, message)
-        sought = next(filter(None, map(request.query.get, ("id", "name", "job"))), None)
-        return self._pages.render(request, "problem", status=status, message=message, sought=sought)
+        return self._pages.problem(request, status, message)
 
     async def _troubles(self) -> list[str]:
         try:
@@ -98,22 +97,27 @@ class Site:
         async with self._readers.lend() as connection:
             asker = Asker(connection)
             require_cluster(asked, clusters := await asker.clusters())
-            return await answer(asker, asked), clusters
+            return await asker.ask(answer, asked), clusters
 
     async def _json(self, question: Question, request: web.Request) -> web.Response:
         answer, _ = await self._ask(question.answer, parameters.read(request, question.takes, strict=True))
         return web.Response(body=_encode(answer), content_type="application/json")
 
     async def _page(self, question: Question, request: web.Request) -> web.Response:
-        if question.takes is parameters.Search and (shortcut := _shortcut(request.query.get("q", "").strip())):
-            return web.Response(status=303, headers={"Location": shortcut})
+        if question.takes is parameters.Search and not request.query.get("q", "").strip():
+            return _redirect(link("allocations"))
         asked = parameters.read(request, question.takes, strict=False)
+        if forms.MARK in request.query:
+            return _redirect(forms.address(question.name, request.query.items()))
         try:
             answer, clusters = await self._ask(question.answer, asked)
         except NoHistoryError as error:
             return self._pages.render(request, "welcome", message=str(error))
         if not clusters:
             return self._pages.render(request, "welcome", message=None)
+        # A name may look like a label, and comes first.
+        if isinstance(answer, Found) and answer.is_empty and (labels := forms.labels(request.query["q"])):
+            return _redirect(link("allocations", label=labels))
         return self._pages.answer(request, question, asked, answer, clusters)
 
     async def _csv(self, request: web.Request) -> web.Response:
@@ -125,9 +129,8 @@ class Site:
         return web.Response(text=text.getvalue(), content_type="text/csv", headers=headers)
 
 
-def _shortcut(text: str) -> str | None:
-    """A search for a label, or for nothing, is a list of allocations."""
-    return link("allocations", label=text) if re.match(r"[\w./-]+=|$", text) else None
+def _redirect(address: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": address})
 
 
 def _bound(show: Callable[..., object], question: Question) -> Handler:

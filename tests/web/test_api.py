@@ -13,9 +13,7 @@ from listener.analysis.pages import allocations
 from listener.web.questions import QUESTIONS
 from tests.analysis.asking import why
 from tests.support import payloads
-from tests.web.site import MARKUP, serving
-
-ALWAYS = {"since": "2000-01-01", "until": "2100-01-01"}
+from tests.web.site import ALWAYS, MARKUP, serving
 
 
 async def id_of(recorded, cluster, job):
@@ -37,6 +35,7 @@ async def test_every_answer_fits_the_description(site, recorded):
     looping = {"cluster": "nomad", "id": await id_of(recorded, "nomad", "crash-loop")}
     asked = [
         *((name, {}) for name in ("overview", "clusters", "incidents", "failures", "allocations", "usage")),
+        *((name, {}) for name in ("reliability", "right-sizing", "health", "gaps", "rejects")),
         ("incident", {"cluster": "nomad", "id": (await site.api("incidents", cluster="nomad"))["items"][0]["id"]}),
         ("search", {"q": "d"}),
         ("job", {"cluster": "nomad", "namespace": "default", "name": "deployment-revert"}),

@@ -2,52 +2,34 @@
 
 import os
 import re
-import shutil
 from urllib.parse import urlencode
 
 import pytest
 import pytest_asyncio
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
+from tests.support import payloads
+from tests.support.browser import chromium
 from tests.support.command import COMMAND
+from tests.support.history import open_history
 from tests.support.waiting import until
-from tests.web.site import MARKUP
+from tests.web.site import MARKUP, serving
 from tools.lab.processes import Process, free_port
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 TOKEN = "a-token-of-some-length"
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None and not os.environ.get("CI"):
-        pytest.skip("Chromium is not on PATH")
-    assert program, "Chromium is not on PATH"
-    return program
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser(chromium, recorded_url, tmp_path_factory):
+async def browser(recorded_url, tmp_path_factory):
     port, log = free_port(), tmp_path_factory.mktemp("serve") / "log"
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("ALLOCLOG_", "PG"))}
     environment |= {"ALLOCLOG_DATABASE_URL": recorded_url, "ALLOCLOG_WEB_TOKEN": TOKEN}
     server = Process([*COMMAND, "serve", "--listen", str(port)], log, env=environment)
     try:
-        async with async_playwright() as playwright:
-            launched = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        async with chromium(f"http://127.0.0.1:{port}", TOKEN) as context:
             await until(lambda: f"at http://127.0.0.1:{port}/" in log.read_text())
-            login = {"username": "anyone", "password": TOKEN}
-            yield await launched.new_context(base_url=f"http://127.0.0.1:{port}", http_credentials=login)
-            await launched.close()
+            yield context
     finally:
         server.kill()
     assert len(log.read_text().splitlines()) == 1
@@ -112,6 +94,48 @@ async def test_no_page_is_wider_than_a_phone(page):
     await page.emulate_media(color_scheme="dark")
     job = "cluster=nomad&namespace=default"
     paths = ["", "failures", "allocations", "usage", "search?q=d", f"job?{job}&name=deployment-revert"]
+    paths += ["incidents", "reliability", "right-sizing", "health", "gaps"]
     for path in (*paths, f"why?{job}&job=crash-loop", "node?cluster=kubernetes&name=node-numa"):
         await page.goto(f"/{path}")
         assert await page.evaluate("document.documentElement.scrollWidth") <= 360, path
+        cut_off = "[...document.querySelectorAll('.scroll')].filter(table => table.scrollWidth > table.clientWidth)"
+        assert await page.evaluate(f"{cut_off}.length") == 0, path
+
+
+async def test_the_form_takes_a_day_as_a_whole_and_survives_a_wrong_time(page, browser):
+    await page.goto("/failures?cluster=nomad")
+    total, day = await page.locator("h1").inner_text(), (await page.locator("tbody time").first.inner_text())[:10]
+    for label in ("Since", "Until"):
+        await page.get_by_label(label).fill(day)
+    await page.get_by_role("button", name="Apply").click()
+    await expect(page).to_have_url(re.compile(f"since={day}&until=.*T00:00:00Z"))
+    await expect(page.locator("h1")).to_have_text(total)
+    # The browser reports a 400 on its console, so this part has a page of its own.
+    other = await browser.new_page()
+    await other.goto("/failures?typed=1&cluster=nomad&job=exit-3&since=soon")
+    await other.get_by_label("Since").fill(day)
+    await other.keyboard.press("Enter")
+    await expect(other.locator("h1")).to_have_text("1 failure")
+    await other.close()
+
+
+async def test_an_old_failure_opens_its_node_as_it_was_then(browser, postgres):
+    def ended(version, second, name, code):
+        state = payloads.container(payloads.terminated(second - 5, second, code))
+        created = {"creationTimestamp": payloads.rfc(second - 10)}
+        return payloads.pod(version, second, "Failed" if code else "Succeeded", state, name=name, metadata=created)
+
+    url = postgres.create_database(migrated=True)
+    states = [payloads.node(1, 0, "True"), payloads.node(2, 50, "False"), payloads.node(4, 90, "True")]
+    async with open_history(url) as history, serving(url) as site:
+        await history.add("kubernetes", *states, ended(3, 60, "old", 1), ended(5, 5 * 86_400, "recent", 0))
+        page = await browser.new_page()
+        await page.goto(f"{site.url}/why?cluster=test&namespace=ns&job=old&token={site.token}")
+        await page.locator(".title").get_by_role("link", name="one", exact=True).click()
+        await expect(page.locator(".gantt").first).to_contain_text("not ready")
+        await expect(page.get_by_role("region", name="Failures")).to_contain_text("old")
+        await page.get_by_role("link", name="Latest").click()
+        await expect(page.locator("main")).to_contain_text("recent")
+        await expect(page.locator("main")).not_to_contain_text("not ready")
+        await page.close()
+    postgres.drop_database(url)

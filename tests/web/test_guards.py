@@ -154,7 +154,16 @@ async def test_a_granted_role_serves_all_but_logs_and_payloads(recorded_url, rec
     async with serving(f"postgresql://viewer:pw@{recorded_url.partition('@')[2]}") as site:
         for path in ("", "failures", "allocations", "usage", "search?q=a", "node?cluster=kubernetes&name=node-gpu"):
             await site.get(f"/{path}")
-        await site.get("/job", cluster="nomad", namespace="default", name="crash-loop")
+        [incident] = (await site.api("incidents", cluster="nomad", job="crash-loop"))["items"]
+        looping = "cluster=nomad&namespace=default&job=crash-loop"
+        paths = [
+            f"{page}?{looping}"
+            for page in ("failures", "allocations", "incidents", "reliability", "right-sizing", "why")
+        ]
+        paths += [f"incident?cluster=nomad&id={incident['id']}", "job?cluster=nomad&namespace=default&name=crash-loop"]
+        for path in (*paths, "health", "gaps", "rejects", "search?q=fatal", "search?q=crash-loop"):
+            assert "shard 7" not in await site.page(f"/{path}") + await site.page(f"/api/v1/{path}"), path
+        assert (await site.api("search", q="shard 7"))["failures"] == []
         page = await site.page("/allocation", cluster="nomad", id=own)
         assert "withheld" in page
         assert "shard 7" not in page

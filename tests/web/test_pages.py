@@ -2,13 +2,11 @@
 
 import html
 import re
-from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from listener.analysis.pages.overview import Bucket
-from listener.analysis.pages.paging import Period
+from listener.analysis.pages.paging import Bucket, Period
 from listener.model.causes import Cause
 from listener.web import charts
 from tests.support import payloads
@@ -16,23 +14,6 @@ from tests.web.site import serving
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 HOUR = timedelta(hours=1)
-
-
-async def test_links_lead_somewhere_and_nothing_is_inline(site):
-    waiting, visits = ["./", "search?q=d"], Counter()
-    seen = set(waiting)
-    for address in waiting:
-        visits[kind := address.partition("?")[0]] += 1
-        if visits[kind] > (1 if kind.startswith("api/") else 5):
-            continue
-        answer = await site.get(f"/{address.removeprefix('./')}")
-        if answer.content_type == "text/html":
-            assert not re.search(r"<script|<style|<[^>]* (style|on\w+)=\"|<b id=injected", answer.body), address
-            found = dict.fromkeys(map(html.unescape, re.findall(r'(?:href|src)="([^"#]+)"', answer.body)))
-            assert not [link for link in found if re.match(r"/|\w+:", link)], "a proxy may put a path in front"
-            waiting += [link for link in found if link not in seen]
-            seen.update(found)
-    assert {"job", "node", "allocation", "instance", "why", "revisions", "usage", "usage.csv"} <= set(visits)
 
 
 async def test_a_job_s_chart_marks_versions_and_shades_gaps(site):
@@ -56,17 +37,20 @@ def address_of(words, page):
 
 
 async def test_the_menu_keeps_the_scope_of_a_list(site):
-    page = await site.page("/failures", cluster="nomad", since="7d", job="exit-3")
+    page = await site.page("/failures", cluster="nomad", since="7d", job="exit-3", cause="exit_code")
+    assert address_of("Incidents", page) == "incidents?cluster=nomad&cause=exit_code&since=7d"
     assert address_of("Usage", page) == "usage?cluster=nomad&since=7d"
     assert address_of("Usage", await site.page("/node", cluster="nomad", name="lab-1")) == "usage"
 
 
-async def test_zooming_in_on_a_burst_keeps_its_failures(site):
-    wide = await site.page("/", cluster="nomad", since="2020-01-01", until="2040-01-01")
-    close = await site.page("/" + address_of("Zoom in", wide))
-    assert re.findall(r"<h1>\d+ failures", close) == re.findall(r"<h1>\d+ failures", wide) != []
-    assert "2040" not in address_of("Failures", close)
-    assert "Zoom in" not in await site.page("/", cluster="nomad")
+async def test_a_burst_in_a_long_period_fills_the_chart_and_keeps_its_failures(site):
+    wide = {"cluster": "nomad", "since": "2020-01-01", "until": "2040-01-01"}
+    found = await site.api("overview", **wide)
+    assert found["burst"]["step_seconds"] < 60
+    counts = [[sum(bucket["causes"].values()) for bucket in each["buckets"]] for each in (found, found["burst"])]
+    assert sum(counts[0]) == sum(counts[1]) > 0
+    assert "All of them lie within" in await site.page("/", **wide)
+    assert "All of them lie within" not in await site.page("/", cluster="nomad")
 
 
 async def test_a_short_id_in_an_address_leads_to_a_search(site, recorded):
@@ -79,13 +63,13 @@ async def test_a_node_s_devices_are_in_order_and_its_zones_have_units(site):
     page = await site.page("/node", cluster="kubernetes", name="node-gpu")
     assert re.findall(r'title="taint on gpu-(\d+)"', page) == list(map(str, range(11)))
     page = await site.page("/node", cluster="kubernetes", name="node-numa")
-    assert '<td class="figure">32 GiB</td>' in page
+    assert 'class="figure">32 GiB</td>' in page
 
 
 async def test_usage_is_set_against_capacity_and_leads_to_its_jobs(site):
     assert "% of capacity" in await site.page("/usage")
     page = await site.page("/usage", by="job", cluster="nomad")
-    assert address_of("crash-loop", page) == "job?cluster=nomad&namespace=default&name=crash-loop"
+    assert address_of("crash-loop", page).startswith("job?cluster=nomad&namespace=default&name=crash-loop&since=")
 
 
 async def test_each_fault_has_a_texture_of_its_own(site):

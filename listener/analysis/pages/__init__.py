@@ -1,4 +1,5 @@
 """What the pages and the API show, as data. Its records are the API's shapes: fields may be added, never changed.
 
-Every query is bounded by a period, a job, a node or an id, and all but the revisions come from the public views.
+Every query is bounded by a period, a job, a node, an id or a limit,
+and all but the revisions come from the public views.
 """

@@ -6,12 +6,15 @@ from msgspec import Struct
 
 from listener.analysis import postmortem
 from listener.analysis.pages import paging
+from listener.analysis.pages.failures import ListedFailure
 from listener.analysis.pages.gantt import spanning
 from listener.analysis.pages.paging import NotFoundError
 from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import OF_JOB, Target
 from listener.model.dialects import Dialects
 from listener.model.errors import UsageError
+
+_FAILURES = 300
 
 
 class HeldResource(Struct):
@@ -46,6 +49,10 @@ class Explained(Struct):
     """What its runs span."""
     resources: list[HeldResource]
     devices: list[HeldDevice]
+    failures: list[ListedFailure]
+    """The allocation's newest 300, each with its own error."""
+    chosen: ListedFailure | None
+    """The one that `failure` names."""
 
 
 async def identify(views: Snapshot, kind: str, cluster: str, own_id: str) -> Target:
@@ -66,7 +73,7 @@ async def identify_job(views: Snapshot, cluster: str, namespace: str | None, nam
     raise NotFoundError(f"no work of a job {name!r} is recorded in {cluster!r}")
 
 
-async def explain(views: Snapshot, target: Target, dialects: Dialects) -> Explained:
+async def explain(views: Snapshot, target: Target, dialects: Dialects, failure: str | None) -> Explained:
     report = await postmortem.examine(views, target, dialects)
     own = report.allocation
     times = [at for run in report.attempts for at in (run.started_at, run.finished_at) if at]
@@ -79,4 +86,14 @@ async def explain(views: Snapshot, target: Target, dialects: Dialects) -> Explai
         spanning(times),
         await views.all(HeldResource, f"resources {held} ORDER BY task, name, valid_from", *key),
         await views.all(HeldDevice, f"devices {held} ORDER BY driver, pool, device, valid_from", *key),
+        await views.all(ListedFailure, f"failures {held} ORDER BY at DESC NULLS LAST, id LIMIT {_FAILURES}", *key),
+        await _chosen(views, report, failure) if failure else None,
     )
+
+
+async def _chosen(views: Snapshot, report: postmortem.Postmortem, failure: str) -> ListedFailure | None:
+    """An index leads to a run by its allocation, and to a try to place by its own id."""
+    source = """(
+        SELECT * FROM failures WHERE cluster = $1 AND allocation_id = $2 AND id = $3
+        UNION ALL SELECT * FROM failures WHERE cluster = $1 AND kind = 'placement' AND id = $3 AND job = $4) f"""
+    return await views.first(ListedFailure, source, report.cluster, report.allocation_id, failure, report.job)

@@ -3,15 +3,19 @@
 from datetime import datetime
 
 from msgspec import Struct
-from sqlalchemy import union_all
+from sqlalchemy import and_, case, func, select, table, true, union_all
 
 from listener.analysis.allocations import Filter
 from listener.analysis.pages.paging import Cursor, newest_first, select_record
+from listener.analysis.pages.recording import Qualified
 from listener.analysis.snapshot import Snapshot
-from listener.store.statements import column, compiled
+from listener.model.causes import Cause
+from listener.store.statements import Condition, among, column, compiled
 
 SEARCHED = 100_000
 """How many allocations one page looks through, where no index helps."""
+COUNTED = 50_000
+"""How many it looks through for its total."""
 
 
 class ListedAllocation(Struct):
@@ -34,13 +38,60 @@ class ListedAllocation(Struct):
     started_at: datetime | None
     finished_at: datetime | None
     end_inferred: bool
+    step: str | None
+    error: str | None = None
+    """Of its newest failure, if a fault ended it or holds it up."""
 
 
-class AllocationPage(Struct):
+class AllocationPage(Qualified):
     items: list[ListedAllocation]
     next: str | None
     searched_to: datetime | None = None
     """Set on a page that is short because its search stopped there. `next` goes on."""
+    total: int = 0
+    is_total_whole: bool = True
+    """False if there are more than `total`, or may be. With `thorough`, all are counted."""
+
+
+class ExactFilter(Filter):
+    """For the rows behind a count of outcomes: `failed` is only that, and no cause means that they have none."""
+
+    def conditions(self) -> list[Condition]:
+        others = Filter({**self.columns, "state": ()}, self.labels, self.since, self.until).conditions()
+        causeless = [] if self.columns.get("cause") else [column("cause").is_(None)]
+        return [*others, among("state", self.columns.get("state", ())), *causeless]
+
+
+async def counted_page(
+    views: Snapshot, wanted: Filter, cursor: Cursor | None, limit: int, *, thorough: bool
+) -> AllocationPage:
+    found = await page(views, wanted, cursor, limit, thorough=thorough)
+    await add_errors(views, found.items)
+    found.total = len(found.items)
+    if cursor or found.next:
+        # The limit is on the rows that an index leads to, so that a rare label can't make it read them all.
+        indexed = {name: wanted.columns.get(name, ()) for name in ("job", "node", "cause")}
+        fits = case((and_(true(), *wanted.conditions()), true())).label("fits")
+        rows = select(fits).select_from(table("allocations"))
+        rows = rows.where(*Filter(indexed, {}, wanted.since, wanted.until).conditions())
+        looked_at = (rows if thorough else rows.limit(COUNTED)).subquery()
+        [row] = await views.rows(
+            *compiled(select(func.count().label("seen"), func.count(looked_at.c.fits).label("fit")))
+        )
+        found.total, found.is_total_whole = max(row["fit"], found.total), thorough or row["seen"] < COUNTED
+    return found
+
+
+async def add_errors(views: Snapshot, items: list[ListedAllocation]) -> None:
+    faulty = {(each.cluster, each.id): each for each in items if each.cause and Cause(each.cause).is_fault}
+    sql = """
+        SELECT own.id, f.error FROM unnest($2::text[], $3::text[]) own (id, cause), LATERAL (
+            SELECT error FROM failure_signatures WHERE cluster = $1 AND allocation_id = own.id AND cause = own.cause
+            ORDER BY at DESC NULLS LAST, id LIMIT 1) f"""
+    for cluster in {cluster for cluster, _ in faulty}:
+        own = [each for each in faulty.values() if each.cluster == cluster]
+        for row in await views.rows(sql, cluster, [each.id for each in own], [each.cause for each in own]):
+            faulty[cluster, row["id"]].error = row["error"]
 
 
 async def page(

@@ -2,14 +2,12 @@
 
 from datetime import timedelta
 
-from msgspec import Struct
-
 from listener.analysis import incidents
 from listener.analysis.allocations import Filter
 from listener.analysis.incidents import LULL, Incident
 from listener.analysis.pages import failures
-from listener.analysis.pages.overview import Bucket, ListedGap, gaps
-from listener.analysis.pages.paging import NotFoundError, Period
+from listener.analysis.pages.paging import Bucket, NotFoundError, Period
+from listener.analysis.pages.recording import ListedGap, Qualified, gaps
 from listener.analysis.snapshot import Snapshot
 from listener.model.errors import UsageError
 
@@ -17,7 +15,7 @@ _BUCKETS = 60
 _NEWEST = 10
 
 
-class IncidentPage(Struct):
+class IncidentPage(Qualified):
     period: Period
     total: int
     items: list[Incident]
@@ -25,7 +23,7 @@ class IncidentPage(Struct):
     next: str | None
 
 
-class Course(Struct):
+class Course(Qualified):
     report: incidents.IncidentReport
     """As `alloclog why INCIDENT --format json` gives it."""
     period: Period
@@ -34,6 +32,10 @@ class Course(Struct):
     buckets: list[Bucket]
     newest: list[failures.ListedFailure]
     gaps: list[ListedGap]
+
+    @property
+    def is_empty(self) -> bool:
+        return False
 
 
 async def matching(views: Snapshot, wanted: Filter, period: Period) -> list[Incident]:

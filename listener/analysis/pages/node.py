@@ -7,17 +7,18 @@ from typing import Any
 from msgspec import Struct
 
 from listener.analysis.allocations import Filter
-from listener.analysis.pages import paging
-from listener.analysis.pages.gantt import Lanes, lanes, spanning
-from listener.analysis.pages.overview import gaps
-from listener.analysis.pages.paging import Cursor, NotFoundError
+from listener.analysis.pages import failures, paging
+from listener.analysis.pages.gantt import Lanes, beyond, lanes, spanning
+from listener.analysis.pages.paging import Cursor, NotFoundError, Period
+from listener.analysis.pages.recording import Qualified, gaps
 from listener.analysis.postmortem.surroundings import troubles
 from listener.analysis.snapshot import Snapshot, scheduler_of
 from listener.model.dialects import Dialects
 
-_SPANS = 500
+SPANS = 500
+_FAILURES = 5
 _DURING = f"""(valid_from > $4) IS NOT TRUE AND (valid_to IS NULL OR valid_to >= $3)
-    ORDER BY valid_from DESC LIMIT {_SPANS}"""
+    ORDER BY valid_from DESC LIMIT {SPANS}"""
 
 
 class NodeSpan(Struct):
@@ -70,7 +71,7 @@ class ZoneResource(Struct):
     valid_to: datetime | None
 
 
-class NodeHistory(Struct):
+class NodeHistory(Qualified):
     """Each list of spans holds the newest 500 that touch the period of `allocations`, newest first."""
 
     cluster: str
@@ -80,6 +81,16 @@ class NodeHistory(Struct):
     device_taints: list[DeviceTaint]
     zones: list[ZoneResource]
     allocations: Lanes
+    period: Period
+    """The one asked for, or else from the last day on which work ended there."""
+    failures: list[failures.ListedFailure]
+    """The newest of `period`."""
+    failures_total: int
+    removed_at: datetime | None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.allocations.items or self.failures)
 
 
 async def node(
@@ -88,21 +99,30 @@ async def node(
     """By default, the last day on which work ended there."""
     here = "cluster = $1 AND node = $2"
     ids = [row["node_id"] for row in await views.rows(f"SELECT node_id FROM node_names WHERE {here}", cluster, name)]
-    if not ids and not await views.value(f"SELECT true FROM allocations WHERE {here} LIMIT 1", cluster, name):
+    sql = f"""
+        (SELECT true FROM allocations WHERE {here} LIMIT 1)
+        UNION ALL (SELECT true FROM node_resources WHERE {here} AND node_id = $2 LIMIT 1) LIMIT 1"""
+    if not ids and not await views.value(sql, cluster, name):
         raise NotFoundError(f"no node {name!r} is recorded in {cluster!r}")
     last = await views.value(f"SELECT max(finished_at) FROM allocations WHERE {here}", cluster, name)
+    is_chosen = wanted.since is not None
     if wanted.since is None and (end := wanted.until or last):
         wanted = replace(wanted, since=end - paging.DAY)
     work = await lanes(views, cluster, wanted, cursor, limit)
 
     # What befell the node after its last work, or before its first, belongs on the first page and the last.
-    end = wanted.until or (work.period.until if cursor else await paging.end_of_history(views, cluster))
-    start = work.period.since if work.next else wanted.since or end - paging.DAY
+    end = min(wanted.until or (work.period.until if cursor else work.recorded_until), work.recorded_until)
+    period = await paging.choose(views, cluster, wanted.since, wanted.until) if is_chosen else None
+    period = period or spanning([wanted.since or end - paging.DAY, wanted.until or work.recorded_until])
+    # A period that was chosen is shown whole: the trouble may lie before the work that fits on one page.
+    start = work.period.since if work.next and not is_chosen else period.since
     states = await views.all(
         NodeSpan, f"nodes WHERE cluster = $1 AND node_id = ANY($2) AND {_DURING}", cluster, ids, start, wanted.until
     )
     changes = [at for span in states for at in (span.valid_from, span.valid_to) if at and not (cursor and at > end)]
-    work.period = spanning([work.period.since, work.period.until, end, *changes], start, wanted.until)
+    work.recorded_until = beyond(work.recorded_until, changes)
+    last_change = [] if cursor or not changes else [beyond(end, changes)]
+    work.period = spanning([work.period.since, work.period.until, end, *changes, *last_change], start, wanted.until)
     work.gaps = await gaps(views, cluster, work.period)
     states = [span for span in states if not span.valid_from or span.valid_from <= work.period.until]
     dialect = dialects.of(await scheduler_of(views, cluster), {})
@@ -111,6 +131,10 @@ async def node(
     during = (cluster, name, work.period.since, work.period.until if cursor else wanted.until)
     # Only the id narrows the view's work. The devices of a node that was never seen have its name for one.
     offered = f"node_resources WHERE node_id = ANY($5) AND {here} AND {_DURING}"
+    sql = """
+        SELECT max(valid_to) FROM nodes WHERE cluster = $1 AND node_id = ANY($2) HAVING count(valid_to) = count(*)"""
+    is_there = any(span.valid_to is None for span in states)
+    failed = await failures.first_few(views, wanted, period, _FAILURES)
     return NodeHistory(
         cluster,
         name,
@@ -119,4 +143,8 @@ async def node(
         await views.all(DeviceTaint, f"device_taints WHERE {here} AND {_DURING}", *during),
         await views.all(ZoneResource, f"topology_resources WHERE {here} AND {_DURING}", *during),
         work,
+        period,
+        failed.items,
+        failed.total,
+        None if is_there else await views.value(sql, cluster, ids),
     )

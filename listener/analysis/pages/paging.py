@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import FromClause, or_, select, table, tuple_
 
-from listener.analysis.snapshot import Snapshot
+from listener.analysis.snapshot import Snapshot, columns
 from listener.model.errors import AlloclogError, UsageError
 from listener.store.statements import Rows, column
 
@@ -48,7 +48,7 @@ def number(cursor: str) -> int:
 
 def select_record(record: type[msgspec.Struct], source: str | FromClause) -> Rows:
     """The record's fields, from a view or a subquery."""
-    return select(*map(column, record.__struct_fields__)).select_from(
+    return select(*map(column, columns(record).split(", "))).select_from(
         table(source) if isinstance(source, str) else source
     )
 
@@ -91,6 +91,11 @@ class Period(Struct):
         """Of the steps that touch it, counted from 1970."""
         first = self.since - (self.since - _EPOCH) % step
         return [first + n * step for n in range(-((first - self.until) // step))]
+
+
+class Bucket(Struct):
+    at: datetime
+    causes: dict[str, int]
 
 
 async def choose(views: Snapshot, cluster: str | None, since: datetime | None, until: datetime | None) -> Period:

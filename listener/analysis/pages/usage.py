@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from listener.analysis.pages.paging import Period
+from listener.analysis.pages.recording import Qualified
 from listener.analysis.usage import MEASURES, UsageQuery
 from listener.store.transactions import Connection
 
@@ -43,7 +44,7 @@ class Total(Struct):
     cores_unknown: int | None
 
 
-class Usage(Struct):
+class Usage(Qualified):
     period: Period
     by: str
     total: Total
