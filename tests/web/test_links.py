@@ -55,7 +55,9 @@ async def rows_behind(site, link):
 
 
 async def test_on_the_failures_of_both_schedulers(site):
-    visits, counted = await crawl(site, ["./", "search?q=d", "job?cluster=nomad&namespace=default&name=deployment-revert"], 2)
+    visits, counted = await crawl(
+        site, ["./", "search?q=d", "job?cluster=nomad&namespace=default&name=deployment-revert"], 2
+    )
     pages = {question.name for question in QUESTIONS if question.template} - {"overview", "rejects"}
     assert {*pages, "./", "usage.csv"} - set(visits) == set()
     assert {"failures", "allocations", "incidents", "gaps"} <= set(counted)
