@@ -9,7 +9,7 @@ from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import closest, is_storable, jobs_from
 from listener.store.statements import among, column, compiled
 
-_OF_JOBS = ("allocations", "instance_names", "job_versions", "placement_tries")
+_OF_JOBS = ("instance_names", "job_versions", "allocations", "placement_tries")
 _VIEWS = {"namespace": _OF_JOBS, "job": _OF_JOBS, "node": ("allocations", "node_names")}
 _RECENT = 20_000
 _SUGGESTED = 5

@@ -122,13 +122,14 @@ async def _nodes(views: Snapshot, text: str) -> list[Hit]:
 
 async def _failures(views: Snapshot, text: str) -> list[ListedFailure]:
     """The errors of one signature differ only in ids and numbers, so further back one stands for them all."""
+    # A failure without an allocation takes longer to read, so only the first part has those.
+    newest = (
+        "SELECT cluster, id, at, signature FROM failure_signatures WHERE at IS NOT NULL {} ORDER BY at DESC LIMIT {}"
+    )
     sql = f"""
-        SELECT cluster, id FROM (
-            SELECT *, row_number() OVER (ORDER BY at DESC) AS place,
-                row_number() OVER (PARTITION BY cluster, signature ORDER BY at DESC) AS own_place
-            FROM (SELECT cluster, id, at, signature FROM failure_signatures WHERE at IS NOT NULL
-                ORDER BY at DESC LIMIT {RECENT}) recent) numbered
-        WHERE place <= {_RECENT_ERRORS} OR own_place = 1"""
+        ({newest.format("", _RECENT_ERRORS)}) UNION ALL (
+            SELECT DISTINCT ON (cluster, signature) * FROM ({newest.format("AND allocation_id IS NOT NULL", RECENT)}) f
+            ORDER BY cluster, signature, at DESC)"""
     ids = list({row["id"] for row in await views.rows(sql)})
     sql = f"""
         SELECT * FROM (
