@@ -17,6 +17,9 @@ from bench.workload import Line, Workload
 _SIGNS = {"nomad": b'"ClientStatus":"running"', "kubernetes": b'"phase":"Running"'}
 _RUNNING = "SELECT count(*) >= $1 FROM alloclog.allocations WHERE state = 'running'"
 _MEASURED = "SELECT count(*) FROM alloclog.measured_usage"
+# Some of the recorded allocations are being stopped for a fault. Fetching the logs of all their copies would take long.
+_RUN = ("run", "--no-logs")
+_NONE_OWED = "SELECT NOT EXISTS (SELECT FROM alloclog_data.owed_logs)"
 _SETTLE_SECONDS = 15
 
 
@@ -85,7 +88,8 @@ def _running(scheduler: str) -> Iterator[Line]:
         else:
             document["Index"] = number + 2
             document["Events"] = [event for event in document["Events"] if event["Key"] == line.allocations[0]][-1:]
-            if document["Events"][0]["Payload"]["Allocation"]["ClientStatus"] != "running":
+            tasks = document["Events"][0]["Payload"]["Allocation"]["TaskStates"] or {}
+            if {(task["State"], task["Restarts"]) for task in tasks.values()} != {("running", 0)}:
                 continue
         yield line._replace(text=json.dumps(document).encode() + b"\n")
 
@@ -93,10 +97,11 @@ def _running(scheduler: str) -> Iterator[Line]:
 async def measure(stage: Stage, scheduler: str, running: int, seconds: int) -> None:
     """It is the listener's own CPU time, with all else that it does, so other load changes it little."""
     with stage.database() as url:
-        async with _Metered(scheduler, stage, running) as feeder, stage.alloclog(url, "run", *feeder.flags) as listener:
+        async with _Metered(scheduler, stage, running) as feeder, stage.alloclog(url, *_RUN, *feeder.flags) as listener:
             await listener.until("SELECT true FROM alloclog.coverage", pause=0.3)
             feeder.send(feeder.chunks(feeder.lines))
             await listener.until(_RUNNING, running, pause=1)
+            await listener.until(_NONE_OWED, pause=1)
             await asyncio.sleep(_SETTLE_SECONDS)
 
             def counters() -> tuple[float, ...]:

@@ -78,7 +78,6 @@ async def test_why_of_a_kill_tells_a_leak_from_a_spike_and_gives_a_limit_to_try(
     await ran(history, "leak", 5 * HOUR, range(100, 1001, 100), killed=True)
     await ran(history, "spike", 6 * HOUR, [200] * 8 + [900, 200], killed=True, job="other")
     leak = first_five(await why(history, "leak"))
-    print(await text(history, "leak"))
     assert "1000 MiB of 1 GiB (working set), 12 s before the kill" in leak
     assert "it kept growing, from 100 MiB" in leak
     assert "the last 4 measured runs peaked at 600 MiB to 900 MiB, rising" in leak
@@ -120,7 +119,6 @@ async def test_the_report_ranks_by_saving_and_warns_of_what_is_close_to_its_limi
         ("tight", "memory", 1200 * MIB, -3 * 176 * MIB),
     ]
     done = alloclog("report", "right-sizing", "--since", p.rfc(0), "--until", p.rfc(9 * HOUR))
-    print(done.stdout)
     assert "close to a limit: tight;" in done.stderr
     assert "32 GiB" in done.stdout
 

@@ -58,7 +58,7 @@ def test_work_that_is_gone_or_unmeasured_costs_no_requests():
     assert set(asked(rota, 0, 600)) == {"old-0"}
 
 
-@pytest.mark.parametrize(("old", "wanted"), [(100, {None: 8}), (100_000, {None: 1, "young": 8})])
+@pytest.mark.parametrize(("old", "wanted"), [(100, {"": 8}), (100_000, {"": 1, "young": 8})])
 def test_lists_are_spaced_by_their_size_and_young_pods_are_asked_for_between_them(old, wanted):
     rota = rota_of(old, lists=True)
     rota.note(work("young", 0), micros(0))

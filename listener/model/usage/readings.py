@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from listener.model.times import Micros
 from listener.model.words import MemoryKind
 
@@ -10,12 +12,12 @@ MOST_BYTES = 2**60
 MOST_CORES = 60_000
 
 
-class Target(NamedTuple):
+class Target(Struct, frozen=True, order=True, gc=False):
     """What one request asks about: an allocation, or without one, a whole namespace."""
 
     namespace: str
-    allocation_id: str | None = None
-    name: str | None = None
+    allocation_id: str = ""
+    name: str = ""
 
 
 class Reading(NamedTuple):

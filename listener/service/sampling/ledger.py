@@ -1,7 +1,8 @@
 """The samples that a listener has credited to runs, until they are spooled. It reads no clock."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from listener.model.entries import Measurement
 from listener.model.times import MINUTE, SECOND, Micros
@@ -15,8 +16,7 @@ _LONGEST_HOLD = 5 * MINUTE
 _FIRST_LOOK = 7 * SECOND
 
 
-@dataclass(slots=True)
-class _Account:
+class _Account(Struct, gc=False):
     taken: int
     """Goes on from the stored count. Merging takes the greater, so listeners never add up each other's samples."""
     last_at: Micros = 0

@@ -4,6 +4,8 @@ import heapq
 from collections import Counter, deque
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from listener.model.times import MINUTE, SECOND, Micros
 from listener.model.usage.readings import Target
 from listener.store.usage.running import Running
@@ -57,7 +59,7 @@ class Rota:
 
     def keep_only(self, ids: Iterable[str], now: Micros) -> None:
         for gone in self._running.keys() - ids:
-            self.note(self._running[gone]._replace(is_alive=False), now)
+            self.note(replace(self._running[gone], is_alive=False), now)
 
     def take(self, now: Micros) -> Target | None:
         """Whom to ask now, if anyone. Its next turn is set at once."""
@@ -75,7 +77,7 @@ class Rota:
 
     def rest(self, target: Target, now: Micros) -> None:
         """The cluster won't measure it. It waits for as long again as it has run, so that asking costs little."""
-        if work := self._running.get(target.allocation_id or ""):
+        if work := self._running.get(target.allocation_id):
             if target in self._due:
                 pause = min(max(now - _born(work), _TIERS[0][1]), _LONGEST_REST)
                 self._queue(_tier(work, now + pause), target, now + pause)
@@ -86,7 +88,7 @@ class Rota:
         """Sets its next turn, and says whether this one is worth a request."""
         del self._due[target]
         between_lists = max(round(len(self._running) / LISTED_PER_REQUEST / self._rate * SECOND), self._resolution)
-        if target.allocation_id is None:
+        if not target.allocation_id:
             if not self._namespaces[target.namespace]:
                 self._namespaces.pop(target.namespace, None)
                 return False

@@ -122,7 +122,7 @@ class Sampler:
         except NotServedError as error:
             self._rota.rest(target, times.now())
             # Work that has just begun or ended can lack figures on any cluster.
-            if not self._has_advised and (target.allocation_id is None or target.allocation_id in self._rota):
+            if not self._has_advised and (not target.allocation_id or target.allocation_id in self._rota):
                 self._has_advised = True
                 self._log.info(f"some usage is not measured: {error}")
         except Exception as error:

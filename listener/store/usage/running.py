@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from listener.model.times import Micros
 from listener.model.usage.readings import RunSpan
@@ -17,7 +18,9 @@ _STATES = f"""
     FROM allocations a WHERE a.cluster = $1 AND a.started_at IS NOT NULL"""
 
 
-class Running(NamedTuple):
+class Running(Struct, frozen=True, gc=False):
+    """The garbage collector need not visit these, of which a listener may hold 100,000."""
+
     id: str
     namespace: str
     name: str

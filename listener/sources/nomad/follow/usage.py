@@ -59,12 +59,12 @@ def readings(target: Target, content: bytes) -> list[Reading]:
             has_rss = memory.RSS and "RSS" in (memory.Measured or ())
             size, kind = (memory.RSS, MemoryKind.RSS) if has_rss else (memory.Usage, MemoryKind.USAGE)
             cpu = used.CpuStats.Percent / 100 if used.CpuStats and "Percent" in (used.CpuStats.Measured or ()) else None
-            found.append(Reading(target.namespace, target.allocation_id or "", name, at, size, kind, cpu, at, at))
+            found.append(Reading(target.namespace, target.allocation_id, name, at, size, kind, cpu, at, at))
     return [reading for reading in found if reading.is_plausible]
 
 
 async def _read(api: Api, target: Target) -> list[Reading]:
-    path = f"/v1/client/allocation/{quote(target.allocation_id or '', safe='')}/stats"
+    path = f"/v1/client/allocation/{quote(target.allocation_id, safe='')}/stats"
     query, needs = [("namespace", target.namespace)], permission("read-job", target.namespace)
     try:
         async with api.open(path, query, needs=needs, patience=_PATIENCE_SECONDS) as response:
