@@ -59,7 +59,10 @@ async def measure(stage: Stage, url: str, failed: asyncpg.Record, large: asyncpg
             return (time.monotonic() - began) * 1000
 
         async def figure(path: str, query: dict[str, str]) -> str:
-            times = [await get(path, query) for _ in range(_TIMES)]
+            try:
+                times = [await get(path, query) for _ in range(_TIMES)]
+            except aiohttp.ClientResponseError as error:
+                return f"status {error.status}"
             return f"{statistics.median(times):,.0f} ({times[0]:,.0f})"
 
         await server.until_true(lambda: get("readyz", {}), 0.1)

@@ -124,7 +124,7 @@ class Pages:
         """What was asked of a page that has filters comes back as a form, to be mended."""
         question = _QUESTIONS.get(request.path[1:] or "overview")
         typed = []
-        if question and status in (400, 404) and issubclass(question.takes, parameters.During):
+        if question and status in (400, 404, 504) and issubclass(question.takes, parameters.During):
             names = [name for name in question.takes.__struct_fields__ if name not in ("cursor", "since", "until")]
             typed = [(name, text) for name in names for text in request.query.getall(name, ()) if text]
             typed += [(name, request.query.get(name, "")) for name in ("since", "until")]
