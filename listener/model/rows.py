@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from listener.model.causes import Cause
 from listener.model.times import Micros
-from listener.model.words import Role, State
+from listener.model.words import Role, RolloutState, State
 
 Json = dict[str, Any]
 
@@ -190,6 +190,48 @@ class JobVersion(Row, kw_only=True):
     """Equal for those of an instance's numbered versions that have the same spec."""
 
 
+class Rollout(Row, kw_only=True):
+    """An attempt to bring a job to a version."""
+
+    table = Table("rollouts", ("id",))
+
+    id: str
+    namespace: str | None
+    job: str | None
+    version: int
+    job_version_id: str | None
+    previous_version_id: str | None
+    job_instance_id: str | None = None
+    """The instance without which it can't go on. A scheduler may remove both and say nothing of the rollout."""
+    started_at: Micros | None
+    finished_at: Micros | None = None
+    state: RolloutState | None
+    """None if it is over, and the recording does not show how it ended."""
+    reason: str | None = None
+    is_rollback: bool = False
+    restores: int | None = None
+    """The version that it brings back. Where the scheduler doesn't tell, the view compares the versions' specs."""
+
+
+class ConfigState(Row, kw_only=True):
+    """Settings that live outside a job's spec. Each revision gives a row, and the views compare them."""
+
+    table = Table("config_states", ("id", "order"))
+
+    id: str
+    order: bytes
+    rank: bytes
+    kind: str
+    namespace: str | None
+    name: str | None
+    observed_at: Micros
+    created_at: Micros | None = None
+    written_at: Micros | None = None
+    """When its values were last written, if the scheduler says so."""
+    data: Json | None = None
+    """The masked values by key; None once it is gone."""
+
+
 class Sighting(Row):
     """An allocation's state between its first start and its end. None: whatever it was before it fell silent."""
 
@@ -279,4 +321,18 @@ class Document(Row):
     body: str
 
 
-ROWS = (Allocation, Run, Fault, SignedFailure, Instance, JobVersion, Sighting, Spell, Event, NodeState, Document)
+ROWS = (
+    Allocation,
+    Run,
+    Fault,
+    SignedFailure,
+    Instance,
+    JobVersion,
+    Sighting,
+    Spell,
+    Event,
+    NodeState,
+    Document,
+    Rollout,
+    ConfigState,
+)

@@ -27,3 +27,10 @@ class MemoryKind(StrEnum):
     RSS = "rss"
     USAGE = "usage"
     WORKING_SET = "working_set"
+
+
+class RolloutState(StrEnum):
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"

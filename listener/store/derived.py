@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Column, DateTime, LargeBinary
 
-from listener.model import configuration, hardware, resources, rollouts, rows
+from listener.model import hardware, resources, rows
 from listener.model.rows import Failure, Row
 from listener.store.statements import type_of
 from listener.store.tables import TABLES
@@ -69,7 +69,7 @@ class _Table:
         return partial(connection.execute, self._statement, cluster, version, *arguments)
 
 
-_SHAPES: tuple[type[Row], ...] = (*rows.ROWS, *resources.ROWS, *hardware.ROWS, *rollouts.ROWS, *configuration.ROWS)
+_SHAPES: tuple[type[Row], ...] = (*rows.ROWS, *resources.ROWS, *hardware.ROWS)
 _TABLES = {shape: _Table(shape) for shape in _SHAPES}
 DERIVED_TABLES = (*(table.name for table in _TABLES.values()), "dossiers", "archived_facts")
 

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable
 import msgspec
 
 from listener.model.dossier import Dossier, Extraction, Fact, Rules
-from listener.model.rollouts import Rollout
-from listener.model.rows import Event, Row
+from listener.model.rows import Event, Rollout, Row
 from listener.pipeline.tracebacks import whereabouts
 from listener.store import derived, dossiers
 from listener.store.retention import keys

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from listener.model.configuration import ConfigState
 from listener.model.dossier import FOREVER, PRESENCE, Extraction
 from listener.model.entries import Form
-from listener.model.rows import Event, Row
+from listener.model.rows import ConfigState, Event, Row
 from listener.model.times import Micros
 from listener.store import derived, tombstones
 from listener.store.retention import finding, keys

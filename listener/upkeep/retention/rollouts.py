@@ -3,8 +3,7 @@
 from datetime import datetime
 
 from listener.model.dossier import Dossier, Extraction
-from listener.model.rollouts import Rollout
-from listener.model.rows import Row
+from listener.model.rows import Rollout, Row
 from listener.store import tombstones
 from listener.store.retention import finding
 from listener.store.retention.finding import UNKNOWN

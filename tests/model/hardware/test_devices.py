@@ -3,7 +3,7 @@
 import pytest
 
 from listener.model.entries import Listing
-from listener.sources.kubernetes.rules.device_payloads import resource_of
+from listener.sources.kubernetes.rules.devices.payloads import resource_of
 from tests.analysis.asking import text, why
 from tests.model.hardware.objects import DRIVER, at, claim, device, device_slice, pod, result, rule, taint
 from tests.support import payloads

@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from listener.model.configuration import ConfigState
 from listener.model.dossier import Extraction
 from listener.model.entries import Form
+from listener.model.rows import ConfigState
 from listener.model.times import from_text, latest
 from listener.sources.kubernetes.rules.payloads import Metadata, Payload
 from listener.streams.values import texts

@@ -3,7 +3,6 @@
 from listener.model.dossier import Dossier, Extraction, Links, Rules
 from listener.model.rows import Row
 from listener.sources.kubernetes.rules import (
-    claims,
     config_maps,
     events,
     nodes,
@@ -11,9 +10,8 @@ from listener.sources.kubernetes.rules import (
     pod_facts,
     pods,
     rollouts,
-    slices,
-    topologies,
 )
+from listener.sources.kubernetes.rules.devices import claims, slices, topologies
 from listener.sources.kubernetes.rules.workflows import membership
 
 _EXTRACT = {

@@ -5,9 +5,9 @@ from msgspec import Struct
 
 from listener.model.dossier import Dossier, Extraction, Slot
 from listener.model.entries import Form
-from listener.model.rollouts import Rollout, RolloutState
-from listener.model.rows import Row
+from listener.model.rows import Rollout, Row
 from listener.model.times import Micros, from_nanos, latest
+from listener.model.words import RolloutState
 from listener.sources.nomad.rules import jobs, payloads
 from listener.streams.values import count
 

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from listener.model.dossier import Dossier, Extraction, Slot
 from listener.model.entries import Form
-from listener.model.rollouts import Rollout, RolloutState
-from listener.model.rows import Document, Row
+from listener.model.rows import Document, Rollout, Row
 from listener.model.times import Micros, from_text
+from listener.model.words import RolloutState
 from listener.sources.kubernetes.rules.payloads import Metadata
 from listener.sources.kubernetes.rules.rollouts import workloads
 from listener.sources.kubernetes.rules.rollouts.workloads import Report, Spec, Status

@@ -5,8 +5,9 @@ from bisect import bisect_right
 from msgspec import Struct
 
 from listener.model.dossier import ArchivedError, Dossier, Extraction, Slot
-from listener.model.rollouts import Rollout, RolloutState
+from listener.model.rows import Rollout
 from listener.model.times import from_text
+from listener.model.words import RolloutState
 from listener.sources.kubernetes.rules import owners
 from listener.sources.kubernetes.rules.rollouts import controller_revisions, workloads
 from listener.sources.kubernetes.rules.rollouts.workloads import Report, RollingUpdate, Spec, Status, Strategy, Workload

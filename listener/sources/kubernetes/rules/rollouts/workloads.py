@@ -5,8 +5,9 @@ from msgspec import Struct
 
 from listener.model.dossier import Dossier, Extraction, Slot
 from listener.model.entries import Form
-from listener.model.rollouts import Rollout, RolloutState
+from listener.model.rows import Rollout
 from listener.model.times import Micros, from_text, latest
+from listener.model.words import RolloutState
 from listener.sources.kubernetes.rules.payloads import Condition, Metadata, Number, Payload
 from listener.sources.kubernetes.rules.runs import Seen
 from listener.streams.values import count, integer

@@ -8,8 +8,8 @@ from listener.model.dossier import Extraction
 from listener.model.entries import Form
 from listener.model.hardware import Offer, Publication, Taint
 from listener.model.times import from_text, latest
-from listener.sources.kubernetes.rules import device_payloads as payloads
-from listener.sources.kubernetes.rules.device_payloads import resource_of
+from listener.sources.kubernetes.rules.devices import payloads
+from listener.sources.kubernetes.rules.devices.payloads import resource_of
 from listener.sources.kubernetes.rules.payloads import Metadata
 from listener.streams.values import integer
 

@@ -6,8 +6,8 @@ from listener.model.dossier import Extraction
 from listener.model.entries import Form
 from listener.model.hardware import Grant, Reservation
 from listener.model.rows import Json
-from listener.sources.kubernetes.rules import device_payloads as payloads
-from listener.sources.kubernetes.rules.device_payloads import resource_of
+from listener.sources.kubernetes.rules.devices import payloads
+from listener.sources.kubernetes.rules.devices.payloads import resource_of
 from listener.streams.decoding import encode
 from listener.streams.intake import digest_of
 from listener.streams.values import integer

@@ -1,0 +1,1 @@
+"""The rules for devices and NUMA zones."""
