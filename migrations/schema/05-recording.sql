@@ -100,7 +100,7 @@ SELECT c.cluster, s.stream,
         AS lag_seconds,
     l.spool_records, l.spool_bytes,
     (SELECT max(to_at) FROM spans WHERE cluster = c.cluster AND stream = s.stream) AS complete_until,
-    (SELECT count(*) FROM alloclog.gaps WHERE cluster = c.cluster AND stream = s.stream) AS gaps,
+    (SELECT count(*) FROM alloclog.gaps WHERE cluster = c.cluster AND stream = coalesce(s.stream, stream)) AS gaps,
     (SELECT count(*) FROM rejects WHERE cluster = c.cluster) AS rejects,
     l.listeners, c.scheduler, coalesce(l.optional, false) AS optional,
     CASE WHEN s.stream IS NOT NULL AND l.connected IS NOT TRUE
@@ -119,13 +119,13 @@ CROSS JOIN LATERAL (
 
 COMMENT ON VIEW alloclog.streams IS 'The present state of each stream that was ever followed, as alloclog status shows it.';
 COMMENT ON COLUMN alloclog.streams.cluster IS 'The name that the cluster is recorded under.';
-COMMENT ON COLUMN alloclog.streams.stream IS 'NULL for a cluster that was only imported.';
+COMMENT ON COLUMN alloclog.streams.stream IS 'NULL for a cluster that was only imported, or was retired.';
 COMMENT ON COLUMN alloclog.streams.connected IS 'Whether a listener is following it now.';
 COMMENT ON COLUMN alloclog.streams.lag_seconds IS 'The age of the oldest record in a live listener''s spool for the cluster.';
 COMMENT ON COLUMN alloclog.streams.spool_records IS 'Records spooled for the cluster and not yet stored, as last reported.';
 COMMENT ON COLUMN alloclog.streams.spool_bytes IS 'Their size.';
 COMMENT ON COLUMN alloclog.streams.complete_until IS 'Up to when it is proven complete.';
-COMMENT ON COLUMN alloclog.streams.gaps IS 'Its gaps, an open one included.';
+COMMENT ON COLUMN alloclog.streams.gaps IS 'Its gaps, an open one included; in a row without a stream, all of the cluster''s.';
 COMMENT ON COLUMN alloclog.streams.rejects IS 'The cluster''s rejects.';
 COMMENT ON COLUMN alloclog.streams.listeners IS 'How many live listeners follow it or try to.';
 COMMENT ON COLUMN alloclog.streams.scheduler IS 'nomad, kubernetes or mesos.';

@@ -35,6 +35,7 @@ async def test_every_gap_is_counted_drawn_and_kept_by_a_retired_cluster(history,
         async with history.connection.transaction():
             await history.connection.execute("SET LOCAL search_path = alloclog_data")
             await end_streams(history.connection, "test", 0)
+        assert await history.tuples("SELECT stream, gaps FROM streams") == [(None, 300)]
         [own] = (await site.api("health"))["items"]
         assert (own["status"], own["gaps"]) == ("retired", 300)
         assert len(await site.pages("gaps", limit=200)) == 300

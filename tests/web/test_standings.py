@@ -1,0 +1,46 @@
+"""Overdue work, rollouts, reliability and measured usage on the pages."""
+
+import pytest
+
+from tests.analysis.reports import test_overdue as late
+from tests.analysis.test_measured_usage import HOUR, ran
+from tests.support import payloads
+from tests.support.samples import MIB
+from tests.web.site import serving
+
+
+async def test_the_overview_leads_with_overdue_work(history, database_url):
+    await late.add(history, late.usual(), late.running("hung", 20 * HOUR))
+    async with serving(database_url) as site:
+        found = (await site.api("overview", until=late.moment(21 * HOUR).isoformat()))["attention"]
+        assert [(each["kind"], each["allocation_id"]) for each in found["overdue"]] == [("slow", "hung-uid")]
+        assert "Overdue work: 1" in await site.page("/", until=late.moment(21 * HOUR).isoformat())
+        assert "Overdue work" not in await site.page("/", until=late.moment(19 * HOUR).isoformat())
+
+
+async def test_a_failed_rollout_is_on_the_overview_and_among_its_job_s(site, recorded):
+    sql = "SELECT id, state FROM rollouts WHERE cluster = 'nomad' AND job = 'deployment-revert' ORDER BY version DESC"
+    rollouts = await recorded.tuples(sql)
+    job = await site.api("job", cluster="nomad", namespace="default", name="deployment-revert")
+    assert [(each["id"], each["state"]) for each in job["rollouts"]] == rollouts
+    [failed] = [own for own, state in rollouts if state == "failed"]
+    assert failed in [each["id"] for each in (await site.api("overview"))["attention"]["failed_rollouts"]]
+
+
+async def test_reliability_is_that_of_the_function(site, recorded):
+    found = await site.pages("reliability", cluster="nomad", since="2000-01-01", limit=9)
+    rows = await recorded.tuples("SELECT namespace, job, failed, failures FROM reliability() WHERE cluster = 'nomad'")
+    assert sorted((each["namespace"], each["job"], each["failed"], each["failures"]) for each in found) == sorted(rows)
+
+
+async def test_measured_runs_show_on_their_job_and_are_sized(history, database_url):
+    for n in range(3):
+        await ran(history, f"run-{n}", n * HOUR, [100 + 50 * n] * 3, limit=4096)
+    period = {"since": payloads.rfc(0), "until": payloads.rfc(9 * HOUR)}
+    async with serving(database_url) as site:
+        job = {"cluster": "test", "namespace": "ns", "name": "etl", **period}
+        assert [each["memory_peak"] / MIB for each in (await site.api("job", **job))["points"]] == [100, 150, 200]
+        assert "<title>200 MiB: " in await site.page("/job", **job)
+        [memory] = [each for each in await site.pages("right-sizing", **period) if each["name"] == "memory"]
+        assert memory["suggested"] == pytest.approx(240 * MIB)
+        assert "<b>240 MiB</b>" in await site.page("/right-sizing", **period)
