@@ -153,17 +153,9 @@ async def named(views: Snapshot, text: str, cluster: str | None) -> list[Inciden
 async def recurrence(views: Snapshot, incident: Incident) -> Recurrence:
     if incident.is_new:
         return Recurrence(0, None)
-    # It walks back up to an hour at a step, since a month may hold very many failures of one signature.
     sql = f"""
-        WITH RECURSIVE walk (reached, ends_one) AS (
-            SELECT (SELECT at FROM {_OWN} ORDER BY at DESC LIMIT 1), true
-            UNION ALL
-            SELECT coalesce(near, (SELECT at FROM {_OWN} AND at < reached ORDER BY at DESC LIMIT 1)), near IS NULL
-            FROM (
-                SELECT reached, (SELECT at FROM {_OWN} AND at >= reached - $5::interval AND at < reached
-                    ORDER BY at LIMIT 1) AS near
-                FROM walk WHERE reached IS NOT NULL OFFSET 0) step)
-        SELECT count(reached) FILTER (WHERE ends_one) AS incidents, max(reached) AS last_at FROM walk"""
+        SELECT count(*) FILTER (WHERE pause IS NULL OR pause > $5) AS incidents, max(at) AS last_at
+        FROM (SELECT at, at - lag(at) OVER (ORDER BY at) AS pause FROM {_OWN}) f"""
     period = incident.first_at - MEMORY, incident.first_at - timedelta.resolution
     return (await views.records(Recurrence, sql, incident.cluster, incident.signature, *period, LULL))[0]
 

@@ -43,9 +43,9 @@ async def add(connection: Connection, cluster: str, excerpts: Sequence[Excerpt],
         ON CONFLICT (allocation_id, cluster, run_id) DO UPDATE SET error = excluded.error, text = excluded.text,
             is_real = excluded.is_real, signature = excluded.signature,
             stored_at = CASE WHEN e.text IS NULL THEN excluded.stored_at ELSE e.stored_at END
-        WHERE $8 OR (e.text IS NULL AND excluded.text IS NOT NULL)"""
+        WHERE {replace} OR (e.text IS NULL AND excluded.text IS NOT NULL)"""
     values = [(e.run_id, e.allocation_id, e.error, e.text, e.is_real, e.signature) for e in excerpts]
-    await connection.execute(statement, cluster, *zip(*values, strict=True), replace)
+    await connection.execute(statement, cluster, *zip(*values, strict=True))
     runs = [e.allocation_id for e in excerpts], [e.run_id for e in excerpts]
     await connection.execute(f"{_TAKE_SIGNATURES} {_RUNS}", cluster, *runs)
 

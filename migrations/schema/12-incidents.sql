@@ -1,6 +1,7 @@
 -- Incidents: runs of failures that share a signature. docs/incidents.md has the rules in words.
 --
--- Each query here reads one cluster, and none mixes tables with a function that reads tables, so that Citus can run it.
+-- Citus can run a query of this size only if each table in it is limited to one cluster by name. No view can do that, so
+-- `incidents` reads the tables with its owner's rights, and itself withholds what came from a log.
 
 -- The same rows as `failures`, from one narrow table. A try to place counts only if it begins a row of `failures`.
 CREATE OR REPLACE VIEW alloclog.failure_signatures AS
@@ -28,9 +29,16 @@ CREATE OR REPLACE FUNCTION alloclog.incidents(
     cluster text, id text, signature text, cause text, blame text, error text, first_at timestamptz, last_at timestamptz,
     failures bigint, allocations bigint, jobs jsonb, nodes jsonb, is_new boolean, suspect_kind text, suspect text,
     by_job jsonb, suspect_nodes jsonb
-) LANGUAGE plpgsql STABLE SET jit = off SET work_mem = '64MB' SET timezone = 'UTC' AS $$
+) LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog SET jit = off SET work_mem = '64MB' SET timezone = 'UTC' AS $$
 DECLARE
     blames CONSTANT jsonb := (SELECT jsonb_object_agg(c.cause, c.blame) FROM alloclog.causes c);
+    shows_logs CONSTANT boolean :=
+        has_table_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user), 'alloclog.logs', 'SELECT');
+    lull CONSTANT interval := '1 hour';
+    starts CONSTANT timestamptz := coalesce(since, '-infinity');
+    ends CONSTANT timestamptz := coalesce(until, 'infinity');
+    reach record;
+    repeats text[];
     on_nodes bigint[];
     names text[];
     is_stray boolean;
@@ -38,44 +46,59 @@ DECLARE
 BEGIN
     FOR cluster IN SELECT c.cluster FROM alloclog.last_changes c WHERE c.cluster = coalesce(only_cluster, c.cluster) LOOP
         -- EXECUTE plans the query for these very arguments.
-        FOR id, signature, cause, error, first_at, last_at, failures, allocations, jobs, names, on_nodes, is_new, by_job,
-            is_stray
-        IN EXECUTE $query$
+        EXECUTE $query$
             WITH RECURSIVE near AS (
-                SELECT signature, min(at) AS first_at, max(at) AS last_at FROM alloclog.failure_signatures
-                WHERE cluster = $1 AND at BETWEEN $2 - $4 AND $3 + $4 AND ($5 IS NULL OR signature = $5)
+                SELECT signature, min(at) AS first_at, max(at) AS last_at FROM alloclog_data.signed_failures
+                WHERE cluster = $1 AND is_failure AND at BETWEEN $2 - $4 AND $3 + $4 AND ($5 IS NULL OR signature = $5)
                 GROUP BY signature
             -- A run of failures is followed past each end of the period, an hour at a time.
             ), back (signature, at) AS (
                 SELECT signature, first_at FROM near WHERE first_at < $2
                 UNION ALL
                 SELECT signature, (
-                    SELECT f.at FROM alloclog.failure_signatures f
-                    WHERE f.cluster = $1 AND f.signature = b.signature AND f.at >= b.at - $4 AND f.at < b.at
+                    SELECT f.at FROM alloclog_data.signed_failures f
+                    WHERE f.cluster = $1 AND f.is_failure AND f.signature = b.signature AND f.at >= b.at - $4 AND f.at < b.at
                     ORDER BY f.at LIMIT 1)
                 FROM back b WHERE at IS NOT NULL
             ), forth (signature, at) AS (
                 SELECT signature, last_at FROM near WHERE last_at >= $3
                 UNION ALL
                 SELECT signature, (
-                    SELECT f.at FROM alloclog.failure_signatures f
-                    WHERE f.cluster = $1 AND f.signature = b.signature AND f.at > b.at AND f.at <= b.at + $4
+                    SELECT f.at FROM alloclog_data.signed_failures f
+                    WHERE f.cluster = $1 AND f.is_failure AND f.signature = b.signature AND f.at > b.at AND f.at <= b.at + $4
                     ORDER BY f.at DESC LIMIT 1)
                 FROM forth b WHERE at IS NOT NULL
             ), reach AS (
-                SELECT signature, row_number() OVER () AS number, min(at) AS first_at, max(at) AS last_at FROM (
+                SELECT signature, min(at) AS first_at, max(at) AS last_at FROM (
                     SELECT signature, unnest(ARRAY[first_at, last_at]) FROM near
                     UNION ALL TABLE back UNION ALL TABLE forth) points (signature, at)
                 GROUP BY signature
-            ), members AS (
+            )
+            SELECT array_agg(signature) AS signatures, array_agg(first_at) AS firsts, array_agg(last_at) AS lasts,
+                min(first_at) AS first_at, max(last_at) AS last_at
+            FROM reach
+            $query$ INTO reach USING cluster, starts, ends, lull, only_signature;
+        CONTINUE WHEN reach.signatures IS NULL;
+        -- A try to place work is a failure only if it does not follow another without a pause.
+        EXECUTE $query$
+            SELECT coalesce(array_agg(s.id), '{}') FROM alloclog_data.signed_failures s
+            WHERE s.cluster = $1 AND s.allocation_id IS NULL AND s.is_failure AND s.at BETWEEN $2 AND $3 AND s.signature = ANY ($4)
+                AND (SELECT e.is_first FROM alloclog_data.episodes e WHERE e.cluster = s.cluster AND e.id = s.id) IS NOT TRUE
+            $query$ INTO repeats USING cluster, reach.first_at, reach.last_at, reach.signatures;
+
+        FOR id, signature, cause, error, first_at, last_at, failures, allocations, jobs, names, on_nodes, is_new, by_job,
+            is_stray
+        IN EXECUTE $query$
+            WITH members AS (
                 SELECT r.signature, (r.number << 32) + f.number AS incident, f.at, f.cause, f.namespace, f.job, f.node,
                     f.allocation_id, f.pause
-                FROM reach r, LATERAL (
+                FROM unnest($7, $8, $9) WITH ORDINALITY AS r (signature, first_at, last_at, number), LATERAL (
                     SELECT *, count(*) FILTER (WHERE pause > $4) OVER (ORDER BY at ROWS UNBOUNDED PRECEDING) AS number
                     FROM (
                         SELECT at, cause, namespace, job, node, allocation_id, at - lag(at) OVER (ORDER BY at) AS pause
-                        FROM alloclog.failure_signatures
-                        WHERE cluster = $1 AND signature = r.signature AND at BETWEEN r.first_at AND r.last_at) f) f
+                        FROM alloclog_data.signed_failures
+                        WHERE cluster = $1 AND is_failure AND signature = r.signature AND at BETWEEN r.first_at AND r.last_at
+                            AND id <> ALL ($10)) f) f
             ), parts AS (
                 SELECT incident, GROUPING(job, node, cause) AS part, min(signature) AS signature, namespace, job, node,
                     cause, count(*) AS n, min(at) AS first_at, max(at) AS last_at, max(pause) AS pause
@@ -98,31 +121,35 @@ BEGIN
                 HAVING min(first_at) < $3 AND max(last_at) >= $2 AND ($6 IS NULL OR bool_or(namespace = ANY ($6)))
             ), judged AS (
                 SELECT *, CASE WHEN pause > $4 THEN pause > interval '720 hours' ELSE (
-                    SELECT f.at FROM alloclog.failure_signatures f
-                    WHERE f.cluster = $1 AND f.signature = w.signature AND f.at < w.first_at
+                    SELECT f.at FROM alloclog_data.signed_failures f
+                    WHERE f.cluster = $1 AND f.is_failure AND f.signature = w.signature AND f.at < w.first_at
                         AND f.at >= w.first_at - interval '720 hours' ORDER BY f.at DESC LIMIT 1) IS NULL END AS is_new
                 FROM whole w OFFSET 0
             )
-            SELECT (SELECT left(md5(min(f.id)), 12) FROM alloclog.failure_signatures f
-                    WHERE f.cluster = $1 AND f.signature = w.signature AND f.at = w.first_at),
+            SELECT (SELECT left(md5(min(f.id)), 12) FROM alloclog_data.signed_failures f
+                    WHERE f.cluster = $1 AND f.is_failure AND f.signature = w.signature AND f.at = w.first_at
+                        AND f.id <> ALL ($10)),
                 signature, cause,
-                coalesce((SELECT min(f.error) FROM alloclog.failure_signatures f
-                    WHERE f.cluster = $1 AND f.signature = w.signature AND f.at = w.last_at),
-                    -- The newest failure's log may be on its way.
-                    (SELECT error FROM (
-                        SELECT f.error FROM alloclog.failure_signatures f
-                        WHERE f.cluster = $1 AND f.signature = w.signature AND f.at >= w.first_at AND f.at < w.last_at
-                        ORDER BY f.at DESC, f.id LIMIT 20) newest
-                    WHERE error IS NOT NULL LIMIT 1)),
+                -- The newest failure's log may be on its way. Each error is chosen as in the view `failure_errors`.
+                (SELECT left(error, 500) FROM (
+                    SELECT coalesce((
+                        SELECT e.error FROM alloclog_data.excerpts e
+                        WHERE e.cluster = $1 AND e.allocation_id = f.allocation_id AND e.run_id = f.run_id AND $5
+                            AND NOT f.is_final AND (e.signature IS NOT NULL OR f.error IS NULL)), f.error) AS error
+                    FROM (
+                        SELECT * FROM alloclog_data.signed_failures
+                        WHERE cluster = $1 AND is_failure AND signature = w.signature AND at BETWEEN w.first_at AND w.last_at
+                        ORDER BY at DESC, id LIMIT 20) f OFFSET 0) newest
+                WHERE error IS NOT NULL LIMIT 1),
                 first_at, last_at, failures, allocations, to_jsonb(coalesce(jobs, '{}')), nodes, on_nodes, is_new, by_job,
                 -- Most incidents are one failure with a known error, right after a success. That proves nothing.
                 failures = 1 AND NOT is_new AND (
-                    SELECT a.state = 'succeeded' FROM alloclog.allocations a
+                    SELECT a.state = 'succeeded' FROM alloclog_data.allocations a
                     WHERE a.cluster = $1 AND a.job = w.jobs[1] AND a.namespace = w.namespace AND a.queued_at < w.first_at
                         AND a.finished_at < w.first_at ORDER BY a.queued_at DESC LIMIT 1)
             FROM judged w
             $query$
-        USING cluster, coalesce(since, '-infinity'), coalesce(until, 'infinity'), interval '1 hour', only_signature, namespaces
+        USING cluster, starts, ends, lull, shows_logs, namespaces, reach.signatures, reach.firsts, reach.lasts, repeats
         LOOP
             blame := blames ->> cause;
             nodes := to_jsonb(coalesce(names, '{}'));
@@ -130,7 +157,7 @@ BEGIN
             suspect := NULL;
             suspect_nodes := '[]';
             IF is_stray IS NOT TRUE THEN
-                blamed := alloclog.incident_suspect(
+                blamed := alloclog_data.incident_suspect(
                     cluster, signature, cause, blame, first_at, last_at, failures, allocations, by_job, names, on_nodes);
                 suspect_kind := blamed.kind;
                 suspect := blamed.suspect;

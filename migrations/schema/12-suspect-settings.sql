@@ -26,9 +26,9 @@ BEGIN
     WHERE f.cluster = of_cluster AND f.signature = of_signature AND f.at = first_at AND f.job = of_job
         AND f.namespace = of_namespace ORDER BY f.allocation_id, f.id LIMIT 1;
     SELECT a.id, a.job_version_id AS version, coalesce(a.step, '') AS step, a.queued_at, a.started_at, a.document,
-        (SELECT r.task FROM alloclog_data.runs r WHERE r.cluster = of_cluster AND r.allocation_id = a.id AND r.id = run.id),
+        (SELECT r.task FROM alloclog_data.runs r WHERE r.cluster = a.cluster AND r.allocation_id = a.id AND r.id = run.id),
         coalesce((SELECT r.started_at FROM alloclog_data.runs r
-            WHERE r.cluster = of_cluster AND r.allocation_id = a.id AND r.id = run.id), first_at) AS read_at INTO own
+            WHERE r.cluster = a.cluster AND r.allocation_id = a.id AND r.id = run.id), first_at) AS read_at INTO own
     FROM alloclog.allocations a WHERE a.cluster = of_cluster AND a.id = run.allocation_id;
     SELECT jsonb_agg(r) INTO refers FROM alloclog.config_references(own.document) r WHERE r.kind = 'ConfigMap';
     IF refers IS NULL THEN

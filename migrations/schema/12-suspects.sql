@@ -349,11 +349,11 @@ END
 $$;
 
 -- `names` are the incident's nodes, the one with most failures first, and `on_nodes` are their counts.
-CREATE OR REPLACE FUNCTION alloclog.incident_suspect(
+CREATE OR REPLACE FUNCTION incident_suspect(
     of_cluster text, of_signature text, cause text, blame text, first_at timestamptz, last_at timestamptz,
     failures bigint, allocations bigint, by_job jsonb, names text[], on_nodes bigint[],
     OUT kind text, OUT suspect text, OUT nodes jsonb
-) LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog AS $$
+) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     jobs CONSTANT integer := jsonb_array_length(by_job);
     held bigint := 0;
@@ -394,5 +394,3 @@ BEGIN
     END IF;
 END
 $$;
-
-COMMENT ON FUNCTION alloclog.incident_suspect IS 'The part of incidents that finds a suspect. It reads no log. Its arguments may change in any release.';

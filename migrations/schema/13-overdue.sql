@@ -132,6 +132,11 @@ DECLARE
     known record;
     candidates jsonb[] := '{}';
     more jsonb[];
+    by_id jsonb;
+    ids text[];
+    last_events jsonb;
+    unready jsonb;
+    probes jsonb;
 BEGIN
     -- One pass over all live work finds the few steps that are worth a closer look.
     FOR g IN EXECUTE $query$
@@ -207,44 +212,55 @@ BEGIN
     IF cardinality(candidates) = 0 THEN
         RETURN;
     END IF;
+    SELECT jsonb_object_agg(id, waits), array_agg(id) INTO by_id, ids
+    FROM (SELECT j ->> 'id' AS id, jsonb_agg(j) AS waits FROM unnest(candidates) j GROUP BY 1) each;
+    EXECUTE $query$
+        SELECT jsonb_object_agg(allocation_id, message) FROM (
+            SELECT DISTINCT ON (allocation_id) allocation_id, message FROM alloclog.events
+            WHERE cluster = $1 AND allocation_id = ANY ($3) AND at <= $2 AND type <> 'Scheduled' AND message <> ''
+            ORDER BY allocation_id, at DESC, type DESC, message) newest
+    $query$ INTO last_events USING of_cluster, t, ARRAY(SELECT j ->> 'id' FROM unnest(candidates) j WHERE j ->> 'kind' = 'not_started');
+    SELECT jsonb_object_agg(j ->> 'id', j -> 'since') INTO unready FROM unnest(candidates) j WHERE j ->> 'kind' = 'not_ready';
+    -- An Event has only its last time, so for the past the next one stands in.
+    EXECUTE $query$
+        SELECT jsonb_object_agg(allocation_id, message) FROM (
+            SELECT DISTINCT ON (allocation_id) allocation_id, message FROM alloclog.events
+            WHERE cluster = $1 AND allocation_id = ANY ($3) AND at >= ($4 ->> allocation_id)::timestamptz
+                AND type = 'Unhealthy' AND message ~ '^(Readiness|Startup) probe'
+            ORDER BY allocation_id, at > $2, greatest(at, $2), at DESC, message) nearest
+    $query$ INTO probes USING of_cluster, t, ARRAY(SELECT jsonb_object_keys(unready)), unready;
     RETURN QUERY EXECUTE $query$
         SELECT c.kind, a.namespace::text, a.job::text, a.id::text, began, c.usual, CASE c.kind
             WHEN 'slow' THEN format('running for %s; it usually takes %s', waited, alloclog.spoken(c.usual))
-            WHEN 'not_started' THEN concat('placed ', waited, ' ago, and no task has started', ': ' || (
-                SELECT e.message FROM alloclog.events e WHERE e.cluster = a.cluster AND e.allocation_id = a.id
-                    AND e.at <= $2 AND e.type <> 'Scheduled' AND e.message <> ''
-                ORDER BY e.at DESC, e.type DESC, e.message LIMIT 1))
-            WHEN 'not_ready' THEN concat('not ready for ', waited, ': ' || coalesce((
-                -- An Event has only its last time, so for the past the next one stands in.
-                SELECT e.message FROM alloclog.events e WHERE e.cluster = a.cluster AND e.allocation_id = a.id
-                    AND e.at >= c.since AND e.type = 'Unhealthy' AND e.message ~ '^(Readiness|Startup) probe'
-                ORDER BY e.at > $2, greatest(e.at, $2), e.at DESC, e.message LIMIT 1), c.message))
+            WHEN 'not_started' THEN concat('placed ', waited, ' ago, and no task has started', ': ' || ($7 ->> a.id))
+            WHEN 'not_ready' THEN concat('not ready for ', waited, ': ' || coalesce($8 ->> a.id, c.message))
             ELSE concat('told to stop ', waited, ' ago', CASE
                 WHEN (a.finished_at <= $2) IS NOT TRUE
                     THEN format(', with %s s of grace, and has not ended', extract(epoch FROM c.grace)::bigint)
                 ELSE coalesce(', and held by ' || c.message, ', and is still there') END) END,
             due_at, a.step::text, a.node::text
-        FROM (
-            SELECT j ->> 'kind' AS kind, j ->> 'id' AS id, (j ->> 'since')::timestamptz AS since,
-                (j ->> 'usual')::interval AS usual, (j ->> 'allowed')::interval AS allowed, (j ->> 'grace')::interval AS grace,
-                j ->> 'message' AS message
-            FROM unnest($3) j OFFSET 0) c
-        JOIN alloclog.allocations a ON a.cluster = $1 AND a.id = c.id
+        FROM alloclog.allocations a
         CROSS JOIN LATERAL (
-            SELECT greatest(c.since, max(coalesce(f.resolved_at, 'infinity'))) AS began FROM alloclog.failures f
+            SELECT j ->> 'kind' AS kind, (j ->> 'since')::timestamptz AS since, (j ->> 'usual')::interval AS usual,
+                (j ->> 'allowed')::interval AS allowed, (j ->> 'grace')::interval AS grace, j ->> 'message' AS message
+            FROM jsonb_array_elements($3 -> a.id) j) c
+        CROSS JOIN LATERAL (
+            SELECT max(coalesce(f.resolved_at, 'infinity')) AS over_at FROM alloclog.failures f
             WHERE f.cluster = a.cluster AND f.allocation_id = a.id AND f.kind <> 'placement' AND f.at <= $2
-                -- Whatever failed before, a stop should still work.
-                AND c.kind <> 'not_stopping'
         ) failed
         CROSS JOIN LATERAL (
-            -- Tasks that clean up after a stop may take their time.
-            SELECT alloclog.spoken($2 - least(began, $2)) AS waited, greatest(began + c.allowed, $4 + CASE c.kind
-                WHEN 'not_ready' THEN max(r.started_at)
-                WHEN 'not_stopping' THEN max(coalesce(r.finished_at, 'infinity')) FILTER (WHERE r.role = 'post') END) AS due_at
+            SELECT max(r.started_at) AS started_at,
+                max(coalesce(r.finished_at, 'infinity')) FILTER (WHERE r.role = 'post') AS cleaned_at
             FROM alloclog.task_runs r
             WHERE r.cluster = a.cluster AND r.allocation_id = a.id AND r.started_at <= $2 AND r.role <> 'ephemeral'
+        ) runs
+        -- Whatever failed before, a stop should still work. Tasks that clean up after a stop may take their time.
+        CROSS JOIN LATERAL (
+            SELECT began, alloclog.spoken($2 - least(began, $2)) AS waited, greatest(began + c.allowed, $4 + CASE
+                WHEN c.kind = 'not_ready' THEN runs.started_at WHEN c.kind = 'not_stopping' THEN runs.cleaned_at END) AS due_at
+            FROM unnest(ARRAY[greatest(c.since, CASE WHEN c.kind <> 'not_stopping' THEN failed.over_at END)]) began
         ) due
-        WHERE due_at <= $2
+        WHERE a.cluster = $1 AND a.id = ANY ($6) AND due_at <= $2
             AND (c.kind = 'not_stopping' OR NOT EXISTS (
                 SELECT FROM alloclog.holdups h
                 WHERE h.cluster = a.cluster AND h.allocation_id = a.id AND h.kind = 'stopping' AND h.from_at <= $2 AND h.to_at > $2))
@@ -253,7 +269,7 @@ BEGIN
                 SELECT s.to_state FROM alloclog.transitions s
                 WHERE s.cluster = a.cluster AND s.allocation_id = a.id AND s.task IS NULL AND s.at <= $2
                 ORDER BY s.step DESC LIMIT 1) IS DISTINCT FROM 'unknown' END
-    $query$ USING of_cluster, t, candidates, least_up, t > now() - interval '1 minute';
+    $query$ USING of_cluster, t, by_id, least_up, t > now() - interval '1 minute', ids, last_events, probes;
 END
 $$;
 

@@ -61,7 +61,9 @@ BEGIN
                     OFFSET 0) ends
                 GROUP BY keys
             ), errors AS (
-                SELECT *, row_number() OVER (PARTITION BY keys, by_platform ORDER BY failures DESC, signature) AS place
+                SELECT *, row_number() OVER (PARTITION BY keys, by_platform ORDER BY failures DESC, signature) AS place,
+                    (SELECT f.error FROM alloclog.failure_signatures f
+                        WHERE f.cluster = counted.cluster AND f.id = counted.newest) AS error
                 FROM (
                     SELECT f.cluster, ARRAY[%2$s]::text[] COLLATE "C" AS keys, f.signature, f.cause = ANY ($6) AS by_platform,
                         count(*) AS failures, min(f.cause) AS cause, (array_agg(f.id ORDER BY f.at DESC, f.id))[1] AS newest
@@ -74,8 +76,7 @@ BEGIN
                     jsonb_agg(shown ORDER BY failures DESC, signature) FILTER (WHERE place <= 3) AS top_errors
                 FROM (
                     SELECT *, CASE WHEN place <= 3 THEN jsonb_build_object(
-                        'signature', signature, 'cause', cause, 'by_platform', by_platform, 'failures', failures, 'error', (
-                            SELECT f.error FROM alloclog.failure_signatures f WHERE f.cluster = e.cluster AND f.id = e.newest))
+                        'signature', signature, 'cause', cause, 'by_platform', by_platform, 'failures', failures, 'error', error)
                         END AS shown
                     FROM errors e) ranked
                 GROUP BY keys

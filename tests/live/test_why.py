@@ -22,7 +22,7 @@ async def test_the_message_the_cause_and_the_change_outlast_collection(alloclog,
     shown = {style: alloclog("why", name, "--format", style).stdout for style in ("text", "markdown", "json")}
     opening = shown["text"].splitlines()[:5]
     assert opening[0] == f"FAILED   nomad/default/{name}: main exited 3 (exit_code, blame: workload)"
-    assert opening[2] == "Log      FATAL: no table ordres"
+    assert opening[1] == "Error    FATAL: no table ordres"
     assert opening[4].startswith("Next     review the change to main.env.MODE, main.env.PASSWORD and 1 more")
     for style in ("text", "markdown"):
         assert "meta.table orders -> ordres" in shown[style]

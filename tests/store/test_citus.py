@@ -9,7 +9,11 @@ from tests.support.command import Alloclog
 from tests.support.history import assert_same, recording
 from tools.lab.citus import CitusDatabases
 
-CLUSTERS = {"nomad": "nomad/failures-1.11", "kubernetes": "kubernetes/failures-1.34"}
+CLUSTERS = {
+    "nomad": "nomad/failures-1.11",
+    "kubernetes": "kubernetes/failures-1.34",
+    "shop": "kubernetes/kubelet-1.34-shop",
+}
 TABLES = """
     SELECT oid::regclass::text AS name, colocationid FROM pg_class c
     JOIN pg_attribute ON attrelid = c.oid LEFT JOIN pg_dist_partition ON logicalrelid = c.oid
@@ -19,7 +23,8 @@ SOURCES = """
     UNION ALL
     SELECT proname || '(''2026-12-25T00:00Z'', ''2026-12-25T12:00Z'')' FROM pg_proc
     WHERE pronamespace = 'alloclog'::regnamespace AND pronargs - pronargdefaults <= 2
-        AND proargtypes[0] = 'timestamptz'::regtype AND proargtypes[1] = 'timestamptz'::regtype"""
+        AND proargtypes[0] = 'timestamptz'::regtype AND proargtypes[1] = 'timestamptz'::regtype
+    UNION ALL SELECT 'overdue(''2026-12-30T00:00Z'')'"""
 
 
 @pytest.fixture
@@ -61,7 +66,7 @@ async def test_distributing_filled_tables_changes_no_view_and_no_report(history,
         return found
 
     for cluster, name in CLUSTERS.items():
-        await history.store(cluster, recording(name), cluster=cluster)
+        await history.store(name.partition("/")[0], recording(name), cluster=cluster)
     assert [step async for step in tally(history.connection)]
     before = await everything()
     assert len(before) > 60

@@ -22,6 +22,11 @@ _STOP_INLINING = f"""
     FROM pg_proc p JOIN pg_language l ON l.oid = prolang
     WHERE pronamespace IN {_SCHEMAS} AND pg_has_role(proowner, 'USAGE')
         AND lanname = 'sql' AND proretset AND proconfig IS NULL"""
+# Citus needs the values of a query's parameters to plan it.
+_PLAN_EACH_TIME = f"""
+    SELECT format('ALTER FUNCTION %s RESET plan_cache_mode', oid::regprocedure) FROM pg_proc
+    WHERE pronamespace IN {_SCHEMAS} AND pg_has_role(proowner, 'USAGE')
+        AND 'plan_cache_mode=force_generic_plan' = ANY (proconfig)"""
 # Citus copies a function or a view to the workers when it is defined, unless it rests on a table that is still local.
 _DEFINE_AGAIN = f"""
     SELECT statement FROM (
@@ -128,6 +133,6 @@ async def _distribute_tables(connection: Connection) -> int:
 
 
 async def _distribute_code(connection: Connection) -> None:
-    for query in (_STOP_INLINING, _DEFINE_AGAIN):
+    for query in (_STOP_INLINING, _PLAN_EACH_TIME, _DEFINE_AGAIN):
         for (statement,) in await connection.fetch(query):
             await connection.execute(statement)
