@@ -77,8 +77,9 @@ class Asker:
         found = await answer(self, asked)
         if isinstance(found, recording.Qualified):
             period = getattr(found, "period", None)
-            if period is None and isinstance(asked, parameters.During) and asked.since:
-                period = await self.period(asked)
+            since, until = self.times(asked) if isinstance(asked, parameters.During) else (None, None)
+            if period is None and since:
+                period = paging.onwards(since, until)
             async with self.views() as views:
                 found.caveats = await recording.caveats(views, _filter(asked).columns, period, is_empty=found.is_empty)
         return found

@@ -42,7 +42,7 @@ async def test_every_gap_is_counted_drawn_and_kept_by_a_retired_cluster(history,
 
 
 async def test_a_period_after_the_recording_draws_nothing(site):
-    later = {"cluster": "kubernetes", "since": "2100-01-01", "until": "2100-01-02"}
+    later = {"cluster": "kubernetes", "since": "2100-01-01"}
     for path, query in (
         ("/node", {"name": "node-gpu"}),
         ("/job", {"namespace": "batch", "name": "dra-tolerate-equal"}),

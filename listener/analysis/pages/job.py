@@ -143,7 +143,7 @@ async def _kind(views: Snapshot, key: Key) -> str | None:
 
 async def _period(views: Snapshot, key: Key, wanted: Filter, end: datetime) -> Period:
     if wanted.since:
-        return await paging.choose(views, key[0], wanted.since, wanted.until)
+        return paging.onwards(wanted.since, wanted.until)
     until = wanted.until or end
     sql = f"""
         SELECT unnest(ARRAY[min(queued_at), max(queued_at)]) AS at FROM allocations WHERE {OF_JOB} AND queued_at < $4

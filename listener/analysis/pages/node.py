@@ -112,7 +112,7 @@ async def node(
 
     # What befell the node after its last work, or before its first, belongs on the first page and the last.
     end = min(wanted.until or (work.period.until if cursor else work.recorded_until), work.recorded_until)
-    period = await paging.choose(views, cluster, wanted.since, wanted.until) if is_chosen else None
+    period = paging.onwards(wanted.since, wanted.until) if is_chosen and wanted.since else None
     period = period or spanning([wanted.since or end - paging.DAY, wanted.until or work.recorded_until])
     # A period that was chosen is shown whole: the trouble may lie before the work that fits on one page.
     start = work.period.since if work.next and not is_chosen else period.since

@@ -98,6 +98,11 @@ class Bucket(Struct):
     causes: dict[str, int]
 
 
+def onwards(since: datetime, until: datetime | None) -> Period:
+    """For a question that has no end unless it is given one, and so may begin in the future."""
+    return Period(since, until or max(datetime.now(UTC), since).replace(microsecond=0) + _SECOND)
+
+
 async def choose(views: Snapshot, cluster: str | None, since: datetime | None, until: datetime | None) -> Period:
     """By default the last day that was recorded, or as much of it as there is."""
     if since:
