@@ -113,7 +113,8 @@ async def listed(
 ) -> list[Incident]:
     """Those that touch the period. A filter leaves each of them whole.
 
-    The ones that are not over by the period's end come first, the largest leading; then the others, newest first.
+    The ones that are not over by the period's end come first, led by those with a suspect and the largest; then
+    the others, newest first.
     """
     found: list[Incident] = []
     for cluster in [*sorted(set(clusters))] if clusters else (None,):
@@ -126,7 +127,9 @@ async def listed(
 
     found = [incident for incident in found if not jobs or any(map(is_wanted, incident.by_job))]
     found.sort(key=lambda incident: (incident.last_at, incident.id, incident.cluster), reverse=True)
-    return sorted(found, key=lambda incident: -incident.failures if until - incident.last_at <= LULL else 0)
+    return sorted(
+        found, key=lambda each: (not each.suspect, -each.failures) if until - each.last_at <= LULL else (True, 0)
+    )
 
 
 async def holding(

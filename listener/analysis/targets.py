@@ -119,8 +119,11 @@ async def by_labels(
     rows = rows.order_by(column("at").desc(), column("id")).limit(1)
     for query in (rows.where(or_(column("cause") != "unschedulable", column("resolved_at").is_(None))), rows):
         for row in await views.rows(*compiled(query)):
-            kind: Kind = "allocation" if row["allocation_id"] else "instance"
-            own_id = row["allocation_id"] or row["job_instance_id"]
+            # In a workflow's run, the newest failure may only follow from an earlier one.
+            sql = "SELECT is_workflow FROM job_instances WHERE cluster = $1 AND id = $2"
+            whole = not row["allocation_id"] or await views.value(sql, row["cluster"], row["job_instance_id"])
+            kind: Kind = "instance" if whole else "allocation"
+            own_id = row["job_instance_id"] if whole else row["allocation_id"]
             return Target(kind, row["cluster"], row["namespace"], row["job"], row["job"], own_id)
     wanted = ", ".join(name if value is None else f"{name}={value}" for name, value in labels.items())
     raise AlloclogError(f"no recorded failure has the label {wanted}; `alloclog ls --label` lists the work that has it")

@@ -58,7 +58,9 @@ def _sign(row: Run | Fault, allocation: Allocation | None, run: Run | None, patt
     names = (node, owner.job, row.task, allocation.name if allocation else None)
     error, signature, is_final = _from_message(cause, row.message, tuple(filter(None, names)), patterns)
     # Without a real error, only failures of the same task that have the same cause are known to be alike.
-    signature = signature or _digest(owner.namespace, owner.job, row.task, cause)
+    signature = signature or _digest(
+        owner.namespace, owner.job, allocation.step if allocation else None, row.task, cause
+    )
     return SignedFailure(
         id=row.id,
         at=row.finished_at if isinstance(row, Run) else row.at,

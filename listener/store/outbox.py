@@ -38,16 +38,18 @@ class Verdict(NamedTuple):
     signature: str
 
 
+_COLUMNS = Verdict._fields[:-1]
 # Joins each outbox row `o` to its row `f` of `failures`. The allocation's id is needed because runs are indexed by it.
 # Every subquery refers to the cluster's own row, `home`, so that Citus can send the whole query to one worker.
 _VERDICT = f"""
     LEFT JOIN LATERAL (
-        SELECT * FROM alloclog.failures WHERE cluster = home.cluster AND id = o.failure_id
+        SELECT * FROM bare_failures WHERE cluster = home.cluster AND id = o.failure_id
             AND allocation_id = o.allocation_id AND kind <> 'placement' LIMIT 1) placed ON true
     LEFT JOIN LATERAL (
-        SELECT * FROM alloclog.failures WHERE cluster = home.cluster AND id = o.failure_id
+        SELECT * FROM bare_failures WHERE cluster = home.cluster AND id = o.failure_id
             AND o.allocation_id IS NULL AND kind = 'placement' LIMIT 1) unplaced ON true
-    CROSS JOIN LATERAL (SELECT {", ".join(f"coalesce(placed.{c}, unplaced.{c}) AS {c}" for c in Verdict._fields)}) f"""
+    CROSS JOIN LATERAL (SELECT {", ".join(f"coalesce(placed.{c}, unplaced.{c}) AS {c}" for c in _COLUMNS)}) f"""
+_SIGNATURE = "(SELECT s.signature FROM signed_failures s WHERE s.cluster = home.cluster AND s.id = o.failure_id)"
 
 
 class Due(NamedTuple):
@@ -136,7 +138,7 @@ async def due(connection: Connection, cluster: str, settle: float, log_wait: flo
     """Oldest first. A failure whose log is being fetched waits for it, since the log decides its incident."""
     query = f"""
         SELECT o.failure_id, o.held_until IS NOT NULL,
-            EXISTS (SELECT FROM webhook_folds WHERE cluster = home.cluster AND topic = f.signature AND until > now()),
+            EXISTS (SELECT FROM webhook_folds WHERE cluster = home.cluster AND topic = {_SIGNATURE} AND until > now()),
             CASE WHEN f.kind <> 'run' AND f.resolved_at - f.at <= $2 {_SECONDS} THEN f.cause IS DISTINCT FROM
                 CASE f.kind
                     WHEN 'allocation' THEN (
@@ -146,14 +148,14 @@ async def due(connection: Connection, cluster: str, settle: float, log_wait: flo
                         WHERE cluster = home.cluster AND id = f.job_instance_id)
                 END
             ELSE f.id IS NULL END,
-            {", ".join(f"f.{column}" for column in Verdict._fields)}
+            {", ".join(f"f.{column}" for column in _COLUMNS)}, coalesce({_SIGNATURE}, o.failure_id)
         FROM clusters home
         CROSS JOIN LATERAL (
             SELECT * FROM outbox w WHERE cluster = home.cluster AND failure_id <> ''
                 AND queued_at <= now() - $2 {_SECONDS} AND (held_until IS NULL OR held_until <= now())
                 AND (queued_at <= now() - $4 {_SECONDS} OR (
                     SELECT count(*) FROM signed_failures s JOIN owed_logs l USING (cluster, allocation_id, run_id)
-                    WHERE cluster = home.cluster AND s.id = w.failure_id AND NOT s.is_final AND l.tries = 0) = 0)
+                    WHERE s.cluster = w.cluster AND s.id = w.failure_id AND NOT s.is_final AND l.tries = 0) = 0)
             ORDER BY queued_at, failure_id LIMIT $3
         ) o {_VERDICT}
         WHERE home.cluster = $1

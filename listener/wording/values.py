@@ -51,4 +51,7 @@ def csv_cell(value: object) -> str:
 def cell(value: object) -> str:
     if isinstance(value, datetime) and value.tzinfo:
         return f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
-    return str(value) if isinstance(value, timedelta) else escaped(_text(value).strip())
+    if isinstance(value, timedelta):
+        # A fraction of a second matters only if it is all there is.
+        return str(value - timedelta(microseconds=value.microseconds) if value >= timedelta(seconds=1) else value)
+    return escaped(_text(value).strip())

@@ -12,6 +12,7 @@ def now(report: Postmortem) -> str | None:
     if (present := report.present) is None:
         return None
     parts = [f"{present.state.replace('_', ' ')} for {_spoken(present.seconds)}"]
+    parts[0] += " since its last restart" * present.is_restart
     if present.usual_seconds is not None:
         parts.append(f"it usually {_USUALLY[present.state]} {_spoken(present.usual_seconds)}")
     if present.allowed_seconds is not None:

@@ -59,20 +59,10 @@ FROM signed_failures s;
 
 -- PostgreSQL reads a union in the order of an index, or joins it by one, only if no part has a join or a WHERE. So what
 -- failed and whose it was are two such unions, and a query can start from either: by time, or by job or node.
-CREATE OR REPLACE VIEW alloclog.failures AS
+CREATE OR REPLACE VIEW bare_failures AS
 SELECT f.cluster, f.id, f.kind, f.at, f.resolved_at, o.namespace, o.job, o.job_instance_id, f.allocation_id, f.run_id,
     f.task, o.node, f.cause, (SELECT c.blame FROM alloclog.causes c WHERE c.cause = f.cause) AS blame, f.exit_code,
-    f.message,
-    (SELECT s.error FROM failure_errors s WHERE s.cluster = f.cluster AND s.id = f.id) AS error,
-    (SELECT s.excerpt FROM failure_errors s WHERE s.cluster = f.cluster AND s.id = f.id) AS excerpt,
-    -- Until an upgrade has signed an old failure, it has its job's own signature.
-    coalesce(
-        (SELECT s.signature FROM signed_failures s WHERE s.cluster = f.cluster AND s.id = f.id),
-        left(encode(sha256(convert_to(
-            concat_ws(E'\n', o.namespace, o.job, f.task, f.cause), 'UTF8')), 'hex'), 16)) AS signature,
-    coalesce(
-        (SELECT a.labels FROM allocations a WHERE a.cluster = f.cluster AND a.id = f.allocation_id),
-        (SELECT i.labels FROM instances i WHERE i.cluster = f.cluster AND i.id = o.job_instance_id), '{}') AS labels
+    f.message
 FROM (
     SELECT cluster, id, 'run' AS kind, finished_at AS at, resolved_at, allocation_id, id AS run_id, task, cause,
         exit_code, message, is_failure, allocation_id AS owner, 'placed' AS owner_kind
@@ -94,6 +84,21 @@ FROM (
     SELECT cluster, id, 'try', namespace, job, job_instance_id, NULL::text COLLATE "C", allocation_id IS NULL FROM faults
 ) o ON o.cluster = f.cluster AND o.id = f.owner AND o.kind = f.owner_kind
 WHERE f.is_failure AND o.is_owner;
+
+CREATE OR REPLACE VIEW alloclog.failures AS
+SELECT f.*,
+    (SELECT s.error FROM failure_errors s WHERE s.cluster = f.cluster AND s.id = f.id) AS error,
+    (SELECT s.excerpt FROM failure_errors s WHERE s.cluster = f.cluster AND s.id = f.id) AS excerpt,
+    -- Until an upgrade has signed an old failure, it has its job's own signature.
+    coalesce(
+        (SELECT s.signature FROM signed_failures s WHERE s.cluster = f.cluster AND s.id = f.id),
+        left(encode(sha256(convert_to(
+            concat_ws(E'\n', f.namespace, f.job, (
+                SELECT a.step FROM allocations a WHERE a.cluster = f.cluster AND a.id = f.allocation_id), f.task, f.cause), 'UTF8')), 'hex'), 16)) AS signature,
+    coalesce(
+        (SELECT a.labels FROM allocations a WHERE a.cluster = f.cluster AND a.id = f.allocation_id),
+        (SELECT i.labels FROM instances i WHERE i.cluster = f.cluster AND i.id = f.job_instance_id), '{}') AS labels
+FROM bare_failures f;
 
 COMMENT ON VIEW alloclog.failures IS 'A fault, once: a failed run, an allocation ended or held up by something that no run shows, or a placement that failed.';
 COMMENT ON COLUMN alloclog.failures.cluster IS 'The name that the cluster is recorded under.';

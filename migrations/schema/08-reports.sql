@@ -69,13 +69,14 @@ CREATE OR REPLACE FUNCTION alloclog.flaky_jobs(
         FROM alloclog.failures_during(since, NULL, namespaces) f
         JOIN alloclog.allocations a ON a.cluster = f.cluster AND a.id = f.allocation_id
         WHERE f.job_instance_id IS NOT NULL AND f.blame <> 'platform' AND (f.kind = 'run' OR a.cause = f.cause)
+    ), retried AS MATERIALIZED (
+        SELECT t.cluster, t.job_instance_id FROM troubled t JOIN alloclog.allocations a
+            ON (a.cluster, a.job_instance_id, a.job_version_id) = (t.cluster, t.job_instance_id, t.version)
+        WHERE t.can_be_retried AND a.state = 'succeeded'
     ), outcomes AS (
         SELECT i.cluster, i.namespace, i.job, i.state = 'failed' AS failed,
             -- Each step of a workflow has a version of its own.
-            i.state = 'succeeded' AND CASE WHEN i.is_workflow THEN (i.cluster, i.id) IN (
-                SELECT t.cluster, t.job_instance_id FROM troubled t JOIN alloclog.allocations a
-                    ON (a.cluster, a.job_instance_id, a.job_version_id) = (t.cluster, t.job_instance_id, t.version)
-                WHERE t.can_be_retried AND a.state = 'succeeded')
+            i.state = 'succeeded' AND CASE WHEN i.is_workflow THEN (i.cluster, i.id) IN (TABLE retried)
             ELSE (i.cluster, i.id, (
                 SELECT coalesce(a.job_version_id, '') FROM alloclog.allocations a
                 WHERE a.cluster = i.cluster AND a.id = i.deciding_allocation_id))

@@ -44,3 +44,10 @@ async def test_recorded_work_says_what_holds_it_and_where_its_time_went(history)
         ("stopping", True),
     ]
     assert (stuck.present.held_by, stuck.present.allowed_seconds) == ("the finalizer example.com/backup", 5)
+
+
+async def test_a_task_that_was_restarted_has_run_only_since_then(history):
+    again = p.container(p.running(100), last=p.terminated(0, 90, 1), restarts=1)
+    await history.add("kubernetes", p.pod(5, 100, "Running", again, policy="Always"))
+    present = (await why(history, "p")).present
+    assert (present.since.timestamp(), present.is_restart) == (p.START + 100, True)

@@ -106,3 +106,13 @@ def test_a_wrong_rule_names_the_cause(tmp_path, old, new, cause):
     (tmp_path / "c.toml").write_text(CONFIG.replace(old, new))
     with pytest.raises(UsageError, match=cause):
         settings.load(str(tmp_path / "c.toml"))
+
+
+async def test_a_runs_own_name_is_no_change_and_a_label_leads_to_the_runs_first_failure(history, alloclog):
+    labels = {"run": "r2", "line": "bottles"}
+    failed = life("a2", 200, 209, 1, labels=labels | {"stage": "fill"})
+    failed += life("b2", 210, 219, 7, labels=labels | {"stage": "clean"})
+    await history.store("kubernetes", [stated(1, RULE), *stamped("kubernetes", run(1) + failed)])
+    report = alloclog.json("why", "--label", "line=bottles")
+    assert (report["exit_code"], report["changes"]["differences"]) == (1, [])
+    assert await history.one("SELECT count(DISTINCT signature) FROM failures") == (2,)

@@ -110,6 +110,10 @@ async def _of_step(
         return Changes(later.id, "succeeded_after", later.finished_at, differences(dialect, own, other, None))
     specs = [await documents(views, subject.cluster, each.id) for each in good]
     found = differences(dialect, specs[0], own, None)
+    # Whatever the tool, a value that is each run's own name is no change.
+    sql = "SELECT name FROM instance_names WHERE cluster = $1 AND id = $2"
+    names = [await views.value(sql, subject.cluster, each.job_instance_id) for each in (good[0], allocation)]
+    found = found and [each for each in found if [each.before, each.after] != names or "image" in each.path]
     if found and len(specs) == _RUNS_COMPARED:
         # What differs in every run, such as an argument that holds the run's id, is no change.
         varied = [{each.path for each in differences(dialect, *pair, None) or []} for pair in pairwise(specs)]

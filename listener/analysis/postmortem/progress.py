@@ -85,6 +85,9 @@ async def _add_times(views: Snapshot, report: Postmortem, own: Allocation) -> No
             "not_ready", since, _between(since, until), _seconds(usual), held_by=unready["message"]
         )
     elif phase.name == "running":
+        # A task that crashes now and then must not look as if it had been up all the time.
+        if restarts := [run.started_at for run in report.attempts if run.attempt and run.started_at]:
+            present.since, present.seconds, present.is_restart = max(restarts), _between(max(restarts), until), True
         sql = (
             "SELECT usual FROM usual_run($1, $2, $3, $4, $5, now()) WHERE cardinality(array_remove(instances, $6)) > 0"
         )

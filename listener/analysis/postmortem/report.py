@@ -307,6 +307,8 @@ class Present(Struct):
     usual_seconds: float | None = None
     allowed_seconds: float | None = None
     held_by: str | None = None
+    is_restart: bool = False
+    """`since` is when a task that had ended was started again."""
 
 
 class Rollout(Struct):

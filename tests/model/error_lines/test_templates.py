@@ -117,3 +117,15 @@ def test_where_a_long_message_was_cut_does_not_matter():
         f"task {number}: " + "failed to create a shim: " * 30 + f"{number} is read-only" for number in (1, 12345)
     ]
     assert len({template(find_in_message(message).error) for message in messages}) == 1
+
+
+def test_the_systems_own_errors_are_one_fault_in_each_runtimes_words():
+    refused = [
+        "ConnectionRefusedError: [Errno 111] Connection refused",
+        "Error: connect ECONNREFUSED 127.0.0.1:5432",
+        "Caused by: java.net.ConnectException: Connection refused",
+        "panic: dial tcp 10.0.0.7:5432: connect: connection refused",
+    ]
+    full = ["OSError: [Errno 28] No space left on device: '/data/a'", "Error: ENOSPC: no space left on device, write"]
+    named = ["dial tcp ledger:5432: connect: connection refused", "dial tcp cache:6379: connect: connection refused"]
+    assert [len(set(map(template, errors))) for errors in (refused, full, refused + full + named)] == [1, 1, 4]
