@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable
-from itertools import filterfalse
+from itertools import filterfalse, repeat
 
 from listener.streams.decoding import decode, encode
 
-_REMEMBERED_BYTES = 8 * 2**20
+_REMEMBERED_BYTES = 3 * 2**20
 _BYTES_OF_AN_ENTRY = 100
 
 
@@ -17,15 +17,19 @@ class JsonStrings:
         """The rule is known to change no string that `inert` matches."""
         self._rule = rule
         self._is_inert = (inert or re.compile(b"")).fullmatch
-        self._harmless: set[bytes] = set()
-        self._harmless_parts: set[bytes] = set()
+        self._harmless = {b""}
         self._changes: dict[bytes, bytes] = {}
         self._size = 0
+        # Parts are many and cheap to check again, so they are forgotten on their own.
+        self._harmless_parts: set[bytes] = set()
+        self._size_of_parts = 0
 
     def masked(self, payload: bytes) -> bytes:
         """Keys stay as they are."""
         if self._size > _REMEMBERED_BYTES:
-            self._harmless, self._harmless_parts, self._changes, self._size = set(), set(), {}, 0
+            self._harmless, self._changes, self._size = {b""}, {}, 0
+        if self._size_of_parts > _REMEMBERED_BYTES:
+            self._harmless_parts, self._size_of_parts = set(), 0
         # JSON holds no control character, so two can stand for the escapes. Every quote then starts or ends a string.
         flat = payload.replace(b"\\\\", b"\1").replace(b'\\"', b"\2") if b"\\" in payload else payload
         if not (changes := self._changes_in(flat)):
@@ -37,31 +41,27 @@ class JsonStrings:
         return _with_escapes(b'"'.join(pieces))
 
     def _changes_in(self, flat: bytes) -> dict[bytes, bytes]:
-        changes: dict[bytes, bytes] = {}
-        # With a quote in front, every part starts within a string.
-        for part in filterfalse(self._harmless_parts.__contains__, (b'"' + flat).split(b'},"')):
-            pieces = part.split(b'"')
-            if len(pieces) % 2:  # The separator was the end of a string.
-                return self._changed(flat.split(b'"')[1::2])
-            if found := self._changed(pieces[::2]):
-                changes |= found
-            else:
-                self._harmless_parts.add(part)
-                self._size += len(part) + _BYTES_OF_AN_ENTRY
+        # With a quote in front, every part starts within a string. It ends outside one, so a quote can join two.
+        parts = list(filterfalse(self._harmless_parts.__contains__, (b'"' + flat).split(b'},"')))
+        if not all(map((1).__and__, map(bytes.count, parts, repeat(b'"')))):  # A separator was the end of a string.
+            return self._changed(flat.split(b'"')[1::2])
+        joined = b'"'.join(parts)
+        if not (changes := self._changed(joined.split(b'"')[::2])):
+            self._harmless_parts.update(parts)
+            self._size_of_parts += len(joined) + len(parts) * _BYTES_OF_AN_ENTRY
         return changes
 
     def _changed(self, strings: list[bytes]) -> dict[bytes, bytes]:
-        unknown = filterfalse(self._harmless.__contains__, strings)
+        unknown = filterfalse(self._is_inert, filterfalse(self._harmless.__contains__, strings))
         return {string: masked for string in unknown if (masked := self._masked(string)) is not None}
 
     def _masked(self, string: bytes) -> bytes | None:
         if string in self._changes:
             return self._changes[string]
         self._size += len(string) + _BYTES_OF_AN_ENTRY
-        if not self._is_inert(string):
-            text = decode(b'"%b"' % _with_escapes(string))
-            if (masked := self._rule(text)) != text:
-                return self._changes.setdefault(string, encode(masked)[1:-1])
+        text = decode(b'"%b"' % _with_escapes(string))
+        if (masked := self._rule(text)) != text:
+            return self._changes.setdefault(string, encode(masked)[1:-1])
         self._harmless.add(string)
         return None
 
