@@ -1,18 +1,15 @@
 """Writes derived rows, a table at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import msgspec
-from sqlalchemy import Column, DateTime, LargeBinary
 
 from listener.model import hardware, resources, rows
 from listener.model.rows import Failure, Row
-from listener.store.statements import type_of
-from listener.store.tables import TABLES
 from listener.store.transactions import Connection, Write, WriteQueue, stamp
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
@@ -21,27 +18,36 @@ _ENOUGH = 150
 _DOCUMENTS = "unnest($3::text[], $4::boolean[], $5::bytea[], $6::text[]) AS batch (id, stub, rank, body)"
 
 
-def _in_json(column: Column[Any]) -> tuple[str, str]:
+# The catalog knows the types, which spares the second writer process the 20 MB and the half second of SQLAlchemy.
+_COLUMNS = """
+    SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute
+    WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped"""
+
+
+def _in_json(name: str, stored_as: str) -> tuple[str, str]:
     """How a column travels: its type in the batch, and the expression that makes its value of that."""
-    quoted = f'"{column.name}"'
-    if isinstance(column.type, DateTime):
+    quoted = f'"{name}"'
+    if stored_as == "timestamp with time zone":
         return "bigint", stamp(quoted)
-    if isinstance(column.type, LargeBinary):
+    if stored_as == "bytea":
         return "text", f"decode({quoted}, 'base64')"
-    return type_of(column), quoted
+    return stored_as, quoted
 
 
 class _Table:
     """Rows travel as one JSON array, which takes Python a tenth of the time of an array for each column."""
 
     def __init__(self, shape: type[Row]) -> None:
-        name, key, ties_replace = shape.table
-        columns = TABLES[name].c
-        fields = {field: _in_json(columns[field]) for field in shape.__struct_fields__}
-        self.name = name
+        self.name, key, _ = shape.table
+        self._shape = shape
         self._key = attrgetter(*key)
-        self._ranked = "rank" in fields
+        self._ranked = "rank" in shape.__struct_fields__
         self._as_arrays = shape is rows.Document
+        self._statement: str | None = None
+
+    def _statement_for(self, columns: Mapping[str, str]) -> str:
+        name, key, ties_replace = self._shape.table
+        fields = {field: _in_json(field, columns[field]) for field in self._shape.__struct_fields__}
         types = ", ".join(f'"{field}" {sent_as}' for field, (sent_as, _) in fields.items())
         values = ", ".join(expression for _, expression in fields.values())
         records = f"jsonb_to_recordset($3::text::jsonb) AS batch ({types})"
@@ -50,11 +56,17 @@ class _Table:
         changes = [f'"{field}" = excluded."{field}"' for field in changed if field in columns and field not in key]
         outranks = f"(excluded.rules, excluded.rank) {'>=' if ties_replace else '>'} (t.rules, t.rank)"
         condition = f" WHERE {outranks}" if self._ranked else ""
-        self._statement = f"""
+        return f"""
             INSERT INTO {name} AS t (cluster, rules, {", ".join(f'"{field}"' for field in fields)})
             SELECT $1, $2::smallint, {batch}
             ON CONFLICT (cluster, {", ".join(f'"{field}"' for field in key)})
             DO UPDATE SET {", ".join(changes)}{condition}"""
+
+    async def _write(self, connection: Connection, *arguments: object) -> None:
+        if self._statement is None:
+            columns = await connection.fetch(_COLUMNS, self.name)
+            self._statement = self._statement_for({column[0]: column[1] for column in columns})
+        await connection.execute(self._statement, *arguments)
 
     def writing(self, connection: Connection, cluster: str, version: int, batch: Iterable[Any]) -> Write:
         distinct: dict[object, Any] = {}
@@ -66,7 +78,7 @@ class _Table:
             arguments: Iterable[object] = zip(*map(msgspec.structs.astuple, distinct.values()), strict=True)
         else:
             arguments = [_encode(list(distinct.values())).decode()]
-        return partial(connection.execute, self._statement, cluster, version, *arguments)
+        return partial(self._write, connection, cluster, version, *arguments)
 
 
 _SHAPES: tuple[type[Row], ...] = (*rows.ROWS, *resources.ROWS, *hardware.ROWS)

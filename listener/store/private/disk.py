@@ -15,7 +15,6 @@ from typing import NamedTuple
 from listener.store.connection import connect
 from listener.store.private import sockets
 from listener.store.private.layout import Layout
-from listener.store.retention import sizes
 from listener.store.transactions import DATABASE_ERRORS, Connection, transaction
 
 _MIB = 2**20
@@ -96,6 +95,8 @@ async def shrink(connection: Connection, data: Path) -> None:
     Rewriting a table takes room for a copy and for its log, so the smallest go first and make room for the next.
     A table that is too large for that is vacuumed, and new rows then reuse its pages.
     """
+    from listener.store.retention import sizes  # It loads SQLAlchemy, which the second writer process does without.
+
     async with transaction(connection, read_only=True):
         tables = []
         for table, pages in (await sizes.read_layout(connection)).items():
