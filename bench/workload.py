@@ -17,6 +17,8 @@ from listener.pipeline.batches import BATCH_ENTRIES
 _RECORDINGS = Path(__file__).parents[1] / "tests/recordings"
 _FILES = {"nomad": "nomad/bulk-1.11.ndjson.zst", "kubernetes": "kubernetes/bulk-1.34.ndjson.zst"}
 _ALLOCATIONS = ("Allocation", "Pod")
+_DISTANCE = 4000
+"""So many events of a stream lie between two revisions of an allocation, or more."""
 _VARYING = (
     rb"(?P<uuid>[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})|(?P<hex>(?<=://)[0-9a-f]{64})"
     rb"|(?P<dispatch>dispatch-\d+-[0-9a-f]{8})|(?P<nanos>\b\d{19}\b)|(?P<time>20\d\d-\d\d-\d\dT\d\d:\d\d:\d\d)"
@@ -94,7 +96,7 @@ class Workload:
         varying = re.compile(_VARYING + rb'|(?P<name>(?<=["/ ])(?:' + "|".join(sorted(names)).encode() + rb")\b)")
         self._sorts: dict[bytes, str] = {}
         frames: list[list[_Event]] = []
-        for event in _spread(events, 2 * BATCH_ENTRIES // copies if copies > 1 else 0):
+        for event in _spread(events, _DISTANCE // copies if copies > 1 else 0):
             if event.frame and frames and frames[-1][0].frame == event.frame:
                 frames[-1].append(event)
             else:

@@ -15,6 +15,7 @@ from listener.files.importer import Import, Tally
 from listener.files.reader import RecordFile
 from listener.model.errors import AlloclogError, UsageError
 from listener.pipeline.interpreter import tune_for_ingest
+from listener.service.bulk_import import BulkImport
 from listener.settings import Config, load
 from listener.store.database import Database
 from listener.wording.escaping import escaped
@@ -62,7 +63,8 @@ async def import_files(
 
 
 async def _import_file(settings: Config, database: Database, records: RecordFile, cluster: str | None) -> Tally:
-    work = Import(settings.scrubber(), cluster, settings.statements())
+    scrubber = settings.scrubber()
+    work = Import(scrubber, cluster, settings.statements())
     batches = work.batches(records)
     batch = next(batches, None)  # A file of another sort fails here, before a database is created for it.
     async with database.session() as connection:
@@ -72,6 +74,10 @@ async def _import_file(settings: Config, database: Database, records: RecordFile
                 database.require_room()
                 await work.store(connection, batch)
                 progressed()
+                if records.size:
+                    del batch
+                    await BulkImport(work, database, connection, scrubber).run(batches, progressed)
+                    break
                 batch = next(batches, None)
     return work.tally
 

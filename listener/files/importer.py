@@ -11,7 +11,7 @@ from listener.files.records import Damaged, Record
 from listener.model import times
 from listener.model.entries import Entry, Reject, Revision, Statement
 from listener.model.errors import AlloclogError, UsageError
-from listener.pipeline.batches import BATCH_BYTES, BATCH_ENTRIES, size_of, store_batch
+from listener.pipeline.batches import BATCH_BYTES, BATCH_ENTRIES, Stored, size_of, store_batch
 from listener.pipeline.scrubber import Scrubber
 from listener.sources import SCHEDULERS, scheduler_named
 from listener.store.transactions import Connection
@@ -84,10 +84,18 @@ class Import:
             self.tally.dropped += intake.dropped
 
     async def store(self, connection: Connection, batch: Batch) -> None:
-        entries = [*self._statements, *batch.entries]
-        stored = await store_batch(
-            connection, batch.cluster, SCHEDULERS[batch.scheduler], entries, self._scrubber, imported=True
+        entries = self.entries_of(batch)
+        self.count(
+            await store_batch(
+                connection, batch.cluster, SCHEDULERS[batch.scheduler], entries, self._scrubber, imported=True
+            )
         )
+
+    def entries_of(self, batch: Batch) -> list[Entry]:
+        """All that must be stored for it."""
+        return [*self._statements, *batch.entries]
+
+    def count(self, stored: Stored) -> None:
         self.tally.new += stored.revisions
         for reject in stored.rejects if self._exported_from is None else ():
             self._count_reject(reject.error)

@@ -7,6 +7,7 @@ So the result never depends on what was archived, and the everyday cost never on
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -274,3 +275,5 @@ class Rules(NamedTuple):
     """The topics of an operator's rules that can't change this scheduler's rows."""
     own: ClusterRules = NO_RULES
     """The operator's rules for the cluster at hand."""
+    about: Callable[[Revision], str] = attrgetter("id")
+    """The id of the object that a revision tells most about. Deriving those of one together saves work."""

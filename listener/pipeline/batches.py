@@ -1,7 +1,9 @@
-"""Stores one batch of a cluster's entries in one transaction: rows, coverage and cursor commit together."""
+"""Stores batches of a cluster's entries in one transaction: rows, coverage and cursor commit together."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -28,15 +30,19 @@ from listener.pipeline.derive import derive, gather_facts
 from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool_file import SpoolFile
 from listener.sources import Scheduler
-from listener.store import clusters, dossiers, outbox, secrets, tombstones
+from listener.store import clusters, compression, dossiers, outbox, secrets, tombstones
 from listener.store.logs import add_logs, add_missing, owe
 from listener.store.revisions import add_rejects, add_revisions
 from listener.store.transactions import Connection, parts, transaction
 from listener.store.usage import summaries
 from listener.streams.intake import digest_of
 
+T = TypeVar("T")
+
 BATCH_ENTRIES = 2000
 BATCH_BYTES = 7 * 2**20
+TURN = 12
+"""Under a backlog, this many batches share a transaction, in which most subjects are diagnosed and written once."""
 
 
 def size_of(entry: Entry) -> int:
@@ -49,16 +55,27 @@ def size_of(entry: Entry) -> int:
 
 def in_batches(pieces: Iterable[list[Entry]]) -> Iterator[list[Entry]]:
     """Join the pieces into batches, each of which ends when it has enough entries or enough bytes."""
-    batch: list[Entry] = []
+    return _gathered(pieces, size_of)
+
+
+def _gathered(pieces: Iterable[list[T]], measure: Callable[[T], int]) -> Iterator[list[T]]:
+    batch: list[T] = []
     size = 0
     for piece in pieces:
         batch += piece
-        size += sum(map(size_of, piece))
+        size += sum(map(measure, piece))
         if len(batch) >= BATCH_ENTRIES or size >= BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
+
+
+class _Packed(NamedTuple):
+    revision: Revision
+    """With its payload as the database holds it."""
+    size: int
+    """Of the payload when unpacked."""
 
 
 @dataclass
@@ -84,70 +101,137 @@ async def store_batch(
     imported: bool = False,
 ) -> Stored:
     """An export's revisions are marked live, as they once were; `imported` keeps their failures from the webhook."""
-    async with transaction(connection):
-        return await add_entries(connection, cluster, scheduler, entries, scrubber, imported=imported)
+    return await store_batches(connection, cluster, scheduler, [entries], scrubber, imported=imported)
 
 
-async def add_entries(
+async def store_batches(
     connection: Connection,
     cluster: str,
     scheduler: Scheduler,
-    entries: Sequence[Entry],
+    batches: Iterable[Sequence[Entry]],
+    scrubber: Scrubber,
+    *,
+    imported: bool = False,
+) -> Stored:
+    """As `store_batch`, for a turn of them. Only one at a time is held unpacked."""
+    async with transaction(connection):
+        return await add_batches(connection, cluster, scheduler, batches, scrubber, imported=imported)
+
+
+async def add_batches(
+    connection: Connection,
+    cluster: str,
+    scheduler: Scheduler,
+    batches: Iterable[Sequence[Entry]],
     scrubber: Scrubber,
     *,
     imported: bool,
 ) -> Stored:
-    """As `store_batch`, in the caller's transaction."""
+    """As `store_batches`, in the caller's transaction."""
     known = await clusters.lock(connection, cluster, scheduler.name)
-    unused = scheduler.rules.unused_topics
-    if statements := [entry for entry in entries if isinstance(entry, Statement) and entry.topic not in unused]:
-        known = await clusters.add_statements(connection, cluster, known, statements)
-    rules, version = known.bound(scheduler.rules), known.rules
-    stored = Stored(known.epoch)
-    if redactions := [entry for entry in entries if isinstance(entry, Redaction)]:
-        await secrets.add_redactions(connection, redactions)
-    # Read under the lock: `db redact` either has stored its string by now, or will search this batch too.
-    scrubber.learn(await secrets.read_redactions(connection))
-    entries = scrubber.redact([scrubber.remask(scheduler, e) if isinstance(e, Revision) else e for e in entries])
-    if not imported:
-        entries = await tombstones.admit(connection, cluster, entries)
-
-    async def add(revisions: Iterable[Revision]) -> None:
-        news = await add_revisions(connection, cluster, revisions)
-        result = await derive(connection, cluster, rules, news, version)
-        if version < known.wanted:
-            await gather_facts(connection, cluster, rules, news, known.wanted)
-        stored.revisions += len(news)
-        stored.rows += result.rows
-        stored.failures += result.failures
-        stored.rejects += result.rejects
-        if not imported and any(revision.live for revision in news):
-            await owe(connection, cluster, result.owed_logs)
-            if result.failures:
-                await outbox.add(connection, cluster, result.failures)
-
-    await add(entry for entry in entries if isinstance(entry, Revision))
-    for entry in entries:
-        if isinstance(entry, Listing):
-            for absent in parts(await _absent(connection, cluster, entry, version), BATCH_ENTRIES):
-                await add(absent)
-        elif isinstance(entry, Identity):
-            await clusters.set_identity(connection, cluster, entry)
-    # Rejects and logs don't say which release masked them. They are few, and masking twice changes nothing.
-    rejects = [scrubber.remask_reject(scheduler, entry) for entry in entries if isinstance(entry, Reject)]
-    await add_rejects(connection, cluster, [*stored.rejects, *rejects])
-    if tails := [entry for entry in entries if isinstance(entry, LogTail)]:
-        specs = await secrets.specs_of(connection, cluster, {tail.allocation_id for tail in tails})
-        await add_logs(connection, cluster, scrubber.remask_logs(tails, specs))
-        await excerpts.from_tails(connection, cluster, tails, scrubber, known.own.errors)
-    outliving = [entry for entry in entries if isinstance(entry, Excerpt)]
-    await excerpts.without_tails(connection, cluster, outliving, scrubber, known.own.errors, replace=False)
-    await add_missing(connection, cluster, [entry for entry in entries if isinstance(entry, MissingLog)])
-    await summaries.add(connection, cluster, [entry for entry in entries if isinstance(entry, Measurement)])
-    await clusters.add_progress(connection, cluster, _joined(e for e in entries if isinstance(e, Progress)))
-    if stored.rows:
+    turn = _Turn(connection, cluster, scheduler, scrubber, known, imported=imported)
+    for entries in batches:
+        await turn.take(entries)
+        del entries
+    await turn.settle()
+    if turn.stored.rows:
         await clusters.announce(connection, cluster)
-    return stored
+    return turn.stored
+
+
+class _Turn:
+    """Stores revisions as they come, and puts off all that follows from them."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        cluster: str,
+        scheduler: Scheduler,
+        scrubber: Scrubber,
+        known: clusters.Registered,
+        *,
+        imported: bool,
+    ) -> None:
+        self._store = (connection, cluster)
+        self._scheduler = scheduler
+        self._scrubber = scrubber
+        self._known = known
+        self._imported = imported
+        self._news: dict[str, list[_Packed]] = {}
+        """The revisions that have yet to be derived from, by the object that they tell most about."""
+        self._others: list[Entry] = []
+        self.stored = Stored(known.epoch)
+
+    async def take(self, entries: Sequence[Entry]) -> None:
+        (connection, _), scheduler, scrubber = self._store, self._scheduler, self._scrubber
+        unused = scheduler.rules.unused_topics
+        if statements := [entry for entry in entries if isinstance(entry, Statement) and entry.topic not in unused]:
+            await self.settle()
+            self._known = await clusters.add_statements(*self._store, self._known, statements)
+        if redactions := [entry for entry in entries if isinstance(entry, Redaction)]:
+            await secrets.add_redactions(connection, redactions)
+        # Read under the lock: `db redact` either has stored its string by now, or will search this batch too.
+        scrubber.learn(await secrets.read_redactions(connection))
+        entries = scrubber.redact([scrubber.remask(scheduler, e) if isinstance(e, Revision) else e for e in entries])
+        if not self._imported:
+            entries = await tombstones.admit(*self._store, entries)
+        await self._add(entry for entry in entries if isinstance(entry, Revision))
+        self._others += (entry for entry in entries if not isinstance(entry, Revision))
+        # A listing is compared with what was known at its time.
+        if any(isinstance(e, Listing) for e in entries) or sum(map(size_of, self._others)) >= BATCH_BYTES:
+            await self.settle()
+
+    async def settle(self) -> None:
+        await self._derive()
+        entries, self._others = self._others, []
+        for entry in entries:
+            if isinstance(entry, Listing):
+                for absent in parts(await _absent(*self._store, entry, self._known.rules), BATCH_ENTRIES):
+                    await self._add(absent)
+                    await self._derive()
+            elif isinstance(entry, Identity):
+                await clusters.set_identity(*self._store, entry)
+        store, scrubber, errors = self._store, self._scrubber, self._known.own.errors
+        # Rejects and logs don't say which release masked them. They are few, and masking twice changes nothing.
+        await add_rejects(
+            *store, [scrubber.remask_reject(self._scheduler, e) for e in entries if isinstance(e, Reject)]
+        )
+        if tails := [entry for entry in entries if isinstance(entry, LogTail)]:
+            specs = await secrets.specs_of(*store, {tail.allocation_id for tail in tails})
+            await add_logs(*store, scrubber.remask_logs(tails, specs))
+            await excerpts.from_tails(*store, tails, scrubber, errors)
+        outliving = [entry for entry in entries if isinstance(entry, Excerpt)]
+        await excerpts.without_tails(*store, outliving, scrubber, errors, replace=False)
+        await add_missing(*store, [entry for entry in entries if isinstance(entry, MissingLog)])
+        await summaries.add(*store, [entry for entry in entries if isinstance(entry, Measurement)])
+        await clusters.add_progress(*store, _joined(e for e in entries if isinstance(e, Progress)))
+
+    async def _add(self, revisions: Iterable[Revision]) -> None:
+        about = self._scheduler.rules.about
+        for revision, payload in await add_revisions(*self._store, revisions):
+            packed = _Packed(replace(revision, payload=payload), len(revision.payload))
+            self._news.setdefault(about(revision), []).append(packed)
+            self.stored.revisions += 1
+
+    async def _derive(self) -> None:
+        store, known, stored = self._store, self._known, self.stored
+        rules = known.bound(self._scheduler.rules)
+        groups, self._news = self._news, {}
+        for packed in _gathered(([each] for group in groups.values() for each in group), attrgetter("size")):
+            payloads = await compression.unpack_all(*store, [each.revision.payload for each in packed])
+            news = [replace(each.revision, payload=payload) for each, payload in zip(packed, payloads, strict=True)]
+            result = await derive(*store, rules, news, known.rules)
+            if known.rules < known.wanted:
+                await gather_facts(*store, rules, news, known.wanted)
+            stored.rows += result.rows
+            stored.failures += result.failures
+            stored.rejects += result.rejects
+            await add_rejects(*store, result.rejects)
+            if not self._imported and any(revision.live for revision in news):
+                await owe(*store, result.owed_logs)
+                if result.failures:
+                    await outbox.add(*store, result.failures)
+            del payloads, news
 
 
 async def _absent(connection: Connection, cluster: str, listing: Listing, version: int) -> list[Revision]:

@@ -24,7 +24,7 @@ _NOBODY = Dossier("")
 # This many dossiers are diagnosed at a time when one piece of evidence concerns a whole large job.
 _STEP = 2000
 # PostgreSQL writes one part while Python works on the next, and gets a turn of the event loop after every few items.
-_PART, _FEW = 250, 6
+_PART, _FEW = 250, 12
 
 
 @dataclass
@@ -198,25 +198,31 @@ class _Pass:
             self.writes.add(partial(excerpts.take_signatures, *self._store, self._awaiting_logs))
 
     async def _absorb(self, revisions: Sequence[Revision]) -> tuple[list[Dossier], dict[str, int]]:
-        """Write the revisions' own rows and merge their facts. Returns the dossiers touched, and `_merge`'s result."""
+        """Write the revisions' own rows and merge their facts.
+
+        Returns the dossiers touched and, for each with news for those that link to it, how far back the news reaches.
+        """
         await self._load(f"{revision.kind}/{revision.id}" for revision in revisions)
+        subjects: dict[str, None] = {}
+        reaches: dict[str, int] = {}
         facts: list[Fact] = []
         for part in parts(revisions, _PART):
             rows: list[Row] = []
             for few in parts(part, _FEW):
                 for extraction in filter(None, map(self._extract, few)):
-                    facts += extraction.facts
+                    facts += self._merge(extraction.facts, subjects, reaches)
                     rows += extraction.rows
                 await self.writes.let_run()
             self._rows.add(rows)
         self._rows.flush()
-        subjects = dict.fromkeys(fact.subject for fact in facts)
         await self._load(subjects)
         touched = [self._known[subject] for subject in subjects]
         if trimmed := {dossier.subject: dossier for dossier in touched if not dossier.is_whole}:
             late = (fact for fact in facts if fact.key and fact.subject in trimmed)
             await self._make_whole({trimmed[fact.subject] for fact in late if trimmed[fact.subject].is_late(fact)})
-        reaches = await self._merge(facts)
+        for some in parts(facts, _PART):
+            self._merge(some, subjects, reaches, all_ready=True)
+            await self.writes.let_run()
         await self.writes.finish()
         return touched, reaches
 
@@ -245,16 +251,24 @@ class _Pass:
         await self.writes.finish()
         await dossiers.make_whole(*self._store, wanted, self._version)
 
-    async def _merge(self, facts: Sequence[Fact]) -> dict[str, int]:
-        """Returns, for each subject with news for those that link to it, how far back the news reaches."""
-        reaches: dict[str, int] = {}
-        known = self._known
-        for some in parts(facts, _PART):
-            for fact in some:
-                if known[fact.subject].merge(fact) and fact.reach is not None:
-                    reaches[fact.subject] = min(fact.reach, reaches.get(fact.subject, fact.reach))
-            await self.writes.let_run()
-        return reaches
+    def _merge(
+        self, facts: Iterable[Fact], subjects: dict[str, None], reaches: dict[str, int], *, all_ready: bool = False
+    ) -> list[Fact]:
+        """Adds to `subjects` and `reaches`. Returns the facts whose dossier or archive may have to be loaded first.
+
+        Merging at once lets an object's next revision skip what this one has noted.
+        """
+        waiting = []
+        subject = dossier = None
+        for fact in facts:
+            if fact.subject != subject:
+                subjects[subject := fact.subject] = None
+                dossier = self._known.get(subject)
+            if dossier is None or not (all_ready or dossier.is_whole):
+                waiting.append(fact)
+            elif dossier.merge(fact) and fact.reach is not None:
+                reaches[fact.subject] = min(fact.reach, reaches.get(fact.subject, fact.reach))
+        return waiting
 
     def _linked(self, subjects: list[Dossier]) -> list[tuple[Dossier, Links]]:
         try:

@@ -15,7 +15,7 @@ from listener.model import times
 from listener.model.checkpoint import Backlog, Checkpoint, furthest
 from listener.model.entries import Entry, Progress, Redaction
 from listener.model.errors import AlloclogError
-from listener.pipeline.batches import BATCH_BYTES, BATCH_ENTRIES, size_of
+from listener.pipeline.batches import BATCH_BYTES, BATCH_ENTRIES, TURN, size_of
 from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool_file import (
     Committed,
@@ -32,8 +32,6 @@ T = TypeVar("T")
 _BUFFER_BYTES = 2 * 2**20
 _GATHER_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
-# The writer takes this many batches at a time, because each call to the spool queues behind the reader's writes.
-TURN = 5
 # A full spool that the writer empties within this time only makes the reader wait. To stop it would also throw away
 # a listing, and one that is larger than the limit would never end.
 _BLOCKED_SECONDS = 2.0

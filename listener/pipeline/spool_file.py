@@ -86,6 +86,10 @@ def _translated() -> Iterator[None]:
         raise SpoolDamagedError(str(error)) from None
 
 
+def pack_entries(entries: Sequence[Entry]) -> bytes:
+    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(msgspec.msgpack.encode(entries))
+
+
 def entries_in(packed: bytes) -> list[Entry]:
     with _translated():
         # As a stream, because a damaged header can claim any size.
@@ -111,7 +115,6 @@ class SpoolFile:
         self._db: sqlite3.Connection | None = None
         self.listener = str(uuid.uuid4())
         """The id of the listener whose spool this is. It outlasts a file that is replaced."""
-        self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
 
     @classmethod
     def claim(cls, path: Path) -> "SpoolFile | None":
@@ -144,7 +147,7 @@ class SpoolFile:
 
     def append(self, entries: Sequence[Entry], at: Micros, checkpoint: bytes | None) -> int:
         """Returns the bytes that it took."""
-        packed = self._compressor.compress(msgspec.msgpack.encode(entries))
+        packed = pack_entries(entries)
         with self._transaction() as db:
             db.execute("INSERT INTO batches (at, records, entries) VALUES (?, ?, ?)", (at, len(entries), packed))
             if checkpoint is not None:

@@ -7,14 +7,13 @@ import asyncio
 import contextlib
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import structlog
-
 from listener.children import Child, receive, send
-from listener.model.entries import Progress
-from listener.pipeline.batches import Stored, in_batches, store_batch
+from listener.model.entries import Entry, Progress
+from listener.pipeline.batches import Stored, in_batches, store_batches
 from listener.pipeline.interpreter import tune_for_ingest
 from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool_file import Committed, entries_in
@@ -28,7 +27,7 @@ from listener.streams.masks import MaskSettings
 WORTH_BYTES = 2 * 2**20
 """Batches get this large only while the writer falls behind."""
 _IDLE_SECONDS = 30
-_PATIENCE_SECONDS = 30
+_PATIENCE_SECONDS = 60
 _PAUSE_AFTER_FAILURE_SECONDS = 60
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -38,6 +37,7 @@ class Request(NamedTuple):
     scheduler: str
     committed: Committed
     batches: list[bytes]
+    imported: bool = False
 
 
 class Answer(NamedTuple):
@@ -67,10 +67,14 @@ class WriterProcess:
         self._idle: asyncio.TimerHandle | None = None
         self._free_at = 0.0 if usable_cores() >= 2 else math.inf
 
+    @property
+    def is_free(self) -> bool:
+        return asyncio.get_running_loop().time() >= self._free_at
+
     async def store(self, request: Request) -> Answer | None:
         """None if the caller must store it."""
         loop = asyncio.get_running_loop()
-        if loop.time() < self._free_at:
+        if not self.is_free:
             return None
         self._free_at = math.inf
         if self._idle:
@@ -88,7 +92,10 @@ class WriterProcess:
             self._end()
             self._free_at = loop.time() + _PAUSE_AFTER_FAILURE_SECONDS
             message = f"the second writer process failed ({answer.problem}); storing without it for a minute"
-            structlog.get_logger().warning(message, cluster=request.cluster)
+            if not request.imported:  # An import meets the fault itself next, and reports it.
+                import structlog  # The second process logs nothing, and starts sooner without it.
+
+                structlog.get_logger().warning(message, cluster=request.cluster)
             return None
         self._free_at, self._idle = 0, loop.call_later(_IDLE_SECONDS, self._end)
         return answer
@@ -130,12 +137,19 @@ def main() -> None:
 
 
 async def _store(connection: Connection, request: Request, scrubber: Scrubber) -> Answer:
-    answer, scheduler = Answer([], []), SCHEDULERS[request.scheduler]
-    for entries in in_batches(map(entries_in, request.batches)):
-        async with transaction(connection):
-            if await clusters.is_behind(connection, request.cluster, request.committed):
-                return answer._replace(problem="the database has lost commits")
-        answer.stored.append(await store_batch(connection, request.cluster, scheduler, entries, scrubber))
-        answer.progress.extend(entry for entry in entries if isinstance(entry, Progress))
-        entries.clear()
-    return answer
+    async with transaction(connection):
+        if await clusters.is_behind(connection, request.cluster, request.committed):
+            return Answer([], [], "the database has lost commits")
+    progress: list[Progress] = []
+
+    def unpacked() -> Iterator[list[Entry]]:
+        for entries in in_batches(map(entries_in, request.batches)):
+            progress.extend(entry for entry in entries if isinstance(entry, Progress))
+            yield entries
+            entries.clear()
+
+    scheduler = SCHEDULERS[request.scheduler]
+    stored = await store_batches(
+        connection, request.cluster, scheduler, unpacked(), scrubber, imported=request.imported
+    )
+    return Answer([stored], progress)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from asyncpg import Record
 from msgspec.structs import replace
@@ -41,8 +41,10 @@ def key_of(revision: Revision) -> RevisionKey:
     return RevisionKey(revision.id, revision.kind, revision.epoch, revision.position, revision.form, revision.digest)
 
 
-async def add_revisions(connection: Connection, cluster: str, revisions: Iterable[Revision]) -> list[Revision]:
-    """Returns those that tell something new: unknown before, or seen earlier than was known."""
+async def add_revisions(
+    connection: Connection, cluster: str, revisions: Iterable[Revision]
+) -> list[tuple[Revision, bytes]]:
+    """Returns those that were unknown, or were seen earlier than was known, each with its packed payload."""
     distinct: dict[tuple[object, ...], Revision] = {}
     for revision in revisions:
         held = distinct.setdefault(key := key_of(revision), revision)
@@ -62,10 +64,13 @@ async def add_revisions(connection: Connection, cluster: str, revisions: Iterabl
         WHERE (excluded.observed_at < t.observed_at OR excluded.live > t.live) AND NOT t.redacted
         RETURNING {KEY}, {micros("observed_at")}"""
     packer = await compression.packer_for(connection, cluster, [revision.payload for revision in distinct.values()])
-    stored: list[Record] = []
+    news: list[tuple[Revision, bytes]] = []
 
-    async def insert(values: list[tuple[object, ...]]) -> None:
-        stored.extend(await connection.fetch(statement, cluster, *zip(*values, strict=True)))
+    async def insert(values: list[tuple[Any, ...]]) -> None:
+        packed = {value[:6]: value[-1] for value in values}
+        for row in await connection.fetch(statement, cluster, *zip(*values, strict=True)):
+            if (revision := distinct[key := row[:6]]).observed_at == row[6]:
+                news.append((revision, packed[key]))
 
     async with WriteQueue() as writes:
         for part in parts(list(distinct.items()), 500):
@@ -74,7 +79,7 @@ async def add_revisions(connection: Connection, cluster: str, revisions: Iterabl
                 values += [(*key, r.lineage, r.live, r.observed_at, packer(r.payload)) for key, r in few]
                 await writes.let_run()
             writes.add(partial(insert, values))
-    return [revision for row in stored if (revision := distinct[row[:6]]).observed_at == row[6]]
+    return news
 
 
 async def read_revisions(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from listener.model.entries import Identity, Listing
 from listener.model.errors import AlloclogError
-from listener.pipeline.batches import add_entries, drain
+from listener.pipeline.batches import add_batches, drain
 from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool_file import SpoolDamagedError, SpoolFile, SpoolUnwritableError, directory_for
 from listener.sources import Scheduler, scheduler_named
@@ -57,7 +57,7 @@ async def _close(connection: Connection, cluster: str, scheduler: Scheduler, scr
         lists = [Listing(kind, end.position, end.at, [], None, identity.epoch, identity.lineage) for kind in end.kinds]
         # If the cluster is followed again after all, what is listed in the next epoch outranks these absences.
         later = Identity(identity.marks, identity.epoch + 1, identity.lineage)
-        await add_entries(connection, cluster, scheduler, [*lists, later], scrubber, imported=True)
+        await add_batches(connection, cluster, scheduler, [[*lists, later]], scrubber, imported=True)
     await sql.end_streams(connection, cluster, identity.epoch)
 
 

@@ -9,7 +9,9 @@ import zstandard
 from msgspec.structs import replace
 
 from listener.model.entries import LogTail, Progress, Reject
+from listener.pipeline import batches
 from listener.sources import SCHEDULERS
+from listener.store.transactions import parts
 from listener.upkeep.rebuild import rebuild
 from tests.support import payloads
 from tests.support.command import Alloclog
@@ -69,6 +71,20 @@ async def test_any_order_repetition_and_batching_give_the_same_rows(history, nam
     rows = await assert_order_is_irrelevant(history, scheduler, entries_of(name), range(3))
     empty = {view for view in rows if not rows[view]}
     assert empty <= (set() if scheduler == "nomad" else {"nomad_allocations", "rollouts"})
+
+
+@pytest.mark.parametrize("name", ["nomad/failures-1.11", "kubernetes/kubelet-1.34"])
+async def test_a_turn_of_many_batches_gives_the_same_rows_with_fewer_writes(history, monkeypatch, name):
+    scheduler, entries = SCHEDULERS[name.partition("/")[0]], entries_of(name)
+    bad = replace(next(e for e in entries if getattr(e, "kind", "") in ("Allocation", "Pod")), id="bad", payload=b"[]")
+    entries.insert(len(entries) // 2, bad)
+    monkeypatch.setattr(batches, "BATCH_ENTRIES", 30)
+    store = (history.connection, "test", scheduler)
+    apart = [await batches.store_batch(*store, some, history.scrubber) for some in parts(entries, 30)]
+    together = await batches.store_batches(history.connection, "turn", scheduler, parts(entries, 30), history.scrubber)
+    assert_same(await history.snapshot("turn"), await history.snapshot())
+    assert together.rows < sum(stored.rows for stored in apart)
+    assert [reject.payload for reject in together.rejects] == ["[]"]
 
 
 @pytest.mark.parametrize("scheduler", ["nomad", "kubernetes"])

@@ -12,6 +12,7 @@ from listener.sources.kubernetes.rules import nodes, owners, payloads, pod_facts
 from listener.streams.values import count
 
 _decode = msgspec.json.Decoder(payloads.Event).decode
+_INVOLVED_UID = re.compile(rb'"(?:involvedObject|regarding)":\{.{0,1024}?"uid":"([\w-]{1,64})"')
 _CONTAINER = re.compile(r"spec\.\w+\{(.+)\}")
 _PROBE_KILL = re.compile(r"failed (liveness|startup) probe")
 _PREEMPTOR = re.compile(r"Preempted by pod ([0-9a-f-]{36})")
@@ -27,6 +28,12 @@ _SETUP_FAILURES = {
     "FailedCreatePodContainer": "sandbox",
     "NetworkNotReady": "sandbox",
 }
+
+
+def involved_uid(payload: bytes) -> str | None:
+    """A guess that costs far less than decoding the Event."""
+    found = _INVOLVED_UID.search(payload)
+    return found[1].decode() if found else None
 
 
 def extract(out: Extraction) -> None:

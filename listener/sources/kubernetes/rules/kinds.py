@@ -1,6 +1,7 @@
 """Routes each Kubernetes kind to its rules."""
 
 from listener.model.dossier import Dossier, Extraction, Links, Rules
+from listener.model.entries import Revision
 from listener.model.rows import Row
 from listener.sources.kubernetes.rules import (
     config_maps,
@@ -44,4 +45,8 @@ def _diagnose(subject: Dossier, owner: Dossier, node: Dossier) -> list[Row]:
     return membership.regroup(subject, owners.diagnose(subject)) + rollouts.diagnose(subject)
 
 
-RULES = Rules(_extract, _links, _diagnose, linked_owners=("Job",), unused_topics=())
+def _about(revision: Revision) -> str:
+    return (revision.kind == "Event" and events.involved_uid(revision.payload)) or revision.id
+
+
+RULES = Rules(_extract, _links, _diagnose, linked_owners=("Job",), unused_topics=(), about=_about)
