@@ -549,7 +549,8 @@ _table(
     Index("signed_failures_by_digest", text('(left(md5(id), 12) COLLATE "C")')),
     Index("signed_failures_by_run", "allocation_id", "run_id"),
     Index("signed_failures_by_signature", "signature", "cluster", "at", postgresql_where=text("is_failure")),
-    Index("signed_failures_by_time", "at", postgresql_where=text("is_failure")),
+    # No signature is empty. A query must say so to use this index, so that a search for one signature never takes it.
+    Index("signed_failures_by_time", "at", postgresql_where=text("is_failure AND (signature <> '')")),
     with_allocation="allocation_id",
 )
 _table(

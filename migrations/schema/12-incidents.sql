@@ -7,7 +7,7 @@
 CREATE OR REPLACE VIEW alloclog.failure_signatures AS
 SELECT cluster, id, at, signature, cause, namespace, job, node, allocation_id, error
 FROM failure_errors s
-WHERE is_failure AND (allocation_id IS NOT NULL
+WHERE is_failure AND signature <> '' AND (allocation_id IS NOT NULL
     OR (SELECT e.is_first FROM episodes e WHERE e.cluster = s.cluster AND e.id = s.id));
 
 COMMENT ON VIEW alloclog.failure_signatures IS 'A row of failures, with only what is quick to find by its signature.';
@@ -49,7 +49,7 @@ BEGIN
         EXECUTE $query$
             WITH RECURSIVE near AS (
                 SELECT signature, min(at) AS first_at, max(at) AS last_at FROM alloclog_data.signed_failures
-                WHERE cluster = $1 AND is_failure AND at BETWEEN $2 - $4 AND $3 + $4 AND ($5 IS NULL OR signature = $5)
+                WHERE cluster = $1 AND is_failure AND signature <> '' AND at BETWEEN $2 - $4 AND $3 + $4 AND ($5 IS NULL OR signature = $5)
                 GROUP BY signature
             -- A run of failures is followed past each end of the period, an hour at a time.
             ), back (signature, at) AS (
@@ -82,7 +82,8 @@ BEGIN
         -- A try to place work is a failure only if it does not follow another without a pause.
         EXECUTE $query$
             SELECT coalesce(array_agg(s.id), '{}') FROM alloclog_data.signed_failures s
-            WHERE s.cluster = $1 AND s.allocation_id IS NULL AND s.is_failure AND s.at BETWEEN $2 AND $3 AND s.signature = ANY ($4)
+            WHERE s.cluster = $1 AND s.allocation_id IS NULL AND s.is_failure AND s.signature <> ''
+                AND s.at BETWEEN $2 AND $3 AND s.signature = ANY ($4)
                 AND (SELECT e.is_first FROM alloclog_data.episodes e WHERE e.cluster = s.cluster AND e.id = s.id) IS NOT TRUE
             $query$ INTO repeats USING cluster, reach.first_at, reach.last_at, reach.signatures;
 

@@ -208,13 +208,17 @@ BEGIN
             '-infinity', NULL, false);
     END IF;
 
-    -- Nomad moves live allocations to the version that it reverts to, so the one before is looked up by time.
-    SELECT v.version AS new, (
-        SELECT p.version FROM alloclog.job_versions p
-        WHERE p.cluster = of_cluster AND p.job = of_job AND p.namespace IS NOT DISTINCT FROM of_namespace
-            AND p.valid_from <= v.valid_from AND p.id <> v.id
-        ORDER BY p.id = earlier.edition DESC, p.valid_from DESC, p.id LIMIT 1) AS old INTO names
-    FROM alloclog.job_versions v WHERE v.cluster = of_cluster AND v.id = own.version;
+    SELECT max(v.version) FILTER (WHERE v.id = own.version) AS new, max(v.version) FILTER (WHERE v.id <> own.version) AS old,
+        max(v.valid_from) FILTER (WHERE v.id = own.version) AS new_from,
+        max(v.valid_from) FILTER (WHERE v.id <> own.version) AS old_from INTO names
+    FROM alloclog_data.job_versions v WHERE v.cluster = of_cluster AND v.id IN (own.version, earlier.edition);
+    -- Nomad moves live allocations to the version that it reverts to, so then the one before is looked up by time.
+    IF names.old_from > names.new_from THEN
+        SELECT v.version INTO names.old FROM alloclog.job_versions v
+        WHERE v.cluster = of_cluster AND v.job = of_job AND v.namespace IS NOT DISTINCT FROM of_namespace
+            AND v.valid_from <= names.new_from AND v.id <> own.version
+        ORDER BY v.valid_from DESC, v.id LIMIT 1;
+    END IF;
     RETURN alloclog_data.incident_began_with(of_cluster, of_signature, of_namespace, of_job, own.step, first_at, last_at,
         earlier.changed_at, 'infinity', format('%s of %s', coalesce('version ' || names.new, 'a new version'), of_job),
         own.version, coalesce('version ' || nullif(names.old, names.new), 'the version before'), '-infinity', earlier.edition,
@@ -229,6 +233,7 @@ CREATE OR REPLACE FUNCTION incident_node(
 ) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     oldest timestamptz;
+    since timestamptz;
     -- Work that lost its node has no rival until it has been replaced.
     until timestamptz := last_at + CASE WHEN cause_names_node THEN interval '10 minutes' ELSE interval '0' END;
     n record;
@@ -239,11 +244,21 @@ BEGIN
         ORDER BY at, id LIMIT 200) f
     JOIN alloclog_data.allocations a ON a.cluster = of_cluster AND a.id = f.allocation_id;
     -- Far older allocations are no rivals: they may have been spared only by not having to start.
+    since := oldest - greatest(first_at - oldest, interval '1 minute');
+    -- This spares the rest for the many incidents of one job that ran nowhere else.
+    IF jsonb_array_length(by_job) = 1 THEN
+        PERFORM FROM alloclog_data.allocations a
+        WHERE a.cluster = of_cluster AND a.job = by_job -> 0 ->> 'job' AND a.queued_at BETWEEN since AND until
+            AND a.node <> ALL (suspects) AND a.state <> 'failed' LIMIT 1;
+        IF NOT FOUND THEN
+            RETURN NULL;
+        END IF;
+    END IF;
     WITH peers AS (
         SELECT p.*, w.namespace, w.job, p.node = ANY (suspects) AS is_here,
             bool_or(p.hit_at IS NOT NULL) OVER (PARTITION BY w.namespace, w.job, p.version) AS version_is_hit
         FROM jsonb_to_recordset(by_job) AS w (namespace text, job text), alloclog_data.incident_peers(
-            of_cluster, of_signature, w.namespace, w.job, oldest - greatest(first_at - oldest, interval '1 minute'), until, 500) p
+            of_cluster, of_signature, w.namespace, w.job, since, until, 500) p
         WHERE p.node IS NOT NULL AND (p.hit_at BETWEEN first_at AND last_at OR (p.hit_at < first_at AND p.finished_at IS NULL)
             OR (p.is_well AND p.started_at <= until AND coalesce(p.finished_at, 'infinity') >= first_at))
     ), judged AS (
@@ -353,7 +368,7 @@ CREATE OR REPLACE FUNCTION incident_suspect(
     of_cluster text, of_signature text, cause text, blame text, first_at timestamptz, last_at timestamptz,
     failures bigint, allocations bigint, by_job jsonb, names text[], on_nodes bigint[],
     OUT kind text, OUT suspect text, OUT nodes jsonb
-) LANGUAGE plpgsql STABLE AS $$
+) LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     jobs CONSTANT integer := jsonb_array_length(by_job);
     held bigint := 0;

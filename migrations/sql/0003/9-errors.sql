@@ -33,7 +33,7 @@ CREATE TABLE signed_failures (
 CREATE INDEX signed_failures_by_digest ON signed_failures ((left(md5(id), 12) COLLATE "C"));
 CREATE INDEX signed_failures_by_run ON signed_failures (allocation_id, run_id);
 CREATE INDEX signed_failures_by_signature ON signed_failures (signature, cluster, at) WHERE is_failure;
-CREATE INDEX signed_failures_by_time ON signed_failures (at) WHERE is_failure;
+CREATE INDEX signed_failures_by_time ON signed_failures (at) WHERE is_failure AND signature <> '';
 
 ALTER TABLE retention ADD COLUMN excerpts interval;
 CREATE INDEX job_versions_of_parents ON job_versions (job, valid_from) WHERE job_instance_id IS NULL;
