@@ -14,7 +14,6 @@ from listener.sources import SCHEDULERS
 from listener.store.database import Database
 from listener.store.transactions import Connection
 
-
 _LEAST = 3
 """Fewer batches are not worth a turn of their own."""
 

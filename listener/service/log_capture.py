@@ -158,7 +158,8 @@ class FailedRuns:
         """The logs that are owed for the allocations of which this revision brings news."""
         now = revision.observed_at
         self._forget(now)
-        extraction = Extraction(revision)
+        known = self._subjects.get(f"{revision.kind}/{revision.id}")
+        extraction = Extraction(revision, known.dossier if known else None)
         self._scheduler.rules.extract(extraction)
         changed, owners = set(), set()
         for fact in extraction.facts:

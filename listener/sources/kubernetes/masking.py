@@ -13,6 +13,8 @@ _COPIES = frozenset(
 # Other tools (Argo, Kubeflow, Tekton) embed container specs too, as JSON or YAML.
 _EMBEDDED_SPEC = re.compile(r'"(?:env|args|command)\\*+"|^[ -]*+(?:env|args|command):', re.MULTILINE)
 _LONGEST_READABLE = 256
+_PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
+_INPUTS = ("command", "args", "env", "lifecycle", *_PROBES)
 _POD_PATHS = {
     "Pod": (),
     "Job": ("template",),
@@ -78,20 +80,25 @@ def _metadata(document: Document, masker: Masker) -> None:
 def _pod(spec: Document, masker: Masker) -> None:
     for group in ("initContainers", "containers", "ephemeralContainers"):
         for container in _parts(spec, group, masker):
-            apply(container, "command", masker.command)
-            apply(container, "args", masker.arguments)
-            _pairs(container, "env", masker)
-            hooks = _part(container, "lifecycle", masker)
-            actions = [_part(container, name, masker) for name in ("livenessProbe", "readinessProbe", "startupProbe")]
-            actions += [_part(hooks, name, masker) for name in ("postStart", "preStop")]
-            for action in filter(None, actions):
-                apply(_part(action, "exec", masker), "command", masker.command)
-                request = _part(action, "httpGet", masker)
-                _pairs(request, "httpHeaders", masker)
-                apply(request, "path", lambda path: _query(path, masker))
+            container |= masker.repeated({name: container[name] for name in _INPUTS if name in container}, _inputs)
     for volume in _parts(spec, "volumes", masker):
         apply(mapping(volume.get("csi")), "volumeAttributes", masker.by_key)
         apply(mapping(volume.get("flexVolume")), "options", masker.by_key)
+
+
+def _inputs(container: Document, masker: Masker) -> None:
+    """Is given only the fields in `_INPUTS`, which all pods of a job have in common."""
+    apply(container, "command", masker.command)
+    apply(container, "args", masker.arguments)
+    _pairs(container, "env", masker)
+    hooks = _part(container, "lifecycle", masker)
+    actions = [_part(container, name, masker) for name in _PROBES]
+    actions += [_part(hooks, name, masker) for name in ("postStart", "preStop")]
+    for action in filter(None, actions):
+        apply(_part(action, "exec", masker), "command", masker.command)
+        request = _part(action, "httpGet", masker)
+        _pairs(request, "httpHeaders", masker)
+        apply(request, "path", lambda path: _query(path, masker))
 
 
 def _pairs(holder: Document, field: str, masker: Masker) -> None:

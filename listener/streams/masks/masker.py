@@ -7,7 +7,7 @@ from fnmatch import translate
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct, msgpack, structs
 
 from listener.model.differences import MASK
 from listener.model.errors import UsageError
@@ -35,6 +35,7 @@ _INERT = re.compile(rb"(?:containerd://|sha256:)?[0-9a-fTZ:.+-]*+")
 _ONE_WORD = re.compile(r"[\w./-]*+")
 _MAX_PASSES = 12
 _REMEMBERED, _SHORT = 4096, 256
+_REMEMBERED_PARTS, _SMALL_PART = 256, 4096
 
 
 class MaskSettings(Struct, forbid_unknown_fields=True, frozen=True):
@@ -66,6 +67,7 @@ class Masker:
         self._configured = self
         self._hash = hashlib.blake2s(key=self._key, digest_size=4)
         self._mask = _remembering(self._new_mask)
+        self._parts: dict[tuple[object, bytes], Document] = {}
         self._patterns = [partial(_outside_masks, _compile(pattern)) for pattern in settings.patterns]
         # Every release has applied these first, one after the other. While that stays so, a stored text comes out as
         # its original does. A new rule belongs in the second list.
@@ -92,6 +94,22 @@ class Masker:
         masker = Masker(key, structs.replace(settings, keep=(*settings.keep, "*")))
         masker._configured = self
         return masker
+
+    def repeated(self, part: Document, rule: Callable[[Document, "Masker"], None]) -> Document:
+        """A part that many payloads share, once the rule has masked it in place. The result must not be changed."""
+        try:
+            key = rule, msgpack.encode(part)
+        except (UnicodeError, OverflowError, TypeError, RecursionError):
+            rule(part, self)
+            return part
+        if (known := self._parts.get(key)) is not None:
+            return known
+        rule(part, self)
+        if len(key[1]) <= _SMALL_PART:
+            if len(self._parts) >= _REMEMBERED_PARTS:
+                self._parts.clear()
+            self._parts[key] = part
+        return part
 
     def value(self, value: Any) -> Any:
         """Every text and number in the value; its shape and keys stay."""
@@ -242,7 +260,7 @@ class Masker:
     def _setting(self, name: str, value: Any) -> Any:
         if looks_secret(name) or (self._keeps_any and (self._is_named(name) or self._fits_wildcard(name))):
             return self.named(name, value)
-        return self.by_key(value)
+        return value if isinstance(value, str) and "=" not in value and '"' not in value else self.by_key(value)
 
     def _first_flag(self, flag: Any) -> Any:
         """Release 0.1.0 stored a command's first word as it was, so a readable value there proves no earlier `keep`."""

@@ -37,8 +37,13 @@ class Metadata(Payload):
     @property
     def owner(self) -> Reference | None:
         """The controller, or else the first owner. The node that "owns" a static pod's mirror doesn't count."""
-        owners = [owner for owner in self.owner_references or [] if owner.uid and owner.kind not in (None, "Node")]
-        return next((owner for owner in owners if owner.controller), owners[0] if owners else None)
+        first = None
+        for owner in self.owner_references or ():
+            if owner.uid and owner.kind not in (None, "Node"):
+                if owner.controller:
+                    return owner
+                first = first or owner
+        return first
 
 
 class Condition(Payload):

@@ -54,10 +54,11 @@ def part_of(metadata: payloads.Metadata, own: tuple[Workflow, ...]) -> Part | No
     owner = metadata.owner
     if owner and owner.kind in _SERVICES:
         return None
-    fields = _fields(metadata)
     needed, rules = _prepared(own)
-    if needed.isdisjoint(fields):
+    owner_kinds = [owner.kind or "" for owner in metadata.owner_references or ()]
+    if needed.isdisjoint(("", *owner_kinds, *(metadata.labels or ()), *(metadata.annotations or ()))):
         return None
+    fields = _fields(metadata)
     for rule in rules:
         if (not rule.when or _filled(rule.when, fields)) and (part := _part(rule, metadata, fields)):
             return part
@@ -65,11 +66,11 @@ def part_of(metadata: payloads.Metadata, own: tuple[Workflow, ...]) -> Part | No
 
 
 @lru_cache(maxsize=64)
-def _prepared(own: tuple[Workflow, ...]) -> tuple[frozenset[tuple[str, str]], tuple[Workflow, ...]]:
-    """The rules in their order, and the fields without any of which none fits, as with most pods."""
+def _prepared(own: tuple[Workflow, ...]) -> tuple[frozenset[str], tuple[Workflow, ...]]:
+    """The rules in their order, and the names of the fields without any of which none fits."""
     rules = (*own, *BUILT_IN)
     templates = (template for rule in rules for template in alternatives(rule.when or rule.run))
-    return frozenset(key for template in templates for key in _keys(template)), rules
+    return frozenset(name for template in templates for _, name in _keys(template)), rules
 
 
 @lru_cache(maxsize=4096)
