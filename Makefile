@@ -1,12 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint chaos bench bench-million clean
+.PHONY: demo test test-all lint chaos bench bench-million clean
 
 demo: .venv/.lab
 	$(BIN)/python -m tools.demo
 
 test: .venv/.dev
+	$(BIN)/python -m tools.programs
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not slow' $(ARGS)
+
+test-all: .venv/.dev
 	$(BIN)/python -m tools.programs
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 

@@ -53,3 +53,12 @@ def own_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("ALLOCLOG_", "NOMAD_", "KUBE", "PG")):
             monkeypatch.delenv(name)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("slow_after_first") and (item.path, item.originalname) in seen:
+            item.add_marker("slow")
+        seen.add((item.path, item.originalname))

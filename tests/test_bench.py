@@ -1,10 +1,14 @@
 """The benchmark's workload is what it claims to be."""
 
+import pytest
+
 from bench import overdue
 from bench.filling import fill
 from bench.workload import Workload
 from listener.streams.decoding import decode
 from tests.support.history import recording
+
+pytestmark = pytest.mark.slow
 
 OUTCOMES = "SELECT state, cause, count(*) * $2 FROM allocations WHERE cluster = $1 GROUP BY 1, 2 ORDER BY 1, 2"
 

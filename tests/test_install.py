@@ -17,6 +17,8 @@ from tests.support.waiting import until
 from tools.lab.nomad import NomadLab
 from tools.programs import CHECKOUT, programs
 
+pytestmark = pytest.mark.slow_after_first
+
 NOBODY = 65534
 IS_ROOT = os.geteuid() == 0
 # Each pair of source, account and version occurs once.

@@ -39,6 +39,7 @@ async def test_the_post_mortem_reads_as_its_golden_file(recorded, target):
     assert [words for words in FAILURES[target] if words not in first_five(report)] == []
 
 
+@pytest.mark.slow
 async def test_why_agrees_with_the_views_on_every_allocation(recorded):
     for row in await recorded.rows("SELECT cluster, id, state, cause, blame, message, exit_code FROM allocations"):
         report = await why(recorded, row["id"], row["cluster"])

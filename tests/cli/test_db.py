@@ -11,6 +11,8 @@ from tests.support.command import Alloclog
 from tests.support.recordings import expected, path_of
 from tools.lab.postgres import PostgresLab
 
+pytestmark = pytest.mark.slow_after_first
+
 ALLOCATIONS = len(expected("nomad/failures-1.11")["allocations"]) + len(expected("kubernetes/failures-1.34")["pods"])
 
 

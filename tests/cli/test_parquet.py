@@ -53,6 +53,7 @@ def test_a_query_that_fails_halfway_leaves_no_readable_file(parquet, tmp_path):
     assert "does not fit" in parquet("sql", "SELECT 1e40 AS large", status=1)
 
 
+@pytest.mark.slow
 def test_each_command_that_writes_csv_writes_parquet(parquet, alloclog):
     alloclog("import", path_of("nomad/failures-1.11"))
     period = ("--since", datetime(2026, 12, 25, tzinfo=UTC).isoformat())

@@ -4,6 +4,8 @@ import asyncio
 import time
 from datetime import datetime
 
+import pytest
+
 from tests.analysis.asking import why
 from tests.live.support import expect, following
 from tests.sources.kubernetes import follower_support
@@ -77,6 +79,7 @@ async def start_pod(kubelet, namespace, driver, name, tolerations):
     return pod
 
 
+@pytest.mark.slow
 async def test_evict_at_predicts_which_pods_a_taint_evicts_and_when(
     alloclog, history, kubernetes, kubelet, namespace, record_property
 ):

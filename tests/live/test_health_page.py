@@ -1,6 +1,7 @@
 """The health page, in a real Chromium, through the life of a recording."""
 
 import asyncpg
+import pytest
 
 from listener.analysis import health
 from tests.live.support import following
@@ -9,6 +10,7 @@ from tests.support.waiting import until
 from tests.web.site import serving
 
 
+@pytest.mark.slow
 async def test_both_clusters_go_from_connected_to_retired(
     alloclog, database_url, nomad, kubernetes, kubelet, namespace, tmp_path, monkeypatch
 ):

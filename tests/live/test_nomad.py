@@ -192,6 +192,7 @@ async def test_a_batch_task_that_exits_0_on_a_signal_was_stopped(recorded, nomad
     await expect(recorded, OUTCOMES, name, rows=[("stopped", "requested", 0, 0)])
 
 
+@pytest.mark.slow
 async def test_a_reboot_ends_a_run_by_the_nodes_fault_and_begins_another(alloclog, tmp_path):
     async with NomadLab(tmp_path / "nomad") as nomad:
         alloclog.start("--nomad", nomad.url)

@@ -14,6 +14,8 @@ from tests.live.support import collect, expect, following
 from tests.support.waiting import until
 from tools.lab.proxy import Proxy
 
+pytestmark = pytest.mark.slow_after_first
+
 OUTCOMES = "SELECT cluster, job, state, cause, exit_code FROM allocations WHERE namespace = $1 ORDER BY 1, 2"
 LOGS = """
     SELECT l.cluster, r.attempt, l.stream, l.text FROM logs l JOIN task_runs r ON r.id = l.run_id

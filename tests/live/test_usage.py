@@ -99,6 +99,7 @@ async def test_a_client_that_publishes_nothing_gives_no_row_and_its_setting_is_n
     assert await alloclog.rows("SELECT * FROM measured_usage") == []
 
 
+@pytest.mark.slow
 async def test_a_pod_gets_its_own_figures_and_never_those_of_an_earlier_namesake(
     alloclog, kubernetes, kubelet, namespace, tmp_path_factory
 ):

@@ -7,6 +7,8 @@ import pytest
 from tests.support.history import VIEWS, stamped
 from tests.support.recordings import records
 
+pytestmark = pytest.mark.slow_after_first
+
 ODD = [None, "", "x", "\0", -1, 0, 2**63, 10**30, 1e308, True, [], {}, [None], {"": None}, "0001-01-01T00:00:00Z"]
 ODD += ["9999-12-31T23:59:59Z", "Failed", "lost", "a/b"]
 

@@ -18,6 +18,8 @@ from tests.support.command import Alloclog
 from tests.support.history import assert_same, open_history, recording, stamped
 from tests.support.recordings import RECORDINGS
 
+pytestmark = pytest.mark.slow_after_first
+
 FAILURES = [
     *("nomad/failures-1.11", "nomad/failures-1.7", "nomad/failures-1.3", "nomad/docker-1.11"),
     *("kubernetes/failures-1.34", "kubernetes/kubelet-1.34", "kubernetes/kubelet-1.34-outage"),
@@ -117,6 +119,7 @@ async def test_ids_survive_late_evidence(history, name):
     assert early <= set(await history.tuples(ids))
 
 
+@pytest.mark.slow
 async def test_export_then_import_and_rebuild_change_no_row(history, alloclog, postgres, tmp_path):
     for name in FAILURES:
         await history.store(name.partition("/")[0], entries_of(name), cluster=name)

@@ -8,6 +8,8 @@ from tests.support.labs import shared
 from tests.support.waiting import until
 from tools.lab.nomad import NomadLab
 
+pytestmark = pytest.mark.slow_after_first
+
 # A probe is what dates a span by the listener's clock, so the patch makes them frequent.
 AHEAD = """
 import functools, time

@@ -67,6 +67,7 @@ async def test_the_stream_is_read_while_the_database_stalls(alloclog, nomad):
         assert len(nomad.asked("/v1/event/stream")) == 1
 
 
+@pytest.mark.slow
 async def test_a_frozen_connection_is_given_up(alloclog, postgres, nomad):
     async with (
         Proxy(postgres.port) as proxy,

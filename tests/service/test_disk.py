@@ -104,6 +104,7 @@ def finished_pods(path, first, count):
     return path
 
 
+@pytest.mark.slow
 async def test_an_import_stops_in_time_and_pruning_gives_the_room_back(host, tmp_path):
     await host("import", finished_pods(tmp_path / "old.json", 0, 200))
     host.leave(66)
@@ -114,6 +115,7 @@ async def test_an_import_stops_in_time_and_pruning_gives_the_room_back(host, tmp
     await host("import", finished_pods(tmp_path / "new.json", 800, 50))
 
 
+@pytest.mark.slow
 async def test_a_disk_that_another_program_filled_to_the_last_byte_locks_nobody_out(host, tmp_path):
     await host("import", finished_pods(tmp_path / "old.json", 0, 50))
     host.disk.fill()

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from tests.service.support import Run, begun, closed_gaps, command, gap
 from tests.support.waiting import until
 from tools.lab.kubelet import Kubelet
@@ -41,6 +43,7 @@ async def test_an_allocation_that_ends_and_is_collected_beyond_the_buffer_has_an
     assert ended["finished_at"]
 
 
+@pytest.mark.slow
 async def test_a_quick_restart_leaves_no_gap_and_a_pod_that_vanishes_in_a_410_has_an_inferred_end(alloclog, tmp_path):
     async with KubernetesLab(tmp_path / "kubernetes") as lab, Kubelet(lab) as kubelet, Proxy(lab.port) as proxy:
         server = {"server": f"https://127.0.0.1:{proxy.port}"}

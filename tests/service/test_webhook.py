@@ -291,6 +291,7 @@ async def test_a_steady_storm_is_slowed_to_a_message_now_and_then(bench, receive
     assert [message["count"] for message in receiver.messages] == [1] * 10 + [20]
 
 
+@pytest.mark.slow
 async def test_a_storm_fits_few_bounded_messages_that_name_every_failure(bench, receiver):
     async with bench.sending(fold_seconds=3600):
         await bench.store(*(crash(f"{'x' * 150}{number}", job=f"job{number % 50}") for number in range(1200)))
@@ -367,6 +368,7 @@ async def test_messages_regain_their_size_after_one_413(bench, receiver):
     assert receiver.messages[-1]["count"] == 12
 
 
+@pytest.mark.slow
 async def test_a_dead_webhook_shows_in_status_and_the_metrics_until_it_is_back(alloclog, receiver, nomad, tmp_path):
     async def status():
         (row,) = json.loads((await command(alloclog, "status", "--check", "--format", "json")).stdout)

@@ -23,6 +23,8 @@ from tests.support.history import open_history, recording
 from tests.support.waiting import until
 from tests.upkeep.support import prune
 
+pytestmark = pytest.mark.slow_after_first
+
 DAY = datetime(2026, 3, 2, tzinfo=UTC)
 HOURS = ", ".join(
     f"sum({column}) FILTER (WHERE name = '{name}')"

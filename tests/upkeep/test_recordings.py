@@ -9,6 +9,8 @@ from listener.upkeep.retire import retire
 from tests.support.history import recording
 from tests.upkeep.support import assert_true_to_its_revisions, column, everything, now, prune
 
+pytestmark = pytest.mark.slow_after_first
+
 NAMES = ["nomad/failures-1.11", "kubernetes/failures-1.34", "kubernetes/dra-v1", "kubernetes/rollouts-1.34"]
 # What sums over an instance's allocations, or looks back to an earlier one, goes by those that are kept.
 SUMS = {

@@ -33,7 +33,7 @@ from tests.support.waiting import until
 from tests.upkeep.support import column, everything, everything_stored, prune
 from tools.lab.citus import CitusDatabases
 
-pytestmark = pytest.mark.usefixtures("empty_database")
+pytestmark = [pytest.mark.usefixtures("empty_database"), pytest.mark.slow_after_first]
 
 CLUSTERS = ("nomad", "kubernetes")
 BOTH = pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
@@ -90,6 +90,7 @@ async def assert_as_if_recorded_today(history):
 
 
 @pytest.mark.parametrize(("release", "way"), [("0.1.0", "upgrade"), ("0.2.0", "import")])
+@pytest.mark.slow
 async def test_an_earlier_releases_tails_start_their_age_when_they_come_in(old, way, alloclog):
     await old.connection.execute("""
         INSERT INTO alloclog_data.logs (cluster, allocation_id, run_id, stream, task, captured_at, text)

@@ -16,7 +16,7 @@ from tests.support.waiting import until
 from tests.web.site import MARKUP, serving
 from tools.lab.processes import Process, free_port
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.slow_after_first]
 TOKEN = "a-token-of-some-length"
 
 

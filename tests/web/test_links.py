@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from urllib.parse import parse_qsl
 
+import pytest
+
 from listener.model.entries import Reject
 from listener.web.questions import QUESTIONS
 from tests.support.history import recording
@@ -63,6 +65,7 @@ async def test_on_the_failures_of_both_schedulers(site):
     assert {"failures", "allocations", "incidents", "gaps"} <= set(counted)
 
 
+@pytest.mark.slow
 async def test_on_more_work_than_fits_on_a_page(history, database_url):
     await history.store("nomad", recording("nomad/bulk-1.11"), cluster="bulk")
     await history.store("kubernetes", [*recording("kubernetes/kubelet-1.34"), REJECT], cluster="kubelet")

@@ -1,5 +1,7 @@
 """A real apiserver that restarts, forgets, or can't be reached."""
 
+import pytest
+
 from listener.model import times
 from listener.model.entries import Listing, Progress
 from listener.sources.kubernetes.follow.stream import EXPIRED
@@ -87,6 +89,7 @@ class EpochFeed(MemoryFeed):
         await super().reset(reason, wiped=wiped)
 
 
+@pytest.mark.slow
 async def test_a_restore_and_a_wipe_each_open_one_epoch_before_anything_new_is_put(tmp_path):
     async with KubernetesLab(tmp_path) as lab, Kubelet(lab) as kubelet:
         kept = await kubelet.create_pod("kept")

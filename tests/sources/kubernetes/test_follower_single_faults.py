@@ -2,6 +2,8 @@
 
 import ssl
 
+import pytest
+
 from listener.model.entries import Progress
 from listener.sources.kubernetes.follow import api
 from listener.streams.tasks import Backoff
@@ -15,6 +17,7 @@ from tools.lab.kubernetes import APISERVER, READER, KubernetesLab
 STREAMS = ("events", "nodes", "resourceslices")
 
 
+@pytest.mark.slow
 async def test_no_failed_request_of_a_start_up_or_a_relist_loses_an_object(tmp_path, monkeypatch):
     monkeypatch.setattr(api, "RESOURCES", [r for r in api.RESOURCES if r.plural in STREAMS])
     monkeypatch.setattr(Backoff, "pause", lambda _: 0.02)

@@ -185,6 +185,7 @@ def test_hostile_texts_take_no_quadratic_time(unit):
     MASKER.text(unit * (200_000 // len(unit)) + "\ncommand 'a' exited with \": -p")
 
 
+@pytest.mark.slow
 def test_few_lines_of_real_logs_change():
     with zstandard.open(wild() / "logs" / "logchunks.ndjson.zst", "rt") as records:
         logs = [json.loads(record)["log"] for record in records]
