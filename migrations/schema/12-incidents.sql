@@ -112,7 +112,7 @@ BEGIN
                 SELECT min(signature) AS signature, (array_agg(cause) FILTER (WHERE part = 6))[1] AS cause,
                     min(first_at) AS first_at, max(last_at) AS last_at, sum(n) FILTER (WHERE part = 6) AS failures,
                     max(n) FILTER (WHERE part = 0) AS allocations, max(pause) AS pause, min(namespace) AS namespace,
-                    array_agg(DISTINCT job) FILTER (WHERE job IS NOT NULL) AS jobs,
+                    array_agg(job) FILTER (WHERE job IS NOT NULL) AS jobs,
                     array_agg(node) FILTER (WHERE node IS NOT NULL) AS nodes,
                     array_agg(n) FILTER (WHERE node IS NOT NULL) AS on_nodes,
                     jsonb_agg(jsonb_build_object('namespace', namespace, 'job', job, 'failures', n, 'first_at', first_at))
@@ -142,9 +142,11 @@ BEGIN
                         WHERE cluster = $1 AND is_failure AND signature = w.signature AND at BETWEEN w.first_at AND w.last_at
                         ORDER BY at DESC, id LIMIT 20) f OFFSET 0) newest
                 WHERE error IS NOT NULL LIMIT 1),
-                first_at, last_at, failures, allocations, to_jsonb(coalesce(jobs, '{}')), nodes, on_nodes, is_new, by_job,
-                -- Most incidents are one failure with a known error, right after a success. That proves nothing.
-                failures = 1 AND NOT is_new AND (
+                first_at, last_at, failures, allocations,
+                to_jsonb(CASE WHEN cardinality(jobs) > 1 THEN ARRAY(SELECT DISTINCT unnest(jobs) ORDER BY 1) ELSE coalesce(jobs, '{}') END),
+                nodes, on_nodes, is_new, by_job,
+                -- Most incidents are a stray failure or two with a known error, right after a success. That proves nothing.
+                (failures = 1 OR failures = 2 AND cardinality(jobs) = 1 AND cardinality(nodes) = 2) AND NOT is_new AND (
                     SELECT a.state = 'succeeded' FROM alloclog_data.allocations a
                     WHERE a.cluster = $1 AND a.job = w.jobs[1] AND a.namespace = w.namespace AND a.queued_at < w.first_at
                         AND a.finished_at < w.first_at ORDER BY a.queued_at DESC LIMIT 1)

@@ -38,9 +38,11 @@ BEGIN
             a.state = 'succeeded' AS succeeded,
             a.started_at IS NOT NULL AND (a.state = 'succeeded' OR (a.state = 'running' AND a.cause IS NULL)
                 OR (a.state = 'stopped' AND a.cause = 'requested')) AS is_well,
+            -- Work that succeeded at its first run did well, whatever held it up before.
             -- The filter keeps the planner from the index on the signature, where one allocation is hard to find.
-            (SELECT min(f.at) FILTER (WHERE f.signature = of_signature) FROM alloclog_data.allocation_failures f
-                WHERE f.cluster = of_cluster AND f.allocation_id = a.id) AS hit_at
+            CASE WHEN a.state <> 'succeeded' OR a.restarts > 0 THEN (
+                SELECT min(f.at) FILTER (WHERE f.signature = of_signature) FROM alloclog_data.allocation_failures f
+                WHERE f.cluster = of_cluster AND f.allocation_id = a.id) END AS hit_at
         FROM alloclog_data.allocations a
         WHERE a.cluster = of_cluster AND a.job = of_job AND a.namespace IS NOT DISTINCT FROM of_namespace
             AND a.queued_at BETWEEN queued_from AND queued_until
@@ -326,7 +328,7 @@ BEGIN
             SELECT * FROM alloclog_data.incident_peers(of_cluster, of_signature, w.namespace, w.job, onset, until, 200)
             UNION ALL
             SELECT * FROM alloclog_data.incident_peers(
-                of_cluster, of_signature, w.namespace, w.job, '-infinity', onset - interval '1 microsecond', 100)) p
+                of_cluster, of_signature, w.namespace, w.job, '-infinity', onset - interval '1 microsecond', 50)) p
     )
     SELECT (SELECT count(*) FROM first) - (SELECT count(*) FROM unchanged) AS changed,
         count(DISTINCT ARRAY[namespace, job]) AS jobs,
