@@ -92,21 +92,22 @@ BEGIN
         IN EXECUTE $query$
             WITH members AS (
                 SELECT r.signature, (r.number << 32) + f.number AS incident, f.at, f.cause, f.namespace, f.job, f.node,
-                    f.allocation_id, f.pause
+                    f.allocation_id, f.pause, f.id, coalesce(f.pause > $4, true) AND coalesce(f.next_at > f.at + $4, true) AS is_alone
                 FROM unnest($7, $8, $9) WITH ORDINALITY AS r (signature, first_at, last_at, number), LATERAL (
                     SELECT *, count(*) FILTER (WHERE pause > $4) OVER (ORDER BY at ROWS UNBOUNDED PRECEDING) AS number
                     FROM (
-                        SELECT at, cause, namespace, job, node, allocation_id, at - lag(at) OVER (ORDER BY at) AS pause
+                        SELECT id, at, cause, namespace, job, node, allocation_id, at - lag(at) OVER (ORDER BY at) AS pause,
+                            lead(at) OVER (ORDER BY at) AS next_at
                         FROM alloclog_data.signed_failures
                         WHERE cluster = $1 AND is_failure AND signature = r.signature AND at BETWEEN r.first_at AND r.last_at
                             AND id <> ALL ($10)) f) f
             ), parts AS (
                 SELECT incident, GROUPING(job, node, cause) AS part, min(signature) AS signature, namespace, job, node,
                     cause, count(*) AS n, min(at) AS first_at, max(at) AS last_at, max(pause) AS pause
-                FROM members GROUP BY incident, GROUPING SETS ((namespace, job), (node), (cause))
+                FROM members WHERE NOT is_alone GROUP BY incident, GROUPING SETS ((namespace, job), (node), (cause))
                 UNION ALL
                 SELECT incident, 0, NULL, NULL, NULL, NULL, NULL, count(allocation_id), NULL, NULL, NULL
-                FROM (SELECT DISTINCT incident, allocation_id FROM members) d GROUP BY incident
+                FROM (SELECT DISTINCT incident, allocation_id FROM members WHERE NOT is_alone) d GROUP BY incident
             -- GROUPING is 3 for the rows by job, 5 by node and 6 by cause. They are gathered with the largest first.
             ), whole AS (
                 SELECT min(signature) AS signature, (array_agg(cause) FILTER (WHERE part = 6))[1] AS cause,
@@ -116,10 +117,16 @@ BEGIN
                     array_agg(node) FILTER (WHERE node IS NOT NULL) AS nodes,
                     array_agg(n) FILTER (WHERE node IS NOT NULL) AS on_nodes,
                     jsonb_agg(jsonb_build_object('namespace', namespace, 'job', job, 'failures', n, 'first_at', first_at))
-                        FILTER (WHERE part = 3) AS by_job
+                        FILTER (WHERE part = 3) AS by_job, NULL AS first_id
                 FROM (SELECT * FROM parts ORDER BY incident, n DESC, cause, node, namespace, job) sorted
                 GROUP BY incident
                 HAVING min(first_at) < $3 AND max(last_at) >= $2 AND ($6 IS NULL OR bool_or(namespace = ANY ($6)))
+                UNION ALL
+                -- Most incidents are a single failure, and need no sums.
+                SELECT signature, cause, at, at, 1, (allocation_id IS NOT NULL)::integer, pause, namespace,
+                    array_remove(ARRAY[job], NULL), nullif(array_remove(ARRAY[node], NULL), '{}'), '{1}',
+                    jsonb_build_array(jsonb_build_object('namespace', namespace, 'job', job, 'failures', 1, 'first_at', at)), id
+                FROM members WHERE is_alone AND at < $3 AND at >= $2 AND ($6 IS NULL OR namespace = ANY ($6))
             ), judged AS (
                 SELECT *, CASE WHEN pause > $4 THEN pause > interval '720 hours' ELSE (
                     SELECT f.at FROM alloclog_data.signed_failures f
@@ -127,9 +134,9 @@ BEGIN
                         AND f.at >= w.first_at - interval '720 hours' ORDER BY f.at DESC LIMIT 1) IS NULL END AS is_new
                 FROM whole w OFFSET 0
             )
-            SELECT (SELECT left(md5(min(f.id)), 12) FROM alloclog_data.signed_failures f
+            SELECT left(md5(coalesce(first_id, (SELECT min(f.id) FROM alloclog_data.signed_failures f
                     WHERE f.cluster = $1 AND f.is_failure AND f.signature = w.signature AND f.at = w.first_at
-                        AND f.id <> ALL ($10)),
+                        AND f.id <> ALL ($10)))), 12),
                 signature, cause,
                 -- The newest failure's log may be on its way. Each error is chosen as in the view `failure_errors`.
                 (SELECT left(error, 500) FROM (
@@ -145,7 +152,7 @@ BEGIN
                 first_at, last_at, failures, allocations,
                 to_jsonb(CASE WHEN cardinality(jobs) > 1 THEN ARRAY(SELECT DISTINCT unnest(jobs) ORDER BY 1) ELSE coalesce(jobs, '{}') END),
                 nodes, on_nodes, is_new, by_job,
-                -- Most incidents are a stray failure or two with a known error, right after a success. That proves nothing.
+                -- A stray failure or two with a known error, right after a success, prove nothing.
                 (failures = 1 OR failures = 2 AND cardinality(jobs) = 1 AND cardinality(nodes) = 2) AND NOT is_new AND (
                     SELECT a.state = 'succeeded' FROM alloclog_data.allocations a
                     WHERE a.cluster = $1 AND a.job = w.jobs[1] AND a.namespace = w.namespace AND a.queued_at < w.first_at
