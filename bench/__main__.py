@@ -10,22 +10,30 @@ from pathlib import Path
 from bench import incidents, latency, memory, million, overdue, sampling, throughput
 from bench.stage import Stage, staged
 
-_USUAL = ("throughput", "latency", "idle", "memory", "sampling")
+_COMPARED = ("throughput", "import", "latency", "memory")
+_USUAL = (*_COMPARED, "size", "large-file", "idle", "sampling")
 
 
 async def _run(stage: Stage, options: argparse.Namespace) -> None:
-    parts = options.part or _USUAL
+    parts = options.part or (_COMPARED if options.against else _USUAL)
+    sides = stage.beside(options.against)
     for scheduler in options.scheduler or ("nomad", "kubernetes"):
         if set(parts) & set(_USUAL):
             print(scheduler)
         if "throughput" in parts:
-            await throughput.measure(stage, scheduler, options.rounds)
+            await throughput.running(sides, scheduler, options.rounds)
+        if "import" in parts:
+            await throughput.importing(sides, scheduler, options.rounds)
         if "latency" in parts:
-            await latency.measure(stage, scheduler)
+            await latency.measure(sides, scheduler)
+        if "memory" in parts and scheduler == "kubernetes":
+            await memory.listing(sides)
+        if "size" in parts:
+            await throughput.sizing(stage, scheduler)
+        if "large-file" in parts and scheduler == "nomad":
+            await memory.importing(stage, scheduler)
         if "idle" in parts:
             await memory.idling(stage, scheduler)
-        if "memory" in parts:
-            await (memory.importing(stage, scheduler) if scheduler == "nomad" else memory.listing(stage))
         if "sampling" in parts:
             await sampling.measure(stage, scheduler, options.running, options.seconds)
     if "incidents" in parts:
@@ -42,7 +50,13 @@ def main() -> None:
         "--part", action="append", choices=[*_USUAL, "million", "incidents", "overdue"], help="default: all but million"
     )
     parser.add_argument("--scheduler", action="append", choices=["nomad", "kubernetes"])
-    parser.add_argument("--rounds", type=int, default=3, help="of throughput")
+    parser.add_argument("--rounds", type=int, default=3, help="of throughput and import")
+    parser.add_argument(
+        "--against",
+        type=Path,
+        metavar="PROGRAM",
+        help=f"another release's alloclog, to take turns with in these parts, then the default: {', '.join(_COMPARED)}",
+    )
     parser.add_argument("--allocations", type=int, default=1_000_000, help="for million")
     parser.add_argument("--running", type=int, default=10_000, help="allocations, for sampling")
     parser.add_argument("--seconds", type=int, default=300, help="of sampling")

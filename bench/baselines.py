@@ -1,54 +1,29 @@
-"""What alloclog is compared with. The first runs as a process of its own, as a listener would.
+"""What alloclog is compared with: one `jsonb` upsert for each event, in a process of its own as a listener would be.
 
-Each can also be tuned, as an expert would: lz4 in place of PostgreSQL's default compression, and no BEGIN or COMMIT.
+It is tuned as an expert would: lz4 in place of PostgreSQL's default compression, and no BEGIN or COMMIT.
 """
 
 import asyncio
-import contextlib
 import json
 import sys
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from typing import Any
 
 import aiohttp
 import asyncpg
-import msgspec
-
-from bench.workload import Line
 
 _SECONDS = 10
+_TABLE = "CREATE TABLE latest (kind text, id text, document jsonb COMPRESSION lz4, PRIMARY KEY (kind, id))"
 _UPSERT = "INSERT INTO latest VALUES ($1, $2, $3) ON CONFLICT (kind, id) DO UPDATE SET document = excluded.document"
 Events = AsyncIterator[tuple[str, str, object]]
 
 
-async def upserting(scheduler: str, address: str, database_url: str, *, tuned: bool = False) -> float:
-    """Events a second, with one transaction and one `jsonb` upsert for each."""
-    command = (sys.executable, "-m", "bench.baselines", scheduler, address, database_url, *["tuned"] * tuned)
+async def upserting(scheduler: str, address: str, database_url: str) -> float:
+    """Events a second."""
+    command = (sys.executable, "-m", "bench.baselines", scheduler, address, database_url)
     process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
     return float((await process.communicate())[0])
-
-
-async def copying(lines: Iterable[Line], database_url: str, *, tuned: bool = False) -> float:
-    """Events a second for a bare COPY into `jsonb`. The payloads are cut out of the stream before the clock starts."""
-    payloads = [(msgspec.json.encode(payload).decode(),) for line in lines for payload in _payloads(line.text)]
-    connection = await asyncpg.connect(database_url)
-    try:
-        await connection.execute(f"CREATE TABLE payloads ({_document(tuned)})")
-        began = time.monotonic()
-        await connection.copy_records_to_table("payloads", records=payloads)
-        return len(payloads) / (time.monotonic() - began)
-    finally:
-        await connection.close()
-
-
-def _document(tuned: object) -> str:
-    return "document jsonb COMPRESSION lz4" if tuned else "document jsonb"
-
-
-def _payloads(text: bytes) -> list[object]:
-    line = msgspec.json.decode(text)
-    return [line["object"]] if "object" in line else [event["Payload"][event["Topic"]] for event in line["Events"]]
 
 
 async def _nomad_events(address: str) -> Events:
@@ -84,14 +59,13 @@ async def _kubernetes_events(address: str) -> Events:
                 await changes.close()
 
 
-async def _upsert(scheduler: str, address: str, database_url: str, tuned: str = "") -> float:
+async def _upsert(scheduler: str, address: str, database_url: str) -> float:
     connection = await asyncpg.connect(database_url)
-    await connection.execute(f"CREATE TABLE latest (kind text, id text, {_document(tuned)}, PRIMARY KEY (kind, id))")
+    await connection.execute(_TABLE)
     count, began = 0, None
     async for kind, key, payload in (_nomad_events if scheduler == "nomad" else _kubernetes_events)(address):
         began = began or time.monotonic()
-        async with contextlib.nullcontext() if tuned else connection.transaction():
-            await connection.execute(_UPSERT, kind, key, json.dumps(payload))
+        await connection.execute(_UPSERT, kind, key, json.dumps(payload))
         count += 1
         if (taken := time.monotonic() - began) >= _SECONDS:
             break

@@ -3,6 +3,7 @@
 import asyncio
 import statistics
 import time
+from collections.abc import Sequence
 
 from bench.feeder import Feeder
 from bench.stage import Command, Stage
@@ -14,7 +15,13 @@ _COPIES = {"nomad": 10, "kubernetes": 3}
 _POLL_SECONDS = 0.01
 
 
-async def measure(stage: Stage, scheduler: str) -> None:
+async def measure(sides: Sequence[Stage], scheduler: str) -> None:
+    slow = [await _99th_percentile(side, scheduler) for side in sides]
+    if len(slow) == 2:
+        print(f"  99th percentile, this checkout against the other: {slow[0] / slow[1]:.2f} times")
+
+
+async def _99th_percentile(stage: Stage, scheduler: str) -> float:
     """Each allocation is timed from when its first revision is offered until a query of `allocations` returns it."""
     lines = list(Workload(scheduler, _COPIES[scheduler]).lines())
     waiting: dict[str, float] = {}
@@ -31,9 +38,11 @@ async def measure(stage: Stage, scheduler: str) -> None:
             await listener.until_true(all_seen, _POLL_SECONDS)
     centiles = statistics.quantiles(delays, n=100)
     print(
-        f"  at {RATE} a second, from stream to row ({len(delays):,} allocations): median {centiles[49] * 1000:.0f} ms, "
-        f"99th percentile {centiles[98] * 1000:.0f} ms, worst {max(delays) * 1000:.0f} ms"
+        f"  from stream to row at {RATE} a second ({len(delays):,} allocations), {stage.name}: "
+        f"median {centiles[49] * 1000:.0f} ms, 99th percentile {centiles[98] * 1000:.0f} ms, "
+        f"worst {max(delays) * 1000:.0f} ms"
     )
+    return centiles[98]
 
 
 async def _feed(feeder: Feeder, lines: list[Line], waiting: dict[str, float]) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -18,17 +18,23 @@ _FILE_BYTES = 2 * 10**9
 _IDLE_SECONDS = 60
 
 
-async def listing(stage: Stage) -> None:
-    for count in (_PODS // 10, _PODS):
-        with stage.database() as url:
-            async with Feeder("kubernetes", stage.directory) as feeder:
-                feeder.pods = itertools.islice(_running_pods(), count)
-                async with stage.alloclog(url, "run", *feeder.flags) as listener:
-                    began = time.monotonic()
-                    await listener.until("SELECT true FROM alloclog.coverage WHERE stream = 'pods'", pause=1)
-                    peak, taken = peak_megabytes(listener.process.pid), time.monotonic() - began
-                    stored = await listener.connection.fetchval("SELECT count(*) FROM alloclog.allocations")
-        print(f"  listing {stored:,} pods: {peak:.0f} MB, {taken:.0f} s")
+async def listing(sides: Sequence[Stage]) -> None:
+    peaks = [await _listing_peak(side) for side in sides]
+    if len(peaks) == 2:
+        print(f"  memory, this checkout against the other: {peaks[0] / peaks[1]:.2f} times")
+
+
+async def _listing_peak(stage: Stage) -> float:
+    with stage.database() as url:
+        async with Feeder("kubernetes", stage.directory) as feeder:
+            feeder.pods = itertools.islice(_running_pods(), _PODS)
+            async with stage.alloclog(url, "run", *feeder.flags) as listener:
+                began = time.monotonic()
+                await listener.until("SELECT true FROM alloclog.coverage WHERE stream = 'pods'", pause=1)
+                peak, taken = peak_megabytes(listener.process.pid), time.monotonic() - began
+                stored = await listener.connection.fetchval("SELECT count(*) FROM alloclog.allocations")
+    print(f"  listing {stored:,} pods, {stage.name}: {peak:.0f} MB, {taken:.0f} s")
+    return peak
 
 
 def _running_pods() -> Iterator[bytes]:
@@ -52,8 +58,7 @@ async def importing(stage: Stage, scheduler: str) -> None:
                 while command.process.returncode is None:
                     peak = max(peak, peak_megabytes(command.process.pid))
                     await asyncio.sleep(0.1)
-                if command.process.returncode:
-                    raise RuntimeError("the import failed")
+                await command.succeeded()
         print(f"  importing {path.stat().st_size / 1e6:,.0f} MB: {peak:.0f} MB, {time.monotonic() - began:.0f} s")
     path.unlink()
 

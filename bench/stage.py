@@ -24,10 +24,12 @@ def _children(pid: int) -> list[int]:
     return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
-def cpu_seconds(pid: int) -> float:
-    """Of a process and all below it, those that have ended included."""
+def cpu_seconds(pid: int, *, alone: bool = False) -> float:
+    """Of a process and, unless `alone`, all below it, those that have ended included."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        if alone:
+            return sum(map(int, fields[11:13])) / _TICK
         return sum(map(int, fields[11:15])) / _TICK + sum(map(cpu_seconds, _children(pid)))
     except OSError:
         return 0
@@ -64,6 +66,10 @@ class Command:
                 raise RuntimeError(f"alloclog ended:\n{self._log.read_text()[-2000:]}")
             await asyncio.sleep(pause)
 
+    async def succeeded(self) -> None:
+        if await self.process.wait():
+            raise RuntimeError(f"alloclog failed:\n{self._log.read_text()[-2000:]}")
+
     async def following(self, cluster: str | None = None) -> None:
         query = """
             SELECT bool_and(optional OR connected IS TRUE AND complete_until IS NOT NULL) FROM alloclog.streams
@@ -72,10 +78,16 @@ class Command:
 
 
 class Stage:
-    def __init__(self, directory: Path, postgres: PostgresLab) -> None:
+    def __init__(self, directory: Path, postgres: PostgresLab, program: Path | None = None) -> None:
         self.directory = directory
         self.postgres = postgres
+        self.program = program or Path(sys.executable).with_name("alloclog")
+        self.name = "the other" if program else "this checkout"
         self.postmaster = int((postgres.data / "postmaster.pid").read_text().split()[0])
+
+    def beside(self, program: Path | None) -> list["Stage"]:
+        """This stage and, if there is another program to compare with, one for that on the same server."""
+        return [self, Stage(self.directory, self.postgres, program.absolute())] if program else [self]
 
     @contextlib.contextmanager
     def database(self) -> Iterator[str]:
@@ -90,12 +102,14 @@ class Stage:
     @contextlib.asynccontextmanager
     async def alloclog(self, database_url: str, *arguments: str) -> AsyncIterator[Command]:
         with tempfile.TemporaryDirectory(dir=self.directory) as data, tempfile.NamedTemporaryFile(dir=data) as log:
-            ours = ("ALLOCLOG_", "NOMAD_", "KUBE")
+            # Each program must find its own modules, and have their bytecode as an installed one does.
+            ours = ("ALLOCLOG_", "NOMAD_", "KUBE", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
             environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
             environment |= {"ALLOCLOG_DATABASE_URL": database_url, "ALLOCLOG_DATA_DIR": data}
             connection = await asyncpg.connect(database_url)
-            program = Path(sys.executable).with_name("alloclog")
-            process = await asyncio.create_subprocess_exec(program, *arguments, env=environment, stdout=log, stderr=log)
+            process = await asyncio.create_subprocess_exec(
+                self.program, *arguments, env=environment, stdout=log, stderr=log
+            )
             try:
                 yield Command(process, connection, Path(log.name))
             finally:
