@@ -2,14 +2,15 @@
 
 import re
 import shlex
+import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 from cyclopts import CycloptsError, MissingArgumentError
 
 from listener import settings
-from listener.cli import app
-from tests.support.recordings import path_of
+from listener.cli import app, main
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path: path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
@@ -79,15 +80,40 @@ async def test_every_query_runs(history):
         await history.rows(re.sub(r"\$__time\w+\(\)", "now()", sql))
 
 
-async def test_the_post_mortems_that_are_shown_are_what_why_prints(history, alloclog):
-    shown = {code.split()[3]: code for code in blocks("", "console") if code.startswith("$ alloclog why ")}
-    recordings = {"docker-oom-restarts": "nomad/docker-1.11", "dispatch": "nomad/failures-1.11"}
-    assert set(shown) == set(recordings)
-    for job, name in recordings.items():
-        # Each tells of the other failures on its node, so neither may see the other's recording.
-        await history.import_file(path_of(name), job)
-        printed = alloclog("why", job, "--cluster", job).stdout.replace(f" {job}/default/", " nomad-import/default/")
-        assert printed.startswith(shown[job].partition("\n")[2].removesuffix("...\n"))
+@pytest.fixture
+def terminal(database_url, tmp_path, monkeypatch, capsys):
+    """Runs a command line in the checkout, and returns what a terminal of 120 columns shows of its standard output."""
+    environment = {"ALLOCLOG_DATABASE_URL": database_url, "ALLOCLOG_DATA_DIR": str(tmp_path / "data")}
+    for name, value in (environment | {"COLUMNS": "120", "NO_COLOR": "1"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(ROOT)
+
+    def run(line):
+        [arguments] = calls(line)
+        monkeypatch.setattr(sys, "argv", ["alloclog", *arguments])
+        monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+        status, printed = main(), capsys.readouterr()
+        assert status == 0, printed.err
+        return printed.out
+
+    return run
+
+
+def test_each_console_block_shows_what_its_command_prints(terminal):
+    """A block is one command and its output, of which a last line `...` leaves out the rest.
+
+    The recording is an export from the lab's Nomad, which played tools/bad_night.py and a job that hangs. All its times
+    were then moved back by the same amount, into a night that is long over.
+    """
+    [setup] = re.findall(r"(?m)^alloclog import .*", PAGES[ROOT / "docs" / "on-call.md"])
+    terminal(setup)
+    sessions = [code.replace("\\\n", "").removeprefix("$ ").partition("\n") for code in blocks("console")]
+    assert {calls(command)[0][0] for command, _, _ in sessions} >= {"incidents", "why", "report", "sql"}
+    for command, _, shown in sessions:
+        printed = terminal(command)
+        if shown.endswith("\n...\n"):
+            printed = "".join(printed.splitlines(keepends=True)[: shown.count("\n") - 1]) + "...\n"
+        assert printed == shown, command
 
 
 def anchors(page):
