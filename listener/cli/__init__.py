@@ -45,7 +45,7 @@ _DB_COMMANDS = (
     ),
     ("rebuild", "db:rebuild", "Derive all rows again from the stored revisions, by this release's rules."),
     ("prune", "db:prune", "Remove old history now, as `run` does by itself. Live work is never touched."),
-    ("grant", "db:grant", "Let an existing role read the views, those of later releases too, and nothing else."),
+    ("grant", "db:grant", "Let an existing role read the views and the masked revisions, and change nothing."),
     (
         "redact",
         "db:redact",

@@ -149,7 +149,7 @@ async def forget(cluster: str, /, *, dry_run: bool = False, config: ConfigFile =
     say("A spool in another data directory stays, and a listener that starts there stores what it holds.")
 
 
-async def grant(role: str, /, *, no_logs: bool = False, config: ConfigFile = None) -> None:
+async def grant(role: str, /, *, no_logs: bool = False, no_revisions: bool = False, config: ConfigFile = None) -> None:
     """
     Parameters
     ----------
@@ -157,10 +157,18 @@ async def grant(role: str, /, *, no_logs: bool = False, config: ConfigFile = Non
         Its name, as PostgreSQL has it.
     no_logs
         Withhold the captured logs.
+    no_revisions
+        Withhold the stored objects, which `history` and `export` need.
     """
     async with existing(config) as connection:
-        has_path = await grants.let_read(connection, role, logs=not no_logs)
+        has_path = await grants.let_read(connection, role, logs=not no_logs, revisions=not no_revisions)
+        async with transaction(connection, read_only=True):
+            on_citus = await citus.is_distributed(connection)
     say(f"{role} may read the views in the schema alloclog{', except logs' if no_logs else ''}")
+    if on_citus:
+        say(_READERS)
+    elif not no_revisions:
+        say("It may also read the masked revisions, with `history` and `export`; --no-revisions withholds them.")
     if not has_path:
         say("Its search path is unchanged, since it has one of its own or you may not alter it; write alloclog.VIEW.")
 

@@ -122,9 +122,12 @@ def _report(name: str, tally: Tally) -> None:
 
 
 async def export(*, cluster: Clusters = (), config: ConfigFile = None) -> None:
+    def left_out(what: str) -> None:
+        say(f"This export leaves out what the database role may not read: {what}.")
+
     async with (
         existing(config) as connection,
-        contextlib.aclosing(export_lines(connection, cluster)) as chunks,
+        contextlib.aclosing(export_lines(connection, cluster, left_out)) as chunks,
     ):
         async for lines in chunks:
             sys.stdout.buffer.write(lines)

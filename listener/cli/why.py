@@ -24,6 +24,7 @@ from listener.cli.terminal import say
 from listener.model.errors import AlloclogError, UsageError
 from listener.sources import dialects
 from listener.store.queries import Table
+from listener.store.schema.rights import require_revisions
 from listener.wording import incidents as incident_words
 from listener.wording import why_facts, why_markdown, why_text
 from listener.wording.escaping import escaped
@@ -123,6 +124,7 @@ async def history(
     """
     async with existing(config) as connection:
         async with snapshot(connection) as views:
+            await require_revisions(connection)
             if (found := await _find(views, Wanted(target, cluster, namespace), "history")) is None:
                 return 1
             ids = await revisions.object_ids(views, found)

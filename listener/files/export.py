@@ -1,6 +1,6 @@
 """The export format: one JSON object a line, each standing alone."""
 
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Callable, Collection
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -29,6 +29,7 @@ from listener.model.usage.readings import MOST_BYTES, MOST_CORES
 from listener.model.usage.summaries import is_whole
 from listener.model.words import MemoryKind
 from listener.store import clusters, excerpts, logs, revisions, secrets
+from listener.store.schema import rights
 from listener.store.transactions import Connection, transaction
 from listener.store.usage import summaries
 from listener.streams.decoding import Document, UnreadableError, encode
@@ -144,16 +145,28 @@ _READERS = (
     excerpts.read,
     summaries.read,
 )
+_FROM_LOGS = (logs.read_logs, excerpts.read)
 
 
-async def export_lines(connection: Connection, wanted: Collection[str]) -> AsyncGenerator[bytes, None]:
-    """The lines, many at a time, from one snapshot of the database."""
+async def export_lines(
+    connection: Connection, wanted: Collection[str], left_out: Callable[[str], None] = lambda _: None
+) -> AsyncGenerator[bytes, None]:
+    """The lines, many at a time, from one snapshot of the database. `left_out` hears what the role may not read."""
     lines = msgspec.json.Encoder().encode_lines
     async with transaction(connection, read_only=True):
+        await rights.require_revisions(connection)
         known = await clusters.select(connection, wanted)
-        redactions = await secrets.read_redactions(connection)
+        with_logs = await rights.may_read_logs(connection) and await rights.may_read(connection, "logs")
+        if not with_logs:
+            left_out("the captured logs, and the errors and excerpts that were taken from them")
+        readers = [read for read in _READERS if with_logs or read not in _FROM_LOGS]
+        redactions = []
+        if await rights.may_read(connection, "redactions"):
+            redactions = await secrets.read_redactions(connection)
+        else:
+            left_out("the list that keeps redacted strings from being recorded again")
         for cluster, scheduler in known.items():
-            identity = (await clusters.checkpoint(connection, cluster)).identity
+            identity = await clusters.identity_of(connection, cluster)
             registered = await clusters.register(connection, cluster, scheduler)
             first_page: list[Entry] = [
                 identity,
@@ -162,7 +175,7 @@ async def export_lines(connection: Connection, wanted: Collection[str]) -> Async
                 *await clusters.read_spans(connection, cluster),
             ]
             yield lines([_line(cluster, scheduler, entry) for entry in first_page])
-            for read in _READERS:
+            for read in readers:
                 async for page in read(connection, cluster):
                     yield lines([_line(cluster, scheduler, entry) for entry in page])
 

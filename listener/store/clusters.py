@@ -147,9 +147,13 @@ async def add_mask_key(connection: Connection, cluster: str, key_id: str) -> lis
     return list(await connection.fetchval(statement, cluster, key_id))
 
 
-async def checkpoint(connection: Connection, cluster: str) -> Checkpoint:
+async def identity_of(connection: Connection, cluster: str) -> Identity:
     known = await connection.fetchrow("SELECT marks, epoch, lineage FROM clusters WHERE cluster = $1", cluster)
-    identity = Identity(*known) if known else Identity()
+    return Identity(*known) if known else Identity()
+
+
+async def checkpoint(connection: Connection, cluster: str) -> Checkpoint:
+    identity = await identity_of(connection, cluster)
     query = f"""
         SELECT c.stream, cursor, {micros("coalesce(s.from_at, until)")}, {micros("until")} FROM cursors c
         LEFT JOIN spans s ON (s.cluster, s.stream) = (c.cluster, c.stream) AND until BETWEEN s.from_at AND s.to_at

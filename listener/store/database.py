@@ -13,6 +13,7 @@ from listener.store.private import PrivateServer
 from listener.store.private.builds import find_programs
 from listener.store.private.disk import Space
 from listener.store.releases import HEAD, require_usable
+from listener.store.schema.rights import may_read
 from listener.store.transactions import Connection, explain, transaction
 
 _VIEW_OF_HEAD = "alloclog.upgrades"
@@ -100,11 +101,12 @@ class Database:
                         THEN has_database_privilege(current_database(), 'CREATE')
                         ELSE has_schema_privilege('alloclog_data', 'USAGE') END AS allowed"""
             )
+            is_reader = await may_read(connection, "revisions") and not await may_read(connection, "migrations")
             major = connection.get_server_version().major
         assert found is not None
         if found["read_only"]:
             raise AlloclogError(f"{self.name} is read-only; name the primary")
-        if not found["allowed"]:
+        if is_reader or not found["allowed"]:
             needed = "the owner of the schema alloclog_data" if found["has_schema"] else "CREATE on the database"
             raise AlloclogError(f"{self.name}: the role has too few rights; it needs {needed}")
         if found["has_schema"]:
@@ -149,7 +151,7 @@ class Database:
         except asyncpg.InsufficientPrivilegeError:
             if self._writes:
                 raise
-            # A role from `db grant` sees the views alone, and they only ever gain columns.
+            # A role from `db grant` can't see the migrations, and the views only ever gain columns.
             async with transaction(connection, read_only=True):
                 return bool(await connection.fetchval("SELECT to_regclass($1) IS NOT NULL", _VIEW_OF_HEAD))
         return bool(newest >= HEAD)

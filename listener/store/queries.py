@@ -14,6 +14,7 @@ from asyncpg.prepared_stmt import PreparedStatement
 from listener.model.errors import AlloclogError, UsageError
 from listener.store.connection import DatabaseUnavailableError
 from listener.store.database import Database
+from listener.store.schema.rights import WithheldError
 from listener.store.transactions import DATABASE_ERRORS, Connection, explain, transaction
 
 _PAGE = 20_000
@@ -99,10 +100,6 @@ class NoHistoryError(AlloclogError):
 
 class TooSlowError(AlloclogError):
     pass
-
-
-class WithheldError(AlloclogError):
-    """The database role may not read it."""
 
 
 class Readers:

@@ -113,7 +113,8 @@ async def read_chosen(connection: Connection, cluster: str, object_id: str, plac
     """The object's revisions at these places in their order, from 0."""
     query = f"""
         SELECT {COLUMNS} FROM (
-            SELECT *, row_number() OVER (ORDER BY {KEY}) - 1 AS place FROM revisions WHERE cluster = $1 AND id = $2) r
+            SELECT {KEY}, lineage, live, rules, observed_at, payload, row_number() OVER (ORDER BY {KEY}) - 1 AS place
+            FROM revisions WHERE cluster = $1 AND id = $2) r
         WHERE place = ANY($3) ORDER BY place"""
     return await revisions_from(connection, cluster, await connection.fetch(query, cluster, object_id, list(places)))
 

@@ -32,6 +32,7 @@ from listener.model.causes import Cause
 from listener.model.errors import UsageError
 from listener.sources import dialects
 from listener.store.queries import Table, limit_time
+from listener.store.schema.rights import require_revisions
 from listener.store.transactions import Connection, transaction
 from listener.web import parameters
 from listener.wording.typed_times import parse_moment
@@ -215,7 +216,7 @@ async def _revisions(asker: Asker, asked: parameters.Revisions) -> revisions.Rev
         raise UsageError("give both `before` and `after`, or neither")
     async with asker.views() as views:
         target = await allocation.identify(views, "allocation", asked.cluster, asked.id)
-        await revisions.require_payloads(views)
+        await require_revisions(views.connection)
     async with transaction(asker.connection, read_only=True, keep=True):
         excerpts = await history.Excerpts.of(asker.connection, asked.cluster, asked.id)
         page = await revisions.page(target, excerpts, start, asked.limit, dialects())

@@ -17,7 +17,8 @@ from listener.analysis.pages.paging import NotFoundError
 from listener.analysis.pages.search import Found
 from listener.model.errors import AlloclogError, UsageError
 from listener.pipeline.tracebacks import whereabouts
-from listener.store.queries import NoHistoryError, Readers, TooSlowError, WithheldError
+from listener.store.queries import NoHistoryError, Readers, TooSlowError
+from listener.store.schema.rights import WithheldError
 from listener.web import forms, openapi, parameters
 from listener.web.charts import causes_css
 from listener.web.guard import HEADERS, Guard, refuse

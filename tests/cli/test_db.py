@@ -1,13 +1,16 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
 
 from listener import __version__
+from listener.model.entries import Reject
 from listener.store.connection import connect
 from listener.store.database import HEAD
 from tests.analysis.stories import Story
 from tests.support.command import Alloclog
+from tests.support.history import recording
 from tests.support.recordings import expected, path_of
 from tools.lab.postgres import PostgresLab
 
@@ -74,7 +77,7 @@ def with_login(url, role):
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-logs"]])
-async def test_a_granted_role_reads_the_views_and_nothing_else(alloclog, postgres, tmp_path, flags):
+async def test_a_granted_role_reads_the_views_and_changes_nothing(alloclog, postgres, tmp_path, flags):
     role = f"Analyst{len(flags)}"
     postgres.execute(f"CREATE ROLE \"{role}\" LOGIN PASSWORD 'pw'")
     alloclog("import", path_of("nomad/failures-1.11"))
@@ -120,6 +123,60 @@ async def test_what_came_from_a_log_shows_only_to_a_role_that_may_read_logs(
     assert (incident["suspect_kind"], incident["error"] is None) == ("shared", bool(flags))
     for target in (incident["id"], "job0"):
         assert ("canary" in reader("why", target, "--format", "json").stdout) == (not flags)
+
+
+async def test_a_granted_role_gets_the_history_and_an_export_of_what_it_may_see(alloclog, history, postgres, tmp_path):
+    postgres.execute("CREATE ROLE auditor LOGIN PASSWORD 'pw'")
+    reader, story = Alloclog(tmp_path / "reader", with_login(alloclog.url, "auditor")), Story()
+    for n in range(2):
+        story.run(f"job{n}", "node", n, "ValueError: the canary is no number, hunter2-hunter2")
+    await story.store(history)
+    await history.store("kubernetes", [*recording("kubernetes/kubelet-1.34"), Reject(1, "no kind", "{}")], cluster="k")
+    alloclog("db", "redact", stdin="hunter2-hunter2")
+    await history.connection.execute(
+        "DELETE FROM alloclog_data.logs WHERE run_id = (SELECT min(run_id) FROM alloclog_data.logs)"
+    )
+    whole = alloclog("export")
+    assert whole.stderr == ""
+
+    def without(*records):
+        lines = whole.stdout.splitlines()
+        assert set(records) <= {json.loads(line)["record"] for line in lines}
+        return [line for line in lines if json.loads(line)["record"] not in records]
+
+    async def readable():
+        query = """
+            SELECT relname FROM pg_class WHERE relnamespace = 'alloclog_data'::regnamespace AND relkind IN ('r', 'v')
+                AND has_any_column_privilege('auditor', oid, 'SELECT')"""
+        return {name for (name,) in await history.tuples(query)}
+
+    alloclog("db", "grant", "auditor")
+    exported = reader("export")
+    assert exported.stdout.splitlines() == without("redaction")
+    assert ("redacted strings" in exported.stderr, "logs" in exported.stderr) == (True, False)
+
+    alloclog("db", "grant", "auditor", "--no-logs")
+    exported = reader("export")
+    assert exported.stdout.splitlines() == without("redaction", "log", "excerpt")
+    assert "canary" not in exported.stdout
+    assert "captured logs" in exported.stderr
+    assert await readable() & {"logs", "excerpts", "redactions", "outbox", "signed_failures"} == set()
+    for query in ("SELECT mask_keys FROM alloclog_data.clusters", "SELECT facts FROM alloclog_data.dossiers"):
+        with pytest.raises(Exception, match="permission denied"):
+            await execute(reader.url, query)
+    [node] = await history.one("SELECT min(node) FROM allocations WHERE cluster = 'k'")
+    for target in ("job0", node):
+        assert reader.json("history", target) == alloclog.json("history", target) != []
+    copy = Alloclog(tmp_path / "copy", postgres.create_database(migrated=True))
+    copy("import", "-", stdin=exported.stdout)
+    query = "SELECT cluster, id, cause, message FROM failures ORDER BY 1, 2"
+    assert await copy.rows(query) == await alloclog.rows(query) != []
+    postgres.drop_database(copy.url)
+
+    alloclog("db", "grant", "auditor", "--no-revisions")
+    assert await readable() == set()
+    refused = reader("export", status=1)
+    assert (refused.stdout, "`alloclog db grant auditor`" in refused.stderr) == ("", True)
 
 
 async def test_grant_sets_the_search_path_where_it_may_and_the_role_has_none(alloclog, postgres):

@@ -28,6 +28,7 @@ from listener.store.schema import migrations
 from listener.store.transactions import transaction
 from listener.upkeep import upgrade as upgrades
 from listener.upkeep.upgrade import upgrade
+from tests.support.command import Alloclog
 from tests.support.history import KEY, History, assert_same, open_history, recording, stamped
 from tests.support.waiting import until
 from tests.upkeep.support import column, everything, everything_stored, prune
@@ -43,6 +44,10 @@ USERS_VIEW = """
     SELECT a.*, i.state AS outcome, (SELECT count(*) FROM alloclog.gaps) AS gaps,
         (SELECT count(*) FROM alloclog.revisions r WHERE r.cluster = a.cluster AND r.id = a.id) AS revisions
     FROM alloclog.allocations a JOIN alloclog.job_instances i ON i.cluster = a.cluster AND i.id = a.job_instance_id"""
+
+GRANT_OF_0_2_0 = """
+    GRANT USAGE ON SCHEMA alloclog TO {0}; GRANT SELECT ON ALL TABLES IN SCHEMA alloclog TO {0};
+    ALTER DEFAULT PRIVILEGES IN SCHEMA alloclog GRANT SELECT ON TABLES TO {0}"""
 
 
 def stored(release, name):
@@ -258,6 +263,26 @@ async def test_a_reader_that_may_not_migrate_says_who_can(old, database_url, pos
         )
     with pytest.raises(IncompatibleDatabaseError, match="run `alloclog db upgrade` as its owner"):
         await Database(database_url, None, writes=False).connect()
+
+
+@pytest.mark.parametrize("logs", [False, True])
+async def test_a_role_that_was_granted_before_keeps_its_rights_and_gains_none(old, alloclog, postgres, tmp_path, logs):
+    role = f"earlier_reader_{logs}".lower()
+    postgres.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'pw'")
+    await old.connection.execute(GRANT_OF_0_2_0.format(role))
+    if not logs:
+        await old.connection.execute(f"REVOKE SELECT ON alloclog.logs FROM {role}")
+    alloclog("db", "upgrade", env=WITH_KEY)
+    closed = f"""
+        SELECT relname FROM pg_class WHERE relnamespace = 'alloclog'::regnamespace
+            AND NOT has_table_privilege('{role}', oid, 'SELECT')"""
+    assert await column(old, closed) == ([] if logs else ["logs"])
+    reader = Alloclog(tmp_path / "reader", f"postgresql://{role}:pw@{alloclog.url.partition('@')[2]}")
+    assert bool(await reader.rows("SELECT id FROM failures WHERE excerpt IS NOT NULL")) == logs
+    advice = re.search("`alloclog (.*)`", reader("history", "docker-oom-restarts", status=1).stderr)[1].split()
+    alloclog(*advice)
+    assert await column(old, closed) == ([] if logs else ["logs"])
+    assert reader.json("history", "docker-oom-restarts")
 
 
 @BOTH

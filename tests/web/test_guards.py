@@ -145,11 +145,10 @@ async def test_a_database_that_is_away_is_told_without_its_password():
         await site.get("/readyz", status=503)
 
 
-async def test_a_granted_role_serves_all_but_logs_and_payloads(recorded_url, recorded, postgres):
+async def test_a_granted_role_serves_all_but_what_is_withheld(recorded_url, recorded, postgres):
     postgres.execute("CREATE ROLE viewer LOGIN PASSWORD 'pw'")
     owner = await connect(recorded_url)
     await let_read(owner, "viewer", logs=False)
-    await owner.close()
     [own] = await recorded.one("SELECT id FROM allocations WHERE cluster = 'nomad' AND job = 'crash-loop'")
     async with serving(f"postgresql://viewer:pw@{recorded_url.partition('@')[2]}") as site:
         for path in ("", "failures", "allocations", "usage", "search?q=a", "node?cluster=kubernetes&name=node-gpu"):
@@ -167,4 +166,7 @@ async def test_a_granted_role_serves_all_but_logs_and_payloads(recorded_url, rec
         page = await site.page("/allocation", cluster="nomad", id=own)
         assert "withheld" in page
         assert "shard 7" not in page
-        assert "withheld" in await site.page("/revisions", cluster="nomad", id=own, status=403)
+        assert (await site.api("revisions", cluster="nomad", id=own, before=1, after=2))["comparison"]["differences"]
+        await let_read(owner, "viewer", logs=False, revisions=False)
+        await owner.close()
+        assert "db grant viewer --no-logs" in await site.page("/revisions", cluster="nomad", id=own, status=403)

@@ -5,11 +5,9 @@ from datetime import datetime
 from msgspec import Struct
 
 from listener.analysis.history import Entry, Excerpts
-from listener.analysis.snapshot import Snapshot
 from listener.analysis.targets import Target
 from listener.model.dialects import Dialects, Json
 from listener.model.differences import Difference, compare
-from listener.store.queries import WithheldError
 
 
 class Step(Struct):
@@ -37,11 +35,6 @@ class Revisions(Struct):
     comparison: Comparison | None
     items: list[Step]
     next: str | None
-
-
-async def require_payloads(views: Snapshot) -> None:
-    if not await views.value("SELECT has_schema_privilege('alloclog_data', 'USAGE')"):
-        raise WithheldError("the revisions are withheld from this database role, which reads only the views")
 
 
 async def page(target: Target, history: Excerpts, below: int | None, limit: int, dialects: Dialects) -> Revisions:

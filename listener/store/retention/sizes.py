@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, Table
 
 from listener.store.schema.citus import is_distributed
+from listener.store.schema.rights import may_read
 from listener.store.tables import OF_CLUSTERS, TABLES
 from listener.store.transactions import Connection, transaction
 
@@ -75,7 +76,7 @@ async def time_of(connection: Connection, clusters: list[str], after: datetime, 
 async def by_cluster(connection: Connection) -> dict[str, tuple[int, int]]:
     """Each one's size, and the part of it stored in the last day. Nothing for a role from `db grant`."""
     async with transaction(connection, read_only=True):
-        if not await connection.fetchval("SELECT has_schema_privilege('alloclog_data', 'USAGE')"):
+        if not await may_read(connection, "allocations"):
             return {}
         measured = await measure(connection, _GLANCE_PAGES)
         query = "SELECT cluster, count(*) FROM revisions WHERE stored_at > now() - interval '1 day' GROUP BY cluster"

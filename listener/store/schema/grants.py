@@ -5,16 +5,32 @@ import re
 import asyncpg
 
 from listener.model.errors import AlloclogError
+from listener.store.schema import citus
 from listener.store.transactions import Connection, savepoint, transaction
 
 SEARCH_PATH = '"$user", public, alloclog'
 """PostgreSQL's default comes first, so that no name changes its meaning for the role."""
 
+# The tables that `history` and `export` read, each with the columns that they need if those are not all. So the
+# redactions, the ids of mask keys and the dossiers' facts stay closed. A migration that adds a column which the two
+# commands read must grant it to the roles that have the others.
+_REVISIONS = {
+    "revisions": "(cluster, id, kind, epoch, position, form, digest, lineage, live, rules, observed_at, payload)",
+    "dictionaries": "(cluster, digest, content)",
+    "dossiers": "(cluster, subject)",
+    "clusters": "(cluster, scheduler, marks, epoch, lineage, rules, rule_changes, statements)",
+    "rejects": "",
+    "spans": "",
+    "missing_logs": "",
+    "measurements": "",
+}
+_LOGS = {"logs": "", "excerpts": ""}
 
-async def let_read(connection: Connection, role: str, *, logs: bool) -> bool:
-    """Returns whether the role's search path could be set too.
 
-    The views read the tables with their owner's rights, so the role needs none on those.
+async def let_read(connection: Connection, role: str, *, logs: bool, revisions: bool = True) -> bool:
+    """Replaces an earlier grant. Returns whether the role's search path could be set too.
+
+    The views read the tables with their owner's rights, so only `revisions` gives the role any on those.
     """
     async with transaction(connection):
         found = await connection.fetchrow(
@@ -41,8 +57,19 @@ async def let_read(connection: Connection, role: str, *, logs: bool) -> bool:
             statements.append(f"REVOKE SELECT ON alloclog.logs FROM {reader}")
         if not found["may_connect"]:
             statements.append(f"GRANT CONNECT ON DATABASE {found['database']} TO {reader}")
+        # On Citus a reader needs all tables, which an administrator grants or not.
+        if not await citus.is_distributed(connection):
+            tables = (_REVISIONS | _LOGS if logs else _REVISIONS) if revisions else {}
+            statements += _only_tables(reader, tables)
         await connection.execute(";".join(statements))
         return await _set_search_path(connection, reader, found["database"])
+
+
+def _only_tables(reader: str, tables: dict[str, str]) -> list[str]:
+    statements = [f"REVOKE SELECT ON {', '.join(_REVISIONS | _LOGS)} FROM {reader}"]
+    if tables:
+        statements.append(f"GRANT USAGE ON SCHEMA alloclog_data TO {reader}")
+    return statements + [f"GRANT SELECT {columns} ON {table} TO {reader}" for table, columns in tables.items()]
 
 
 async def _set_search_path(connection: Connection, reader: str, database: str) -> bool:
