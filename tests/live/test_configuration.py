@@ -22,20 +22,16 @@ FAILURES = "SELECT DISTINCT job FROM failures WHERE namespace = $1 AND error LIK
 
 @pytest.fixture
 async def old_kubeconfig(kubernetes, name, tmp_path):
-    """For an account of its own, since other tests grant rights to the lab's users."""
-    account = {"kind": "ServiceAccount", "name": name, "namespace": "default"}
-    accounts = "/api/v1/namespaces/default/serviceaccounts"
-    await kubernetes.post(accounts, {"metadata": {"name": name}})
-    token = (await kubernetes.post(f"{accounts}/{name}/token", {"spec": {}}))["status"]["token"]
+    user = await kubernetes.account()
     rules = [{"apiGroups": [g], "resources": r, "verbs": ["get", "list", "watch"]} for g, r in OLD_ROLE.items()]
     role = {"apiVersion": f"{RBAC}/v1", "kind": "ClusterRole", "metadata": {"name": name}}
-    binding = {"roleRef": {"kind": "ClusterRole", "name": name}, "subjects": [account]}
+    binding = {"roleRef": {"kind": "ClusterRole", "name": name}, "subjects": [{"kind": "User", "name": user}]}
     manifests = [role | {"rules": rules}, role | {"kind": "ClusterRoleBinding"} | binding]
     # The usual reader may see ConfigMaps meanwhile.
     manifests += yaml.safe_load_all((CHECKOUT / "config" / "kubernetes-rbac-configmaps.yaml").read_text())
     for manifest in manifests:
         await kubernetes.create(manifest)
-    yield kubernetes.write_kubeconfig(tmp_path / "kubeconfig", {"token": token})
+    yield kubernetes.write_kubeconfig(tmp_path / "kubeconfig", {"token": kubernetes.tokens[user]})
     for manifest in manifests:
         await kubernetes.delete(f"/apis/{RBAC}/v1/{manifest['kind'].lower()}s/{manifest['metadata']['name']}")
 

@@ -163,9 +163,10 @@ async def test_check_needs_no_access_to_logs_that_are_not_captured(alloclog, kub
     rule = {"apiGroups": ["", "batch", "apps"], "resources": ["*"], "verbs": ["list", "watch"]}
     rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": name}}
     await kubernetes.create({**rbac, "kind": "ClusterRole", "rules": [rule]})
-    binding = {"roleRef": {"kind": "ClusterRole", "name": name}, "subjects": [{"kind": "User", "name": "stranger"}]}
+    user = await kubernetes.account()
+    binding = {"roleRef": {"kind": "ClusterRole", "name": name}, "subjects": [{"kind": "User", "name": user}]}
     await kubernetes.create({**rbac, "kind": "ClusterRoleBinding", **binding})
-    kubeconfig = kubernetes.write_kubeconfig(tmp_path / "kubeconfig", {"token": kubernetes.tokens["stranger"]})
+    kubeconfig = kubernetes.write_kubeconfig(tmp_path / "kubeconfig", {"token": kubernetes.tokens[user]})
 
     def failing():
         findings = alloclog.json("check", "--kubeconfig", kubeconfig, status=1)

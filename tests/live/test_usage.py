@@ -119,11 +119,12 @@ async def test_a_pod_gets_its_own_figures_and_never_those_of_an_earlier_namesake
     trust = ssl.create_default_context(cafile=kubernetes.authority.certificate)
     serve, identity = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), kubernetes.authority.server("stand-in")
     serve.load_cert_chain(identity.certificate, identity.key)
-    await grant(kubernetes, namespace, "stranger", ["pods/log"], ["get"])
+    stranger = await kubernetes.account()
+    await grant(kubernetes, namespace, stranger, ["pods/log"], ["get"])
     async with MetricsServer(kubernetes, trust=trust, serve=serve) as server:
 
         def source(user, url=server.url):
-            directory = tmp_path_factory.mktemp(user)
+            directory = tmp_path_factory.mktemp("source")
             path = kubernetes.write_kubeconfig(
                 directory / "kubeconfig", {"token": kubernetes.tokens[user]}, {"server": url}
             )
@@ -138,8 +139,8 @@ async def test_a_pod_gets_its_own_figures_and_never_those_of_an_earlier_namesake
         await following(alloclog, f"pods/{namespace}")
 
         assert "install metrics-server" in (await usage_finding(alloclog, *source("admin", kubernetes.url)))[1]
-        assert "grant list on pods.metrics.k8s.io" in (await usage_finding(alloclog, *source("stranger")))[1]
-        await grant(kubernetes, namespace, "stranger", ["pods"], ["list"])
+        assert "grant list on pods.metrics.k8s.io" in (await usage_finding(alloclog, *source(stranger)))[1]
+        await grant(kubernetes, namespace, stranger, ["pods"], ["list"])
         query = "SELECT run_id, memory_peak, memory_kind, cpu_mean::float, samples FROM measured_usage"
         await expect(alloclog, query, rows=[(own.run_id(), 300 * MIB, "working_set", 0.25, 1)])
-        assert await usage_finding(alloclog, *source("stranger")) == (True, "can list pods.metrics.k8s.io")
+        assert await usage_finding(alloclog, *source(stranger)) == (True, "can list pods.metrics.k8s.io")

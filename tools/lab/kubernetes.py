@@ -23,9 +23,7 @@ SCHEDULER = "kube-scheduler"
 CONTROLLERS = "kube-controller-manager"
 
 READER = "system:serviceaccount:alloclog:alloclog"
-"""The user that config/kubernetes-rbac.yaml binds."""
-STRANGER = "stranger"
-"""A user with no rights until a test grants some."""
+"""The user that config/kubernetes-rbac.yaml binds. A test that grants other rights asks the lab for an `account`."""
 
 _GATES = "--feature-gates=DynamicResourceAllocation=true,DRADeviceTaints=true"
 
@@ -46,7 +44,7 @@ class KubernetesLab:
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
         self.authority = Authority(self.directory)
-        self.tokens = {user: secrets.token_hex(16) for user in ("admin", READER, STRANGER)}
+        self.tokens = {user: secrets.token_hex(16) for user in ("admin", READER)}
         self.kubeconfig = self.write_kubeconfig(self.directory / "kubeconfig", {"token": self.tokens["admin"]})
         self.reader_kubeconfig = self.write_kubeconfig(
             self.directory / "reader.kubeconfig", {"token": self.tokens[READER]}
@@ -173,6 +171,14 @@ class KubernetesLab:
     async def namespace(self, name: str) -> str:
         await self.post("/api/v1/namespaces", {"metadata": {"name": name}})
         return name
+
+    async def account(self) -> str:
+        """A new user without rights, so that what one test grants reaches no other. Its token is in `tokens`."""
+        name, accounts = f"account-{secrets.token_hex(4)}", "/api/v1/namespaces/default/serviceaccounts"
+        await self.post(accounts, {"metadata": {"name": name}})
+        user = f"system:serviceaccount:default:{name}"
+        self.tokens[user] = (await self.post(f"{accounts}/{name}/token", {"spec": {}}))["status"]["token"]
+        return user
 
     async def _bootstrap(self) -> None:
         await self.start()

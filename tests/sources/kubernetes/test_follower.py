@@ -19,7 +19,6 @@ from tests.sources.kubernetes.follower_support import (
 )
 from tests.support.feed import MemoryFeed
 from tests.support.waiting import until
-from tools.lab.kubernetes import STRANGER
 
 TOPOLOGIES = {
     "apiVersion": "apiextensions.k8s.io/v1",
@@ -96,14 +95,15 @@ async def test_a_restarted_listener_gets_what_came_and_went_meanwhile(lab, kubel
 
 
 async def test_a_forbidden_kind_stops_no_other_and_is_retried(lab, kubelet, namespace, tmp_path):
-    await grant(lab, namespace, STRANGER, ["pods"])
+    user = await lab.account()
+    await grant(lab, namespace, user, ["pods"])
     inside = await kubelet.create_pod("inside", namespace)
     await kubelet.create_pod(f"outside-{namespace}")
-    kubeconfig = lab.write_kubeconfig(tmp_path / "config", {"token": lab.tokens[STRANGER]})
+    kubeconfig = lab.write_kubeconfig(tmp_path / "config", {"token": lab.tokens[user]})
     async with recording(kubeconfig, namespaces=(namespace,)) as feed:
         await connected(feed, f"pods/{namespace}")
         assert "kubernetes-rbac.yaml" in await problem(feed, f"jobs/{namespace}", "forbidden")
-        await grant(lab, namespace, STRANGER, ["jobs"])
+        await grant(lab, namespace, user, ["jobs"])
         await connected(feed, f"jobs/{namespace}")
     assert {revision.id for revision in feed.revisions("Pod")} == {inside.uid}
     assert [listing.namespaces for listing in feed.of(Listing)] == [[namespace], [namespace]]
