@@ -10,7 +10,7 @@ import pytest
 from cyclopts import CycloptsError, MissingArgumentError
 
 from listener import settings
-from listener.cli import app, main
+from listener.cli import app
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path: path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
@@ -90,10 +90,9 @@ def terminal(database_url, tmp_path, monkeypatch, capsys):
 
     def run(line):
         [arguments] = calls(line)
-        monkeypatch.setattr(sys, "argv", ["alloclog", *arguments])
         monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-        status, printed = main(), capsys.readouterr()
-        assert status == 0, printed.err
+        status, printed = app(arguments, exit_on_error=False), capsys.readouterr()
+        assert not status, printed.err
         return printed.out
 
     return run

@@ -99,7 +99,17 @@ async def report(
         for note in measured.sizing_notes(table):
             say(note)
         table = measured.readable_sizes(table) if style == "table" else table
-    print_rows(table, style, hide=(*_HIDDEN, *reliability.ONLY_FOR_PROGRAMS * (chosen is reports.RELIABILITY)))
+    print_rows(table, style, hide=_hidden(chosen))
+
+
+def _hidden(chosen: reports.Report) -> tuple[str, ...]:
+    """The columns that a table leaves out."""
+    if chosen is reports.RELIABILITY:
+        return (*_HIDDEN, *reliability.ONLY_FOR_PROGRAMS)
+    if chosen is reports.OVERDUE and sys.stdout.isatty():
+        # With these, a terminal has no room left for `detail`, which says what is wrong.
+        return (*_HIDDEN, "allocation_id", "since", "usual")
+    return _HIDDEN
 
 
 async def _names(connection: Connection, namespaces: tuple[str, ...], jobs: tuple[str, ...]) -> list[tuple[str, ...]]:
