@@ -27,18 +27,20 @@ class Report:
     by_job: bool = True
 
 
-USAGE = Report("usage", "Core-, memory- and GPU-hours held, used, wasted, and against capacity", "usage")
+USAGE = Report("usage", "Core-, memory- and GPU-hours: held, used, wasted, and as a share of capacity", "usage")
 CAPACITY = Report("capacity", "How much of each cluster was held, idle or down", "capacity", by_job=False)
 RIGHT_SIZING = Report(
     "right-sizing",
-    "What each task should request, by what that would save",
+    "What each task should request, the largest saving first",
     "right_sizing",
     # Machines commonly have 4 GiB for each core.
     "saving_hours / CASE WHEN unit = 'bytes' THEN 4294967296 ELSE 1 END DESC NULLS LAST, warning, peak IS NULL, "
     "cluster, namespace, job, step, task, name",
 )
-OVERDUE = Report("overdue", "Work that has not failed, but should have moved on", "overdue")
-RELIABILITY = Report("reliability", "Success, duration and top errors, with the platform's faults apart", "reliability")
+OVERDUE = Report("overdue", "Work that hangs, is not ready, or has stopped succeeding", "overdue")
+RELIABILITY = Report(
+    "reliability", "Success, duration and top errors, with the platform's faults counted separately", "reliability"
+)
 REPORTS = (
     Report("failures-by-cause", "Failures for each cause", "failures_by_cause", "failures DESC", by_job=False),
     Report("failures-by-job", "Failures for each job", "failures_by_job", "failures DESC"),
@@ -67,7 +69,9 @@ REPORTS = (
         "scheduled_for DESC",
         "job_instance_id IS NULL",
     ),
-    Report("rollouts", "Each attempt to bring a job to a version", "rollouts_during", "started_at DESC NULLS LAST"),
+    Report(
+        "rollouts", "Each rollout of a job's version, and how it ended", "rollouts_during", "started_at DESC NULLS LAST"
+    ),
     OVERDUE,
     RELIABILITY,
     USAGE,

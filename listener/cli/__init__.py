@@ -17,7 +17,7 @@ _COMMANDS = (
     ("check", "run:check", "Try the database, each stream and log access, and say what to fix."),
     ("import", "files:import_files", "Store recorded streams, saved objects or an export."),
     ("export", "files:export", "Write the stored history to standard output, as JSON lines that `import` reads."),
-    ("incidents", "report:incidents", "List what broke: each error once, with its reach and its suspect."),
+    ("incidents", "report:incidents", "List what broke: each error once, with the jobs that it hit and its suspect."),
     ("why", "why:why", "Tell why a job failed or what an incident is, and what to do next."),
     ("history", "why:history", "Show each stored revision of an allocation, a job or a node, and what it changed."),
     ("logs", "why:logs", "Print the captured log tails of failed runs, oldest first."),
@@ -26,7 +26,7 @@ _COMMANDS = (
     (
         "report",
         "report:report",
-        "Show a ready report: failures, flaky jobs, suspect nodes, waiting times, missed runs, usage, capacity.",
+        "Show a report, such as overdue work, reliability, rollouts or usage. Without a name, list the reports.",
     ),
     ("sql", "queries:sql", "Run one read-only query, with the views on the search path."),
     ("status", "queries:status", "Show for each cluster and stream: connection, lag, spool, gaps and rejects."),
@@ -45,22 +45,22 @@ _DB_COMMANDS = (
     ),
     ("rebuild", "db:rebuild", "Derive all rows again from the stored revisions, by this release's rules."),
     ("prune", "db:prune", "Remove old history now, as `run` does by itself. Live work is never touched."),
-    ("grant", "db:grant", "Let an existing role read the views and the masked revisions, and change nothing."),
+    ("grant", "db:grant", "Give an existing role read-only access to the views and the masked revisions."),
     (
         "redact",
         "db:redact",
-        "Replace a leaked string, read from standard input, with a mask wherever it is stored, and keep it out.",
+        "Mask a leaked string, read from standard input, in all that is stored now or later.",
     ),
     (
         "retire",
         "db:retire",
-        "Close the history of a cluster that is gone for good: its live work, its nodes and its open gaps.",
+        "Mark a cluster as gone for good: keep its history, and end its live work, nodes and open gaps.",
     ),
     ("forget", "db:forget", "Delete all that is stored of a cluster, and its spool in the data directory."),
     (
         "distribute",
         "db:distribute",
-        "Spread the tables over the workers of a Citus cluster, each cluster's history on one. Safe to repeat.",
+        "Spread the tables over Citus workers, with each cluster's history on one worker. Safe to repeat.",
     ),
 )
 

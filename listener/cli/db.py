@@ -74,7 +74,7 @@ async def prune(
     max_size
         Then remove the oldest ended work of all clusters, until the rest fits. Default: retention.max_size.
     dry_run
-        Only say what would go. It stops early once a listener has waited ten seconds for it.
+        Only say what would be removed. It stops early once a listener has waited ten seconds for it.
     """
     settings = load(config)
     own = settings.retention.limits
@@ -122,7 +122,7 @@ async def retire(cluster: str, /, *, dry_run: bool = False, config: ConfigFile =
     cluster
         Its name, as `status` shows it.
     dry_run
-        Only say what is open.
+        Only say what would be ended.
     """
     settings = load(config)
     async with existing(config) as connection:
@@ -138,7 +138,7 @@ async def forget(cluster: str, /, *, dry_run: bool = False, config: ConfigFile =
     cluster
         Its name, as `status` shows it.
     dry_run
-        Only say what would go.
+        Only say what would be deleted.
     """
     directory = load(config).directory
     spool = directory_for(directory, cluster)
@@ -156,7 +156,7 @@ async def grant(role: str, /, *, no_logs: bool = False, no_revisions: bool = Fal
     role
         Its name, as PostgreSQL has it.
     no_logs
-        Withhold the captured logs.
+        Withhold the captured logs, and the errors and excerpts that came from them.
     no_revisions
         Withhold the stored objects, which `history` and `export` need.
     """
@@ -178,7 +178,7 @@ async def redact(*, dry_run: bool = False, config: ConfigFile = None) -> None:
     Parameters
     ----------
     dry_run
-        Only say where it is.
+        Only say where the string is stored.
     """
     settings = load(config)
     # Never an argument, which the shell's history and the process list would keep.

@@ -32,7 +32,7 @@ async def import_files(
     file
         JSON or YAML, plain or compressed with gzip or zstd; - is standard input.
     cluster
-        The name to store under. Default: the scheduler's, as in nomad-import, or an export's own names.
+        The cluster name to store it under. Default: SCHEDULER-import, such as nomad-import; an export keeps its names.
     """
     # A file that can't be read costs the others nothing.
     if options := [path for path in file if path.startswith("--")]:

@@ -70,13 +70,13 @@ async def ls(
     Parameters
     ----------
     since
-        Only those that had not ended by then: 2h, yesterday, 03:12, a date or RFC 3339.
+        Only allocations that had not ended by this time: 2h, yesterday, 03:12, a date or RFC 3339.
     until
-        Only those created by then.
+        Only allocations that were created by this time.
     at
-        Those that existed then, in the state that they had.
+        Show the allocations that existed at this time, in the state that they had then.
     limit
-        At most so many; 0 for all. Default: 100 in a table, all in the other formats.
+        Show at most this many; 0 for all. Default: 100 in a table, all in the other formats.
     """
     wanted = filter_of(selection or Selection())
     wanted.since, wanted.until, moment = (filters.moment(text, datetime.now(UTC)) for text in (since, until, at))
@@ -131,7 +131,7 @@ async def status(*, check: bool = False, style: Format = "table", config: Config
     Parameters
     ----------
     check
-        Exit with status 1 unless all that was ever followed is connected and keeping up.
+        Exit with status 1 if a required stream is disconnected or lags, or the private database's disk is full.
     """
     async with existing(config) as connection:
         table = await queries.query(connection, "SELECT * FROM streams ORDER BY cluster, stream")

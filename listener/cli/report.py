@@ -51,7 +51,7 @@ async def report(
     since
         The period's start: 7d, yesterday, 03:12, a date or RFC 3339. Default: a day before its end.
     until
-        Its end. Default: now, or the end of a history that is older than a day.
+        The period's end. Default: now, or the end of the history if that is over a day ago.
     namespace
         Only this namespace. May be repeated.
     job
@@ -60,7 +60,7 @@ async def report(
         For usage: cluster, namespace, job, step, role, node, state or label:KEY. May be repeated. Default: namespace.
         For reliability: the same without role and state. Default: job.
     compare
-        For reliability: set it beside the period before, and say what got worse.
+        For reliability: compare with the period before, and say what got worse.
     """
     if name is None:
         rows = [(each.name, each.function, each.shows) for each in reports.REPORTS]
@@ -153,7 +153,7 @@ async def incidents(
     since
         The period's start: 7d, yesterday, 03:12, a date or RFC 3339. Default: a day before its end.
     until
-        Its end. Default: now, or the end of a history that is older than a day.
+        The period's end. Default: now, or the end of the history if that is over a day ago.
     namespace
         Only incidents that reach this namespace. May be repeated.
     job

@@ -58,7 +58,7 @@ async def why(
     namespace
         Look only in this namespace.
     everything
-        Fold and shorten nothing.
+        Show crash loops, messages and logs in full, and add routine events.
     style
         Text for a terminal, Markdown for a ticket, or one JSON object.
     """
@@ -157,7 +157,7 @@ async def logs(
     namespace
         Look only in this namespace.
     limit
-        Only the newest so many tails; 0 for all. Default: 20 as text, all in JSON and CSV.
+        Print only this many of the newest tails; 0 for all. Default: 20 as text, all in JSON and CSV.
     style
         How to print them; table is the same as text.
     """
