@@ -56,15 +56,17 @@ async def clusters(views: Snapshot) -> list[Health]:
     # A cluster that was retired, or restored from an export, has no streams, but keeps its coverage and its gaps.
     sql = "SELECT cluster, min(from_at) AS first, max(to_at) AS last FROM coverage GROUP BY 1"
     covered = {row["cluster"]: (row["first"], row["last"]) for row in await views.rows(sql)}
-    sql = "SELECT cluster, count(*), min(reason) FILTER (WHERE to_at IS NULL) AS lasting FROM gaps GROUP BY 1"
-    gaps = {row["cluster"]: (row["count"], row["lasting"]) for row in await views.rows(sql)}
+    sql = "SELECT cluster, count(*), min(from_at) FILTER (WHERE to_at IS NULL) AS open_since FROM gaps GROUP BY 1"
+    gaps = {row["cluster"]: (row["count"], row["open_since"]) for row in await views.rows(sql)}
     found = []
     for name, rows in groupby(await streams(views), key=lambda stream: stream.cluster):
         own = list(rows)
         needed = [stream for stream in own if stream.stream and not stream.optional]
-        (first, last), (count, lasting) = covered.get(name, (None, None)), gaps.get(name, (0, None))
+        (first, last), (count, open_since) = covered.get(name, (None, None)), gaps.get(name, (0, None))
         lag = max((stream.lag_seconds for stream in needed if stream.lag_seconds is not None), default=None)
-        problem = next((stream.problem for stream in needed if stream.problem), None) if needed else lasting
+        problem = next((stream.problem for stream in needed if stream.problem), None)
+        if open_since and not needed:
+            problem, last = "no listener is following it", open_since
         status: Status
         if problem:
             status = "interrupted"

@@ -237,6 +237,11 @@ def version_changes(job: Job, axis: Axis) -> list[tuple[float, str]]:
     """Each version at its first allocation on the page, unless its own time is known to lie within the chart."""
     first_use = {each.job_version_id: each.queued_at for each in job.allocations.items}
     marks: list[tuple[float, str]] = []
+    # An allocation that was updated in place no longer names the version that it began with.
+    for first in job.versions[:1]:
+        queued = [each.queued_at for each in job.allocations.items if each.queued_at]
+        if first.valid_from and queued and first.valid_from > max(min(queued), axis.period.since):
+            marks.append((axis.x(first.valid_from), first.version))
     for before, version in pairwise(job.versions):
         own = version.valid_from
         at = own if own and own >= axis.period.since else first_use[version.id]

@@ -74,6 +74,7 @@ class Pages:
             **{phrase.__name__: phrase for phrase in _PHRASES},
             "value": phrases.value_of,
             "clock": _clock,
+            "ago": _ago,
             "number": _number,
             "amount": _amount,
             "seconds": _seconds,
@@ -193,6 +194,11 @@ def _by_number(groups: Iterable[tuple[str, object]]) -> list[tuple[str, object]]
 
 def _clock(at: datetime | None) -> str:
     return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S}" if at else ""
+
+
+def _ago(at: datetime) -> str:
+    minutes = (datetime.now(UTC) - at) // timedelta(minutes=1)
+    return f"{minutes} min ago" if minutes > 0 else "just now"
 
 
 def _number(value: float | Decimal | None) -> str:

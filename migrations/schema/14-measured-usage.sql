@@ -108,6 +108,7 @@ CREATE OR REPLACE FUNCTION alloclog.right_sizing(
             bool_or(used.name = 'memory' AND memory_trend = 'growing' AND finished_at IS NULL) AS grows
         FROM tried t JOIN ends e ON e.cluster = t.cluster
         CROSS JOIN LATERAL (VALUES ('cpu', cpu_peak, cpu_p90), ('memory', memory_peak, memory_peak)) used (name, peak, need)
+        WHERE since IS NULL OR finished_at IS NOT NULL OR e.recorded_until >= since
         GROUP BY t.cluster, namespace, job, step, task, used.name
     ), kills AS MATERIALIZED (
         SELECT a.cluster, a.namespace, a.job, a.step, r.task, r.allocation_id, r.finished_at

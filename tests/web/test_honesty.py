@@ -11,6 +11,7 @@ from listener.model.times import SECOND, from_datetime
 from listener.store.upkeep.retire import end_streams
 from listener.web import forms
 from listener.wording.phrases import contrasted
+from tests.analysis.stories import Story
 from tests.support import payloads
 from tests.support.history import recording
 from tests.web.site import ALWAYS, serving
@@ -136,3 +137,24 @@ def test_the_form_s_until_is_read_as_people_mean_it(since, until, meant):
 async def test_an_address_s_until_stays_exclusive(site):
     period = (await site.api("failures", since="2026-03-01", until="2026-03-02"))["period"]
     assert datetime.fromisoformat(period["until"]) == datetime(2026, 3, 2, tzinfo=UTC)
+
+
+async def test_an_ongoing_incident_says_how_long_it_has_been_quiet(history, database_url, monkeypatch):
+    now = int(datetime.now(UTC).timestamp())
+    monkeypatch.setattr(payloads, "START", now - 2 * 3600)
+    story = Story()
+    story.run("over", "node", 0, "KeyError: 'region'")
+    story.run("quiet", "node", 100 * 60, "ValueError: no number")
+    await story.store(history)
+    async with serving(database_url) as site:
+        [minutes] = re.findall(r"ongoing, last seen (\d+) min ago", await site.page("/incidents"))
+        assert 19 <= int(minutes) < 30
+
+
+async def test_a_cluster_without_a_listener_is_complete_only_as_far_as_all_its_streams(history, database_url):
+    start = from_datetime(datetime.fromisoformat(payloads.rfc(0)))
+    ends = {"pods": 10, "events": 50}
+    await history.store("kubernetes", [Progress(name, "", start, start + n * SECOND) for name, n in ends.items()])
+    async with serving(database_url) as site:
+        [own] = (await site.api("health"))["items"]
+        assert (own["status"], own["complete_until"]) == ("interrupted", payloads.rfc(10))

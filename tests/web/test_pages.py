@@ -4,11 +4,14 @@ import html
 import re
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 import pytest
 
+from listener.analysis.pages.job import Job
 from listener.analysis.pages.paging import Bucket, Period
 from listener.model.causes import Cause
 from listener.web import charts
+from tests.analysis.stories import Story
 from tests.support import payloads
 from tests.web.site import serving
 
@@ -119,3 +122,17 @@ def test_stacks_reach_to_a_round_number():
     assert chart.levels == [(100, 0), (75, 5), (50, 10), (25, 15), (0, 20)]
     [column] = chart.columns
     assert (column.x, column.width, column.pieces) == (55, 40, [("evicted", 12, 40, 60), ("signal", 5, 15, 25)])
+
+
+async def test_a_version_is_marked_although_the_allocation_before_it_has_moved_on(history, database_url):
+    """A rollback updates the old allocation in place, so the failed version is the oldest that any still names."""
+    story = Story()
+    story.deploy("shop", 0, "service")
+    story.run("shop", "node", 1, lasts=None)
+    story.deploy("shop", 100, "service")
+    story.run("shop", "node", 101, "ValueError: no number")
+    await story.store(history)
+    async with serving(database_url) as site:
+        job = msgspec.convert(await site.api("job", cluster="test", namespace="default", name="shop"), Job)
+    job.versions = job.versions[1:]
+    assert [text for _, text in charts.version_changes(job, charts.Axis(job.allocations.period))] == ["1"]

@@ -1,10 +1,12 @@
 """Overdue work, rollouts, reliability and measured usage on the pages."""
 
+import re
+
 import pytest
 
 from tests.analysis.reports import test_overdue as late
 from tests.analysis.test_measured_usage import HOUR, ran
-from tests.support import payloads
+from tests.support import payloads, samples
 from tests.support.samples import MIB
 from tests.web.site import serving
 
@@ -44,3 +46,17 @@ async def test_measured_runs_show_on_their_job_and_are_sized(history, database_u
         [memory] = [each for each in await site.pages("right-sizing", **period) if each["name"] == "memory"]
         assert memory["suggested"] == pytest.approx(240 * MIB)
         assert "<b>240 MiB</b>" in await site.page("/right-sizing", **period)
+
+
+async def test_right_sizing_says_why_it_has_no_figure_and_keeps_to_the_recording(history, database_url, monkeypatch):
+    monkeypatch.setattr(payloads, "START", 1_700_000_000)
+    monkeypatch.setattr(samples, "START", payloads.START)
+    await ran(history, "sampled", 0, [100] * 3)
+    running = payloads.pod(6, HOUR, "Running", payloads.container(payloads.running(0)), name="left-running")
+    running["object"]["spec"]["containers"][0]["resources"] = {"limits": {"memory": "1Gi"}}
+    await history.add("kubernetes", running)
+    async with serving(database_url) as site:
+        page = await site.page("/right-sizing", since=payloads.rfc(0))
+        assert all(words in page for words in ("left-running", "not measured", "too few samples"))
+        assert not re.search(r"<td[^>]*></td>", page)
+        assert await site.pages("right-sizing", since=payloads.rfc(9 * HOUR)) == []
