@@ -276,8 +276,15 @@ class LogCapture:
                         self._queue.add(run)
             if not self._suspects:
                 self._suspected.clear()
-            # While the queue is full, further runs would only displace others.
-            await asyncio.sleep(_REST_SECONDS * (10 if len(self._queue) >= self._settings.queue_length else 1))
+            await self._rest()
+
+    async def _rest(self) -> None:
+        """Ten times as long if more runs could only displace others, or would have to wait while the reader is busy."""
+        used = time.thread_time()
+        await asyncio.sleep(_REST_SECONDS)
+        is_busy = time.thread_time() - used > _REST_SECONDS / 2
+        if len(self._queue) >= self._settings.queue_length or (is_busy and len(self._queue) > self._settings.rate):
+            await asyncio.sleep(_REST_SECONDS * 9)
 
     async def _keep_polling(self) -> None:
         """The first poll also takes the fetches that were postponed: a restart often comes with a better token."""

@@ -60,12 +60,13 @@ class ClusterClock:
 
     def is_future(self, at: Micros) -> bool:
         """Whether both clocks have yet to reach this time, which a clock that was ahead must then have given."""
-        return at > max(times.now(), self.latest()) + CLOCK_TOLERANCE
+        return at > times.now() + CLOCK_TOLERANCE and at > self.latest() + CLOCK_TOLERANCE
 
     def _read(self) -> tuple[Micros, Micros]:
         own = times.now()
         if self._bounds:
-            earliest, latest = (monotonic() + bound for bound in self._bounds)
+            elapsed = monotonic()
+            earliest, latest = elapsed + self._bounds[0], elapsed + self._bounds[1]
             if not earliest - _SLACK <= own <= latest + _SLACK:
                 return earliest, latest
         return own, own

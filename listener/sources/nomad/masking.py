@@ -28,7 +28,10 @@ def mask(kind: str, document: Document, masker: Masker) -> None:
 def _job(job: Document, masker: Masker) -> None:
     for field in ("Payload", "VaultToken", "ConsulToken", "DispatchIdempotencyToken"):
         apply(job, field, masker.value)
+    groups = job.pop("TaskGroups") if job.get("TaskGroups") else None
     _walk(job, masker)
+    if groups:  # Each dispatch or launch of a job repeats them, and so does each change of its status.
+        job |= masker.repeated({"TaskGroups": groups}, _walk)
 
 
 def _walk(value: Any, masker: Masker) -> None:

@@ -11,7 +11,7 @@ from msgspec import Struct, msgpack, structs
 
 from listener.model.differences import MASK
 from listener.model.errors import UsageError
-from listener.streams.decoding import Document, encode
+from listener.streams.decoding import Document
 from listener.streams.masks import commands, shapes
 from listener.streams.masks.assignments import assignments
 from listener.streams.masks.json_strings import JsonStrings
@@ -31,11 +31,12 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w{0,63}=(?!=|\Z)")
 # The short flags with which common programs take a password.
 _PASSWORD_FLAGS = ("-a", "-p", "-P", "-u", "-w")
 # Ids, digests and times are most of what is new in a revision. No built-in rule finds anything in them.
-_INERT = re.compile(rb"(?:containerd://|sha256:)?[0-9a-fTZ:.+-]*+")
-_ONE_WORD = re.compile(r"[\w./-]*+")
+_INERT = re.compile(r"(?:containerd://|sha256:)?[0-9a-fTZ:.+-]*+")
+_ONE_WORD = re.compile(r"[\w./\[\]-]*+")
 _MAX_PASSES = 12
 _REMEMBERED, _SHORT = 4096, 256
-_REMEMBERED_PARTS, _SMALL_PART = 256, 4096
+# As MessagePack. Decoded, a part takes about six times that.
+_BYTES_OF_PARTS, _SMALL_PART = 2**19, 2**14
 
 
 class MaskSettings(Struct, forbid_unknown_fields=True, frozen=True):
@@ -68,6 +69,7 @@ class Masker:
         self._hash = hashlib.blake2s(key=self._key, digest_size=4)
         self._mask = _remembering(self._new_mask)
         self._parts: dict[tuple[object, bytes], Document] = {}
+        self._size_of_parts = 0
         self._patterns = [partial(_outside_masks, _compile(pattern)) for pattern in settings.patterns]
         # Every release has applied these first, one after the other. While that stays so, a stored text comes out as
         # its original does. A new rule belongs in the second list.
@@ -106,8 +108,9 @@ class Masker:
             return known
         rule(part, self)
         if len(key[1]) <= _SMALL_PART:
-            if len(self._parts) >= _REMEMBERED_PARTS:
-                self._parts.clear()
+            if self._size_of_parts >= _BYTES_OF_PARTS:
+                self._parts, self._size_of_parts = {}, 0
+            self._size_of_parts += len(key[1])
             self._parts[key] = part
         return part
 
@@ -209,7 +212,7 @@ class Masker:
 
     def finish(self, document: Document) -> bytes:
         """The document as JSON, once `text` has seen every string in it but the keys."""
-        return self._strings.masked(encode(document))
+        return self._strings.masked(document)
 
     def _url_credentials(self, text: str) -> list[Span]:
         """In `sqlserver://db;password=p@ss` the `@` belongs to a setting's value, all of which must go."""

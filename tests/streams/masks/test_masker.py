@@ -177,3 +177,12 @@ def test_long_texts_take_no_quadratic_time(unit):
     masker.text(text)
     masker.by_key({text: text, "a": text})
     masker.arguments([text])
+
+
+def test_a_text_is_masked_wherever_it_lies_and_its_document_is_left_alone():
+    text = "login failed: password=hunter2\0"
+    document = {"a": [[{"b": (1, None, text)}]], "c": {"d": text}}
+    masked = "login failed: password=*"
+    expected = {"a": [[{"b": [1, None, masked]}]], "c": {"d": masked}}
+    assert json.loads(shown(Masker(b"key").finish(document).decode())) == expected
+    assert document["c"] == {"d": text}

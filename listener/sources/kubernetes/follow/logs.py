@@ -127,9 +127,10 @@ def _tail(log: bytes, limit: int) -> str:
     return text.decode(errors="ignore")
 
 
-_FAILED_EXIT = re.compile(rb'"exitCode":(?!0[,}])')
-_TROUBLE = (b'"lastState":{"terminated"', b'"phase":"Failed"', b'"DisruptionTarget"', b'"OOMKilled"')
-_REMOVALS = (b'"TerminationTarget"', b'"reason":"Evict"')
+# A search is several times as slow for a text that ends in a quote, of which JSON is full.
+_FAILED_EXIT = re.compile(rb'exitCode":(?!0[,}])')
+_TROUBLE = (b'"lastState":{"terminated', b'"phase":"Failed', b'"DisruptionTarget', b'"OOMKilled')
+_REMOVALS = (b'"TerminationTarget', b'"reason":"Evict')
 _KILLS = (b"failed liveness probe", b"failed startup probe", b"FailedPostStartHook")
 _NOTICE = re.compile(rb'"reason":"(%b)"|/descheduler' % "|".join(tools.NOTICE_REASONS).encode())
 _GIVING_UP = (b'"DeadlineExceeded"', b'"FailureTarget"', b'"BackoffLimitExceeded"')
@@ -141,9 +142,11 @@ def may_show_failure(revision: Revision) -> bool:
         return False
     if revision.kind == "Pod":
         # A pod that its Job deletes as it gives up looks like any deleted pod.
-        leaving = b'"deletionTimestamp"' in payload and b'"kind":"Job"' in payload
-        signs = _TROUBLE + _REMOVALS
-        return leaving or any(sign in payload for sign in signs) or _FAILED_EXIT.search(payload) is not None
+        if b'"deletionTimestamp' in payload and b'"kind":"Job' in payload:
+            return True
+        # A payload's keys are sorted, so its status follows the metadata and the spec, which are most of it.
+        status = payload.partition(b'"status":{')[2]
+        return any(map(status.__contains__, _TROUBLE + _REMOVALS)) or _FAILED_EXIT.search(status) is not None
     if revision.kind == "Event":
         return any(sign in payload for sign in _KILLS) or _NOTICE.search(payload) is not None
     return revision.kind == "Job" and any(sign in payload for sign in _GIVING_UP)

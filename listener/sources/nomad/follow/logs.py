@@ -71,13 +71,15 @@ def _is_superseded(allocation: Document, request: LogRequest) -> bool:
 
 
 # A run that exited with 0 has failed only if it was told to stop, or had to keep running.
-_TROUBLE = re.compile(rb'"(?:exit_code":"(?!0")|Type":"(?:Killing|Restarting|Not Restarting)")')
+_TROUBLE = {b"Killing", b"Restarting", b"Not Restarting"}
+_FAILED_EXIT = re.compile(rb'exit_code":"(?!0")')
+_EVENT_TYPE = re.compile(rb'Type":"([^"]*+)')
 
 
 def may_show_failure(revision: Revision) -> bool:
-    payload = revision.payload
     if revision.kind != "Allocation":
         return False
-    if b'"Alloc Unhealthy"' in payload or b'"Failed Restoring Task"' in payload:
+    types = set(_EVENT_TYPE.findall(revision.payload))
+    if b"Alloc Unhealthy" in types or b"Failed Restoring Task" in types:
         return True
-    return b'"Terminated"' in payload and _TROUBLE.search(payload) is not None
+    return b"Terminated" in types and bool(types & _TROUBLE or _FAILED_EXIT.search(revision.payload))

@@ -39,7 +39,7 @@ def resource_of(kind: str | None, device: str) -> str:
 
 def extract(out: Extraction) -> None:
     revision = out.revision
-    if b'"DeviceIDs"' not in revision.payload:
+    if b"DeviceID" not in revision.payload:
         return
     allocation = _decode(revision.payload)
     tasks = allocation.AllocatedResources.Tasks if allocation.AllocatedResources else None
