@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -43,6 +44,13 @@ class Child:
         assert self.process.stdin
         self.process.stdin.write(_framed(message))
 
+    async def send_each(self, messages: Iterable[object]) -> None:
+        """For `receive_each`. Only one at a time is held in its encoded form. Raises OSError if the child has ended."""
+        assert self.process.stdin
+        for message in (*messages, None):
+            self.send(message)
+            await self.process.stdin.drain()
+
     async def receive(self, shape: type[T]) -> T:
         """Raises EOFError if the child has ended."""
         assert self.process.stdout
@@ -66,6 +74,11 @@ class Child:
 def receive(shape: type[T]) -> T:
     """In the child."""
     return msgspec.msgpack.decode(sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4))), type=shape)
+
+
+def receive_each(shape: type[T]) -> list[T]:
+    """In the child."""
+    return list(iter(lambda: receive(shape | None), None))  # type: ignore[arg-type]
 
 
 def send(message: object) -> None:

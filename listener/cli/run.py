@@ -58,6 +58,7 @@ async def run(
     logging.configure(settings.log_format, masker)
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(settings.database(writes=True))
+        database.creates_apart = True
         recorders = [Recorder(cluster, database, settings.directory, limit, scrubber, limits) for cluster in clusters]
         for recorder in recorders:
             recorder.feed.statements = settings.statements()

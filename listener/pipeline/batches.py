@@ -43,6 +43,10 @@ BATCH_ENTRIES = 2000
 BATCH_BYTES = 7 * 2**20
 TURN = 12
 """Under a backlog, this many batches share a transaction, in which most subjects are diagnosed and written once."""
+_UNREPEATED = 6000
+"""A turn that holds so many objects with about one revision each, as from a list, gains nothing by holding more."""
+_DERIVED_SHARE = 0.5
+"""Of a batch. While it is made into rows, a revision takes several times its own size."""
 
 
 def size_of(entry: Entry) -> int:
@@ -58,13 +62,13 @@ def in_batches(pieces: Iterable[list[Entry]]) -> Iterator[list[Entry]]:
     return _gathered(pieces, size_of)
 
 
-def _gathered(pieces: Iterable[list[T]], measure: Callable[[T], int]) -> Iterator[list[T]]:
+def _gathered(pieces: Iterable[list[T]], measure: Callable[[T], int], share: float = 1) -> Iterator[list[T]]:
     batch: list[T] = []
     size = 0
     for piece in pieces:
         batch += piece
         size += sum(map(measure, piece))
-        if len(batch) >= BATCH_ENTRIES or size >= BATCH_BYTES:
+        if len(batch) >= BATCH_ENTRIES * share or size >= BATCH_BYTES * share:
             yield batch
             batch, size = [], 0
     if batch:
@@ -180,6 +184,8 @@ class _Turn:
         # A listing is compared with what was known at its time.
         if any(isinstance(e, Listing) for e in entries) or sum(map(size_of, self._others)) >= BATCH_BYTES:
             await self.settle()
+        elif len(self._news) >= max(_UNREPEATED, 0.95 * sum(map(len, self._news.values()))):
+            await self._derive()
 
     async def settle(self) -> None:
         await self._derive()
@@ -217,7 +223,8 @@ class _Turn:
         store, known, stored = self._store, self._known, self.stored
         rules = known.bound(self._scheduler.rules)
         groups, self._news = self._news, {}
-        for packed in _gathered(([each] for group in groups.values() for each in group), attrgetter("size")):
+        in_order = ([each] for group in groups.values() for each in group)
+        for packed in _gathered(in_order, attrgetter("size"), _DERIVED_SHARE):
             payloads = await compression.unpack_all(*store, [each.revision.payload for each in packed])
             news = [replace(each.revision, payload=payload) for each, payload in zip(packed, payloads, strict=True)]
             result = await derive(*store, rules, news, known.rules)

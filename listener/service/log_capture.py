@@ -187,7 +187,7 @@ class FailedRuns:
         return owed_logs(rows, _DEPTH)
 
 
-_MAX_SUSPECT_BYTES = 8 * 2**20
+_MAX_SUSPECT_BYTES = 4 * 2**20
 # Examining revisions shares the event loop with the reader and the writer: it works this long, then rests that long.
 _WORK_SECONDS, _REST_SECONDS = 0.002, 0.01
 _POLL_SECONDS = 1

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from listener.children import Child, receive, send
+from listener.children import Child, receive, receive_each, send
 from listener.model.entries import Entry, Progress
 from listener.pipeline.batches import Stored, in_batches, store_batches
 from listener.pipeline.interpreter import tune_for_ingest
@@ -110,7 +110,9 @@ class WriterProcess:
             url = await self._database.url()
             self._child = await Child.start(__name__, logs=False)
             self._child.send((url, self._scrubber.key, self._scrubber.settings))
-        self._child.send(request)
+        self._child.send(request._replace(batches=[]))
+        with contextlib.suppress(ConnectionError):  # It may have said why it ended.
+            await self._child.send_each(request.batches)
         return await self._child.receive(Answer)
 
     def _end(self) -> None:
@@ -128,7 +130,7 @@ def main() -> None:
         connection = await Database(url, Path(), writes=False).connect()
         tune_for_ingest()
         while True:
-            send(await _store(connection, receive(Request), scrubber))
+            send(await _store(connection, receive(Request)._replace(batches=receive_each(bytes)), scrubber))
 
     try:
         asyncio.run(serve())

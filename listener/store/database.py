@@ -1,5 +1,6 @@
 """The database that a command works on: the private one, or any by URL."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Self
 
 import asyncpg
 
+from listener.children import Child
 from listener.model.errors import AlloclogError
 from listener.store.connection import DatabaseUnavailableError, connect, describe
 from listener.store.private import PrivateServer
@@ -33,6 +35,9 @@ class Database:
         self.linger = 0.0
         """For how many seconds the private server should outlast this process."""
         self.migrated = False
+        self.creates_apart = False
+        """Whether another process creates the schema, since a listener would keep Alembic's 20 MB for good."""
+        self._creating = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         return self
@@ -133,10 +138,29 @@ class Database:
             raise IncompatibleDatabaseError(
                 f"an older release is recording into {self.name}; stop its listeners, and run `alloclog db upgrade`"
             )
-        from listener.store.schema.migrations import migrate
+        if current is None and self.creates_apart:
+            async with self._creating:
+                await self._create_apart()
+            current = await self._is_current(connection)
+        if not current:
+            from listener.store.schema.migrations import migrate
 
-        await migrate(self._connect)
+            await migrate(self._connect)
         self.migrated = True
+
+    async def _create_apart(self) -> None:
+        """It only saves memory, and is tried once. If it fails, this process tries, and can say what is wrong."""
+        if not self.creates_apart:
+            return
+        url = await self.url()
+        with contextlib.suppress(OSError):
+            child = await Child.start("listener.store.schema.migrations", logs=False)
+            try:
+                child.send(url)
+                await child.process.wait()
+            finally:
+                self.creates_apart = False
+                await child.stop()
 
     async def _is_current(self, connection: Connection) -> bool | None:
         """None if it has no schema yet. A newer schema is fine unless it says otherwise."""

@@ -3,6 +3,7 @@
 import io
 import json
 import random
+from unittest.mock import AsyncMock
 
 import pytest
 import zstandard
@@ -87,6 +88,17 @@ async def test_a_turn_of_many_batches_gives_the_same_rows_with_fewer_writes(hist
     assert_same(await history.snapshot("turn"), await history.snapshot())
     assert together.rows < sum(stored.rows for stored in apart)
     assert [reject.payload for reject in together.rejects] == ["[]"]
+
+
+async def test_a_turn_does_not_hold_on_to_objects_that_come_only_once(history, monkeypatch):
+    pods = {e.id: e for e in entries_of("kubernetes/failures-1.34") if getattr(e, "kind", "") == "Pod"}
+    await history.store("kubernetes", list(pods.values()))
+    monkeypatch.setattr(batches, "_UNREPEATED", 10)
+    monkeypatch.setattr(batches, "derive", derive := AsyncMock(wraps=batches.derive))
+    listed = parts(list(pods.values()), 5)
+    await batches.store_batches(history.connection, "turn", SCHEDULERS["kubernetes"], listed, history.scrubber)
+    assert max(len(call.args[3]) for call in derive.call_args_list) == 10
+    assert_same(await history.snapshot("turn"), await history.snapshot())
 
 
 @pytest.mark.parametrize("scheduler", ["nomad", "kubernetes"])

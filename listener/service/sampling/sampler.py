@@ -19,6 +19,7 @@ import structlog
 from listener.model import times
 from listener.model.times import MINUTE, SECOND, Micros
 from listener.model.usage.readings import Reading, RunSpan, Target, run_of
+from listener.pipeline.batches import BATCH_ENTRIES
 from listener.pipeline.tracebacks import whereabouts
 from listener.service.reconnect import ReconnectingConnection
 from listener.service.recorder import Recorder
@@ -44,7 +45,7 @@ _RELOAD = 10 * MINUTE
 _SETTLE, _CATCH_UP = 2 * SECOND, 8 * SECOND
 # Each transaction has its price, so readings are gathered for a while, unless work has just ended.
 _GATHER = 8 * SECOND
-# Recording is behind when the oldest entry of the spool has waited so long.
+# Recording is behind when the oldest entry of the spool has waited so long, or more than a batch waits.
 _BEHIND = 5 * SECOND
 _MOST_WAITING = 200_000
 _AT_A_TIME = 200
@@ -152,8 +153,8 @@ class Sampler:
             self._spool_at = monotonic() + _GATHER
 
     def _is_behind(self) -> bool:
-        since = self._recorder.spool.backlog.since
-        return since is not None and since < times.now() - _BEHIND
+        backlog = self._recorder.spool.backlog
+        return backlog.records > BATCH_ENTRIES or (backlog.since is not None and backlog.since < times.now() - _BEHIND)
 
     async def _update_rota(self, reconnecting: ReconnectingConnection) -> None:
         """Now and then all is read again, since retention and a restored database announce nothing."""

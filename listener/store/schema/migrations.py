@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import asyncpg
@@ -13,7 +14,9 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import create_async_engine
 
 import listener
+from listener.children import receive
 from listener.model.causes import Cause
+from listener.store.connection import connect as connect_to
 from listener.store.releases import HEAD
 from listener.store.schema import citus
 from listener.store.statements import DIALECT
@@ -47,6 +50,11 @@ async def migrate(connect: Callable[[], Awaitable[asyncpg.Connection]]) -> None:
                     "look for it in pg_stat_activity"
                 ) from None
             await asyncio.sleep(_RETRY_SECONDS)
+
+
+def main() -> None:
+    """As a process of its own, which is sent the database's URL."""
+    asyncio.run(migrate(partial(connect_to, receive(str))))
 
 
 async def _attempt(connect: Callable[[], Awaitable[asyncpg.Connection]]) -> None:
