@@ -1,17 +1,22 @@
 """Allocations by filter."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
-from sqlalchemy import and_, func, or_, select, table
+from sqlalchemy import ColumnElement, FromClause, Text, and_, cast, func, or_, select, table, text
+from sqlalchemy.dialects.postgresql import JSONB
 
 from listener.model.causes import Cause
 from listener.model.errors import require_known
 from listener.store.queries import Table, query
-from listener.store.statements import Condition, Rows, among, column, compiled
+from listener.store.statements import Condition, Rows, among, column, compiled, unindexed
 from listener.store.transactions import Connection
 
+_NEWEST = 2000
+_LONG = timedelta(hours=1)
 _COLUMNS = (
     *("cluster", "id", "namespace", "job", "name", "node", "state", "cause", "exit_code", "restarts"),
     *("queued_at", "started_at", "finished_at", "end_inferred", "message"),
@@ -34,12 +39,17 @@ class Filter:
         ]
         for name, value in self.labels.items():
             labels = column("labels")
-            conditions.append(labels.bool_op("?")(name) if value is None else labels.op("->>")(name) == value)
+            conditions.append(labels.bool_op("?")(name) if value is None else _holds(labels, name, value))
         if self.since:
             conditions.append(or_(column("finished_at").is_(None), column("finished_at") >= self.since))
         if self.until:
             conditions.append(column("queued_at") <= self.until)
         return conditions
+
+
+def _holds(labels: ColumnElement[Any], name: str, value: str) -> Condition:
+    """In the form that the index of labels can answer."""
+    return labels.bool_op("@>")(cast(cast(json.dumps({name: value}), Text), JSONB))
 
 
 def labels_of(typed: Iterable[str]) -> dict[str, str | None]:
@@ -69,13 +79,30 @@ async def require_clusters(connection: Connection, names: Sequence[str]) -> None
 
 async def allocations(connection: Connection, wanted: Filter, *, at: datetime | None, limit: int | None) -> Table:
     """Newest first. With a time: those that existed then, in the state that they had."""
+    return await query(connection, *compiled(await listing(connection, wanted, at=at, limit=limit)))
+
+
+async def listing(connection: Connection, wanted: Filter, *, at: datetime | None, limit: int | None) -> Rows:
+    """The query for `allocations`."""
     await require_clusters(connection, wanted.columns.get("cluster", ()))
-    return await query(connection, *compiled(listing(wanted, at=at, limit=limit)))
-
-
-def listing(wanted: Filter, *, at: datetime | None, limit: int | None) -> Rows:
-    source = func.allocations_at(at) if at else table("allocations")
-    chosen = select(*map(column, _COLUMNS)).select_from(source).where(*wanted.conditions())
+    queued, finished = column("queued_at"), column("finished_at")
+    source: FromClause = func.allocations_at(at) if at else table("allocations")
+    chosen = select(*map(column, _COLUMNS)).where(*wanted.conditions()).limit(limit)
     if not at and (states := wanted.columns.get("state")) and set(states) <= {"pending", "running"}:
-        chosen = chosen.where(column("finished_at").is_(None))  # This follows from the state, and has an index.
-    return chosen.order_by(column("queued_at").desc(), "id").limit(limit)
+        chosen = chosen.where(finished.is_(None))  # This follows from the state, and has an index.
+    if not (limit and (at or wanted.labels)):
+        return chosen.select_from(source).order_by(queued.desc(), "id")
+
+    # What is common is found soonest among the newest work, and the rest by an index. The planner can't tell which.
+    newest = select(queued).select_from(table("allocations")).where(queued <= (at or wanted.until or func.now()))
+    floor = (await query(connection, *compiled(newest.order_by(queued.desc()).offset(_NEWEST).limit(1)))).rows
+    if floor:
+        recent = chosen.select_from(source).where(or_(queued >= floor[0][0], queued.is_(None)))
+        recent = recent.order_by(unindexed(queued).desc(), "id")
+        if len((await query(connection, *compiled(recent))).rows) == limit:
+            return recent
+    if at:
+        stayed = finished - queued > text("interval '1 hour'")
+        since = at - min(_LONG, at - datetime.min.replace(tzinfo=UTC))
+        chosen = chosen.where(or_(queued.between(since, at), finished.is_(None), stayed & (finished > at)))
+    return chosen.select_from(source).order_by(unindexed(queued).desc(), "id")

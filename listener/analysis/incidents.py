@@ -1,7 +1,7 @@
 """Incidents: the list of a period, and all that is known of one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -26,6 +26,17 @@ class JobShare(Struct):
     first_at: datetime
 
 
+class Span(Struct):
+    """A row of the function `incident_spans`: what is quick to find of an incident."""
+
+    cluster: str
+    signature: str
+    first_at: datetime
+    last_at: datetime
+    failures: int
+    is_new: bool
+
+
 class Incident(Struct):
     """A row of the function `incidents`."""
 
@@ -46,7 +57,9 @@ class Incident(Struct):
     suspect_kind: str | None
     suspect: str | None
     by_job: list[JobShare]
+    """The 100 with most failures."""
     suspect_nodes: list[str]
+    job_count: int
 
     @property
     def is_open(self) -> bool:
@@ -101,42 +114,51 @@ class IncidentReport(Struct):
     """The recording has a gap during it, so it may have had more failures."""
 
 
-async def listed(
-    views: Snapshot,
-    since: datetime,
-    until: datetime,
-    *,
-    clusters: Sequence[str] = (),
-    namespaces: Sequence[str] = (),
-    jobs: Sequence[str] = (),
-    signature: str | None = None,
-) -> list[Incident]:
-    """Those that touch the period. A filter leaves each of them whole.
+async def spans(views: Snapshot, since: datetime, until: datetime, filters: Mapping[str, Sequence[str]]) -> list[Span]:
+    """The incidents that touch the period, newest first. One of an incident's failures must pass the filters."""
+    names = ("namespace", "cluster", "job", "node", "cause")
+    sql = """
+        SELECT * FROM incident_spans($1, $2, $4, $5, $3, $6, $7, $8) ORDER BY last_at DESC, signature, cluster"""
+    signature = next(iter(filters.get("signature", ())), None)
+    values = (list(filters.get(name, ())) or None for name in names)
+    return [Span(*row) for row in await views.connection.fetch(sql, since, until, signature, *values)]
 
-    The ones that are not over by the period's end come first, led by those with a suspect and the largest; then
-    the others, newest first.
+
+async def ranked(views: Snapshot, found: Sequence[Span], until: datetime, part: slice = slice(None)) -> list[Incident]:
+    """Those that are not over by `until` come first, led by those with a suspect and the largest; then the others.
+
+    The search for a suspect takes time, so it is made only for the part that is wanted, and for the open ones.
     """
-    found: list[Incident] = []
-    for cluster in [*sorted(set(clusters))] if clusters else (None,):
-        sql = "SELECT * FROM incidents($1, $2, $3, $4, $5)"
-        rows = await views.rows(sql, since, until, list(namespaces) or None, cluster, signature)
-        found += msgspec.convert(rows, list[Incident])
+    opened = sum(until - each.last_at <= LULL for each in found)
+    places = range(len(found))[part]
+    needed = sorted({*places, *(range(opened) if places and places[0] < opened else ())})
+    whole = await _details(views, [found[place] for place in needed])
+    if needed and needed[0] < opened:
+        whole[:opened] = sorted(whole[:opened], key=lambda each: (not each.suspect, -each.failures))
+    return [incident for place, incident in zip(needed, whole, strict=True) if place in places]
 
-    def is_wanted(share: JobShare) -> bool:
-        return share.job in jobs and (not namespaces or share.namespace in namespaces)
 
-    found = [incident for incident in found if not jobs or any(map(is_wanted, incident.by_job))]
-    found.sort(key=lambda incident: (incident.last_at, incident.id, incident.cluster), reverse=True)
-    return sorted(
-        found, key=lambda each: (not each.suspect, -each.failures) if until - each.last_at <= LULL else (True, 0)
-    )
+async def _details(views: Snapshot, found: Sequence[Span]) -> list[Incident]:
+    whole: dict[tuple[str, str, datetime, datetime], Incident] = {}
+    for cluster in {each.cluster for each in found}:
+        own = [each for each in found if each.cluster == cluster]
+        rows = await views.rows("SELECT * FROM incident_details($1, $2)", cluster, own)
+        whole |= {incident.key: incident for incident in msgspec.convert(rows, list[Incident])}
+    return [whole[each.cluster, each.signature, each.first_at, each.last_at] for each in found]
+
+
+async def listed(
+    views: Snapshot, since: datetime, until: datetime, filters: Mapping[str, Sequence[str]]
+) -> list[Incident]:
+    """All of those that touch the period and pass the filters, each of them whole, the most pressing first."""
+    return await ranked(views, await spans(views, since, until, filters), until)
 
 
 async def holding(
     views: Snapshot, cluster: str, signature: str, at: datetime, within: timedelta = timedelta.resolution
 ) -> Incident | None:
     """The incident of a failure."""
-    found = await listed(views, at - within, at + within, clusters=[cluster], signature=signature)
+    found = await listed(views, at - within, at + within, {"cluster": [cluster], "signature": [signature]})
     return found[0] if found else None
 
 
@@ -156,15 +178,17 @@ async def named(views: Snapshot, text: str, cluster: str | None) -> list[Inciden
 async def recurrence(views: Snapshot, incident: Incident) -> Recurrence:
     if incident.is_new:
         return Recurrence(0, None)
-    sql = f"""
-        SELECT count(*) FILTER (WHERE pause IS NULL OR pause > $5) AS incidents, max(at) AS last_at
-        FROM (SELECT at, at - lag(at) OVER (ORDER BY at) AS pause FROM {_OWN}) f"""
-    period = incident.first_at - MEMORY, incident.first_at - timedelta.resolution
-    return (await views.records(Recurrence, sql, incident.cluster, incident.signature, *period, LULL))[0]
+    sql = """
+        SELECT count(*) AS incidents, max(last_at) AS last_at FROM incident_spans($3, $4, NULL, ARRAY[$1], $2)"""
+    period = incident.first_at - MEMORY, incident.first_at
+    return (await views.records(Recurrence, sql, incident.cluster, incident.signature, *period))[0]
 
 
 async def explain(views: Snapshot, incident: Incident) -> IncidentReport:
-    sql = f"SELECT node, count(*) AS failures FROM {_OWN} AND node IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1"
+    sql = """
+        SELECT node, sum(failures)::bigint AS failures FROM signature_counts($1, $2, $3, $4)
+        WHERE node IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, node COLLATE "C"
+    """
     gaps = "SELECT count(*) FROM gaps WHERE cluster = $1 AND from_at <= $3 AND (to_at IS NULL OR to_at >= $2)"
     return IncidentReport(
         incident=incident,

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-import msgspec
-
 from listener.analysis import usage
 from listener.model.errors import UsageError
 from listener.store.queries import Table, query
@@ -53,45 +51,49 @@ async def report(
     namespaces: Sequence[str] = (),
     jobs: Sequence[str] = (),
     compare: bool = False,
+    errors_of: slice = slice(None),
 ) -> Table:
-    """The worst comes first: what got worse, and then what failed most."""
+    """The worst comes first: what got worse, and then what failed most. Only the rows in `errors_of` get errors."""
     names = groups(by)
     filters = [list(each) or None for each in (namespaces, clusters, jobs)]
 
     async def rows(start: datetime, end: datetime) -> dict[tuple[Any, ...], Row]:
         sql = f"""
-            SELECT cluster, keys, {", ".join(_FIGURES)}, top_errors::text FROM reliability_by($1, $2, $3, $4, $5, $6)
+            SELECT cluster, keys, {", ".join(_FIGURES)} FROM reliability_by($1, $2, $3, $4, $5, $6)
             ORDER BY failed DESC, failures DESC, cluster, keys"""
         found = (await query(connection, sql, start, end, names, *filters)).dicts()
-        return {(row["cluster"], *row["keys"]): _with_errors(row) for row in found}
+        return {(row["cluster"], *row["keys"]): row for row in found}
 
     now = await rows(since, until)
     columns = [*_FIGURES, "top_error", "top_platform_error", "top_errors"]
     if compare:
         before = await rows(period_before(since, until), since)
         for key in before:
-            now.setdefault(key, dict.fromkeys(columns) | _NOTHING)
+            now.setdefault(key, dict(_NOTHING))
         for key, row in now.items():
             earlier = before.get(key)
             row |= {f"previous_{name}": (earlier or _NOTHING).get(name) for name in _COMPARED}
             row["worse"] = "; ".join(_setbacks(row, earlier)) or None if earlier else None
         now = dict(sorted(now.items(), key=lambda item: item[1]["worse"] is None))
         columns = ["worse", *(each for name in columns for each in (name, *[f"previous_{name}"] * (name in _COMPARED)))]
-    return Table(["cluster", *names, *columns], [(*key, *(row[name] for name in columns)) for key, row in now.items()])
+    shown = dict(list(now.items())[errors_of])
+    if len(shown) < len(now) and "job" in names and None not in (own := [key[names.index("job") + 1] for key in shown]):
+        filters[-1] = own
+    sql = "SELECT * FROM top_errors($1, $2, $3, $4, $5, $6) ORDER BY failures DESC, signature"
+    for error in (await query(connection, sql, since, until, names, *filters)).dicts():
+        if (key := (error.pop("cluster"), *error.pop("keys"))) in shown:
+            row = shown[key]
+            row.setdefault("top_errors", []).append(error)
+            column = "top_platform_error" if error["by_platform"] else "top_error"
+            row.setdefault(column, f"{error['error'] or error['cause']} (x{error['failures']})")
+    for row in shown.values():
+        row.setdefault("top_errors", [])
+    return Table(["cluster", *names, *columns], [(*key, *map(row.get, columns)) for key, row in now.items()])
 
 
-_NOTHING: Row = {
-    **dict.fromkeys(("instances", "succeeded", "failed", "failed_by_platform", "failures", "platform_failures"), 0),
-    "top_errors": [],
-}
-
-
-def _with_errors(row: Row) -> Row:
-    errors = row["top_errors"] = msgspec.json.decode(row["top_errors"])
-    for column, by_platform in (("top_error", False), ("top_platform_error", True)):
-        top = next((error for error in errors if error["by_platform"] is by_platform), None)
-        row[column] = top and f"{top['error'] or top['cause']} (x{top['failures']})"
-    return row
+_NOTHING: Row = dict.fromkeys(_FIGURES) | dict.fromkeys(
+    ("instances", "succeeded", "failed", "failed_by_platform", "failures", "platform_failures"), 0
+)
 
 
 def _setbacks(now: Row, before: Row) -> Iterator[str]:

@@ -2,15 +2,16 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Literal, NamedTuple, get_args
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple, get_args
 
 from msgspec import Struct
-from sqlalchemy import or_, select, table
+from sqlalchemy import ColumnElement, any_, func, or_, select, table
 
 from listener.analysis.allocations import Filter
 from listener.analysis.snapshot import Snapshot
 from listener.model.errors import AlloclogError, UsageError
-from listener.store.statements import column, compiled
+from listener.store.statements import Condition, column, compiled, unindexed
 
 Kind = Literal["job", "instance", "allocation", "node", "object"]
 
@@ -24,6 +25,7 @@ _LONGEST_NAME = 1000
 _NAMES_COMPARED = 3000
 _PAGES_OF_JOBS = 50
 _NEWEST_ALLOCATIONS = 1000
+_NEWEST_FAILURES = 300
 _OF_JOBS = ("instance_names", "job_versions")
 _SCOPE = "($2::text IS NULL OR cluster = $2) AND ($3::text IS NULL OR namespace = $3)"
 _EXACT = "= $1"
@@ -114,11 +116,8 @@ async def by_labels(
     if not is_storable([cluster, namespace, *labels, *labels.values()]):
         raise UsageError("that can be no label")
     places = {"cluster": [cluster] if cluster else [], "namespace": [namespace] if namespace else []}
-    rows = select(*map(column, ("cluster", "namespace", "job", "allocation_id", "job_instance_id")))
-    rows = rows.select_from(table("failures")).where(*Filter(places, labels).conditions(), column("at").is_not(None))
-    rows = rows.order_by(column("at").desc(), column("id")).limit(1)
-    for query in (rows.where(or_(column("cause") != "unschedulable", column("resolved_at").is_(None))), rows):
-        for row in await views.rows(*compiled(query)):
+    for may_have_passed in (False, True):
+        if row := await _newest_failure(views, Filter(places, labels), may_have_passed):
             # In a workflow's run, the newest failure may only follow from an earlier one.
             sql = "SELECT is_workflow FROM job_instances WHERE cluster = $1 AND id = $2"
             whole = not row["allocation_id"] or await views.value(sql, row["cluster"], row["job_instance_id"])
@@ -127,6 +126,36 @@ async def by_labels(
             return Target(kind, row["cluster"], row["namespace"], row["job"], row["job"], own_id)
     wanted = ", ".join(name if value is None else f"{name}={value}" for name, value in labels.items())
     raise AlloclogError(f"no recorded failure has the label {wanted}; `alloclog ls --label` lists the work that has it")
+
+
+async def _newest_failure(views: Snapshot, wanted: Filter, may_have_passed: bool) -> dict[str, Any] | None:
+    """A common label is found soonest among the newest failures, and any other from the work that has it."""
+    at, is_placement = column("at"), column("kind") == "placement"
+    rows = select(*map(column, ("cluster", "namespace", "job", "allocation_id", "job_instance_id", "at")))
+    rows = rows.select_from(table("failures")).where(at.is_not(None), *wanted.conditions())
+    if not may_have_passed:
+        rows = rows.where(or_(column("cause") != "unschedulable", column("resolved_at").is_(None)))
+
+    async def newest(*conditions: Condition) -> list[dict[str, Any]]:
+        return await views.rows(
+            *compiled(rows.where(*conditions).order_by(unindexed(at).desc(), column("id")).limit(1))
+        )
+
+    def ids(view: str, name: str, *conditions: Condition) -> ColumnElement[Any]:
+        return any_(func.array(select(column(name)).select_from(table(view)).where(*conditions).scalar_subquery()))
+
+    sql = f"SELECT at FROM failure_signatures WHERE at IS NOT NULL ORDER BY at DESC OFFSET {_NEWEST_FAILURES} LIMIT 1"
+    floor = await views.value(sql)
+    found = await newest(at >= floor) if floor else await newest()
+    if floor and not found:
+        found = await newest(column("allocation_id") == ids("allocations", "id", *wanted.conditions()))
+        instance = column("job_instance_id")
+        tried = instance == ids("instance_names", "id", *wanted.conditions())
+        if not may_have_passed:
+            waits = or_(column("resolved_at").is_(None), column("cause") != "unschedulable")
+            tried = instance == ids("placement_tries", "job_instance_id", tried, waits)
+        found += await newest(is_placement, tried, *(at >= each["at"] for each in found))
+    return max(found, key=itemgetter("at"), default=None)
 
 
 def is_storable(texts: Iterable[str | None]) -> bool:

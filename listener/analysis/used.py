@@ -28,16 +28,20 @@ async def beside(
     """The report `usage`, with the hours that were used, and the share of the held hours that was measured."""
     names = groups(by)
     keys = [group_key(name, column("labels")).label(f"key_{n}") for n, name in enumerate(names)]
-    rows = select(*keys, column("name"), func.sum(column("used_hours")), func.sum(column("held_hours")))
-    rows = rows.select_from(func.used_hours(since, until, list(clusters) or None, list(namespaces) or None))
-    rows = rows.where(among("job", jobs)).group_by(*(column(key.name) for key in keys), column("name"))
-    sums = {tuple(row[:-2]): row[-2:] for row in (await query(connection, *compiled(rows))).rows}
+    splits = [*{"labels" if name.startswith("label:") else name for name in names}]
+    splits += [name for name, values in (("namespace", namespaces), ("job", jobs)) if values]
+    sums = (
+        func.sum(column(f"{name}_{part}")).label(f"{name}_{part}") for name in _MEASURED for part in ("used", "held")
+    )
+    rows = select(*keys, *sums).select_from(func.used_hours(since, until, splits, list(clusters) or None))
+    rows = rows.where(among("namespace", namespaces), among("job", jobs)).group_by(*(column(key.name) for key in keys))
+    found = {tuple(row.values())[: len(names)]: row for row in (await query(connection, *compiled(rows))).dicts()}
 
     def figures(row: Sequence[object], name: str) -> tuple[Decimal | None, Decimal | None]:
         shown, size = MEASURES[name]
-        used, measured = sums.get((*row[: len(names)], name), (None, 0))
-        whole = Decimal(str(row[held.columns.index(shown)]))
-        share = _rounded(min(Decimal(measured) / size / whole, Decimal(1)), 4) if whole else None
+        own = found.get(tuple(row[: len(names)]), {})
+        used, whole = own.get(f"{name}_used"), float(str(row[held.columns.index(shown)]))
+        share = _rounded(min((own.get(f"{name}_held") or 0) / size / whole, 1), 4) if whole else None
         return None if used is None else _rounded(used / size, 6), share
 
     added = [title for name in _MEASURED for title in (f"{MEASURES[name][0]}_used", f"{name}_measured")]
@@ -47,5 +51,5 @@ async def beside(
     )
 
 
-def _rounded(value: Decimal, places: int) -> Decimal:
+def _rounded(value: float, places: int) -> Decimal:
     return Decimal(f"{value:.{places}f}").normalize()

@@ -93,7 +93,7 @@ async def ls(
         table = await allocations.allocations(connection, wanted, at=moment, limit=needed)
         await filters.say_unknown(connection, wanted.columns, is_empty=not table.rows)
         if style == "parquet":
-            listing = allocations.listing(wanted, at=moment, limit=most or None)
+            listing = await allocations.listing(connection, wanted, at=moment, limit=most or None)
             await print_query(connection, *compiled(listing), style=style)
             return
     rows = table.rows[: most or None]

@@ -165,11 +165,10 @@ async def incidents(
         namespace, job = await _names(connection, namespace, job)
         period = await reports.period(connection, cluster, start, end, now)
         incomplete = await reports.gaps(connection, period, cluster)
+        wanted = {"cluster": cluster, "namespace": namespace, "job": job}
         async with snapshot(connection) as views:
-            found = await listed(views, period.since, period.until, clusters=cluster, namespaces=namespace, jobs=job)
-        await filters.say_unknown(
-            connection, {"cluster": cluster, "namespace": namespace, "job": job}, is_empty=not found
-        )
+            found = await listed(views, period.since, period.until, wanted)
+        await filters.say_unknown(connection, wanted, is_empty=not found)
     _say_period(period, incomplete, is_empty=not found)
     if style != "table":
         rows = [[*(structs.asdict(each) | {"by_job": [*map(structs.asdict, each.by_job)]}).values()] for each in found]

@@ -71,5 +71,5 @@ class Attention:
             if self._for_metrics:
                 self.scheduled = await overdue.scheduled(views, self._cluster)
                 self.incidents = await incidents.listed(
-                    views, now - incidents.LULL, now + incidents.LULL, clusters=[self._cluster]
+                    views, now - incidents.LULL, now + incidents.LULL, {"cluster": [self._cluster]}
                 )

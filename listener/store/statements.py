@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ClauseElement, Column, ColumnClause, ColumnElement, Select, any_, literal, true
+from sqlalchemy import ClauseElement, Column, ColumnClause, ColumnElement, Select, any_, literal, text, true
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
 Condition = ColumnElement[bool]
@@ -30,6 +30,11 @@ def among(name: str, values: Sequence[object]) -> Condition:
     if len(values) == 1:  # Only an equality lets an index give the rows in order.
         return column(name) == values[0]
     return column(name) == any_(literal(list(values))) if values else true()
+
+
+def unindexed(time: ColumnElement[Any]) -> ColumnElement[Any]:
+    """The same time, in whose order the planner can't hope to walk an index until it meets enough rows."""
+    return time + text("interval '0'")
 
 
 def type_of(declared: Column[Any]) -> str:

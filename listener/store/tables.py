@@ -59,6 +59,15 @@ def _required(name: str, kind: Any, default: str | None = None) -> Column[Any]:
     return Column(name, kind, nullable=False, server_default=text(default) if default else None, autoincrement=False)
 
 
+def _by_label(name: str) -> Index:
+    """New entries wait in a list, and the write that fills it moves them all. A short list keeps that pause short."""
+    return Index(name, "labels", postgresql_using="gin", postgresql_with={"gin_pending_list_limit": 512})
+
+
+def _columns(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind) for name in names]
+
+
 # Primary data: exported, and never rebuilt.
 
 _table(
@@ -419,18 +428,34 @@ _table(
     Column("step", NAME),
     _required("leads", Boolean, "false"),
     PrimaryKeyConstraint("id", "cluster"),
+    # The view awaited_allocations explains it.
+    Index(
+        "allocations_awaited",
+        text("""(CASE WHEN job_kind = ANY (
+            '{service, system, Deployment, ReplicaSet, ReplicationController, StatefulSet, DaemonSet, EphemeralRunner}'
+            )
+            THEN coalesce(started_at, 'infinity') ELSE 'infinity' END)"""),
+        postgresql_where=text("finished_at IS NULL"),
+    ),
     # For what is rare. Work that goes well enters neither.
     Index("allocations_by_cause", "cause", "queued_at", postgresql_where=text("cause IS NOT NULL")),
     Index("allocations_by_change", "cluster", "stored_at"),
-    Index("allocations_by_end", "finished_at"),
+    Index("allocations_by_end", "finished_at", "placed_at", "started_at"),
     Index("allocations_by_instance", "job_instance_id", "slot", "queued_at"),
     Index("allocations_by_job", "job", "queued_at"),
+    _by_label("allocations_by_label"),
     Index("allocations_by_name", "name"),
     Index("allocations_by_node", "node", "finished_at", postgresql_where=text("node IS NOT NULL")),
     Index(
         "allocations_by_state", "state", "queued_at", postgresql_where=text("state IN ('failed', 'lost', 'unknown')")
     ),
     Index("allocations_by_time", "queued_at"),
+    Index(
+        "allocations_that_stayed",
+        "finished_at",
+        "queued_at",
+        postgresql_where=text("finished_at - queued_at > interval '1 hour'"),
+    ),
     # Finds those who share a volume on a node that was never seen, and so has no name.
     Index("allocations_by_unseen_node", "node_id", postgresql_where=text("(node IS NULL) AND (node_id IS NOT NULL)")),
     # Finds what reaches across an end of a period. Work that is not in it ended within an hour after that.
@@ -486,6 +511,8 @@ _table(
     _required("rules", SmallInteger, "2"),
     Column("memory_peak", BigInteger),
     PrimaryKeyConstraint("allocation_id", "cluster", "id"),
+    Index("runs_by_end", "finished_at", "started_at", postgresql_where=text("started_at IS NOT NULL")),
+    Index("runs_killed", "finished_at", postgresql_where=text("cause = 'oom_killed'")),
     # Counts a month's failures without visiting the table. Runs that end well never enter it.
     Index(
         "runs_failed_by_cause",
@@ -624,6 +651,7 @@ _table(
     Column("part_of", NAME),
     PrimaryKeyConstraint("id", "cluster"),
     Index("instances_by_job", "job", "submitted_at"),
+    _by_label("instances_by_label"),
     Index("instances_by_name", "name"),
     # Tell whether a job's name is in use in more than one place, without reading all its rows.
     Index("instances_by_place", "job", "cluster", "namespace"),
@@ -869,20 +897,23 @@ _table(
     ends="with its object",
 )
 
-# Tallies: sums of past half hours. They are only a cache, which migrations/schema/10-tallies.sql describes.
-# Those without a key have REPLICA IDENTITY FULL, so that they can be replicated logically.
+# Tallies: sums of past half hours. They are only a cache, which migrations/schema/08-tallies.sql describes. A row
+# belongs to the half hour of its `start`. Those without a key have REPLICA IDENTITY FULL, so that they can be
+# replicated logically.
 
-# Half hours in a row, whose sums stand or fall together. The row comes first and is not ready, so that a write can
-# delete it while they are worked out.
+# Half hours in a row, whose sums of one topic stand or fall together. The row comes first and is not ready, so that a
+# write can delete it while they are worked out.
 _table(
     "tallied",
     _required("start", TIME),
     _required("stop", TIME),
     _required("ready", Boolean, "false"),
+    _required("is_empty", Boolean, "false"),
     _required("cluster", NAME),
-    # The allocations that ended in it and are in no sum, since their hours rest on more than their own rows.
+    _required("topic", NAME),
+    # Its allocations that are in no sum, since their hours rest on more than their own rows.
     _required("apart", ARRAY(NAME), "'{}'"),
-    PrimaryKeyConstraint("cluster", "stop"),
+    PrimaryKeyConstraint("cluster", "topic", "stop"),
     ends="by trigger",
 )
 # Each failure is counted once for each `split`, whose value is the `name`.
@@ -890,46 +921,110 @@ _table(
     "failure_tallies",
     Column("start", TIME),
     Column("failures", BigInteger),
-    Column("cluster", NAME),
-    Column("split", NAME),
-    Column("namespace", NAME),
-    Column("name", NAME),
+    *_columns(NAME, "cluster", "split", "namespace", "name"),
     Column("cause", Text),
     Index("failure_tallies_by_start", "cluster", "start", "split"),
     ends="by trigger",
 )
+# The failures that are alike in all these names. `allocations` holds hashes of their ids.
+_table(
+    "signature_tallies",
+    *_columns(TIME, "start", "first_at", "last_at"),
+    Column("failures", BigInteger),
+    *_columns(NAME, "cluster", "signature", "namespace", "job", "node", "cause"),
+    Column("allocations", ARRAY(BigInteger)),
+    Index("signature_tallies_by_signature", "signature", "cluster", "start"),
+    Index("signature_tallies_by_start", "cluster", "start"),
+    ends="by trigger",
+)
+# The rows of the view instance_outcomes.
+_table(
+    "instance_tallies",
+    *_columns(TIME, "start", "finished_at"),
+    Column("took", Interval),
+    Column("is_workflow", Boolean),
+    *_columns(NAME, "cluster", "namespace", "job"),
+    *_columns(Text, "state", "cause"),
+    *_columns(NAME, "id", "version"),
+    Index("instance_tallies_by_start", "cluster", "start"),
+    ends="by trigger",
+)
 # The whole lives of the allocations that ended in one half hour and were placed in the one at `began`, split alike.
+# Only the split `resource` has a unit and its hours.
 _table(
     "usage_tallies",
-    Column("start", TIME),
-    Column("began", TIME),
-    Column("cluster", NAME),
-    Column("split", NAME),
-    Column("namespace", NAME),
-    Column("name", NAME),
-    Column("allocations", BigInteger),
-    Column("cores_unknown", BigInteger),
-    Column("cpu_hours", Numeric),
-    Column("cpu_wasted_hours", Numeric),
-    Column("cpu_inferred_hours", Numeric),
-    Column("memory_hours", Numeric),
-    Column("memory_wasted_hours", Numeric),
-    Column("memory_inferred_hours", Numeric),
-    Column("gpu_hours", Numeric),
-    Column("gpu_wasted_hours", Numeric),
-    Column("gpu_inferred_hours", Numeric),
+    *_columns(TIME, "start", "began"),
+    *_columns(NAME, "cluster", "split", "namespace", "name"),
+    *_columns(BigInteger, "allocations", "cores_unknown"),
+    *_columns(Numeric, "cpu_hours", "cpu_wasted_hours", "cpu_inferred_hours"),
+    *_columns(Numeric, "memory_hours", "memory_wasted_hours", "memory_inferred_hours"),
+    *_columns(Numeric, "gpu_hours", "gpu_wasted_hours", "gpu_inferred_hours"),
+    Column("unit", Text),
+    Column("unit_hours", Numeric),
     Index("usage_tallies_by_start", "cluster", "start", "split"),
     ends="by trigger",
 )
-# The rows of node_capacities. A node that has been tallied has at least one, if need be without a name.
+# What the live allocations that were placed in one half hour hold, split alike. `early` is that times the seconds to
+# the end of the half hour. An allocation that was resized or had a failed run has rows of its own, good from then on.
+_table(
+    "running_tallies",
+    *_columns(TIME, "start", "steady_from"),
+    *_columns(NAME, "cluster", "split", "namespace", "name"),
+    Column("unit", Text),
+    Column("unsteady_id", NAME),
+    Column("allocations", BigInteger),
+    *_columns(Numeric, "cpu", "memory", "gpu", "amount", "cpu_early", "memory_early", "gpu_early", "amount_early"),
+    Index("running_tallies_by_start", "cluster", "start", "split"),
+    ends="by trigger",
+)
+# The rows of the view used_spans.
+_table(
+    "used_tallies",
+    *_columns(TIME, "start", "begins", "ends", "measured_from", "measured_until"),
+    *_columns(Double, "cpu_mean", "memory_mean", "cpu", "memory"),
+    *_columns(Boolean, "is_running", "is_whole"),
+    *_columns(NAME, "cluster", "namespace", "job", "step"),
+    Column("state", Text),
+    Column("node", NAME),
+    Column("role", Text),
+    Column("labels", JSONB),
+    Column("running_id", NAME),
+    Index("used_tallies_by_run", "running_id", postgresql_where=text("running_id IS NOT NULL")),
+    Index("used_tallies_by_start", "cluster", "is_running", "start"),
+    ends="by trigger",
+)
+# The runs of one task that ended in one half hour, or started in it and go on. The function task_sums explains them.
+_table(
+    "task_tallies",
+    *_columns(TIME, "start", "first_start", "last_start"),
+    *_columns(Interval, "lead", "lasted"),
+    *_columns(BigInteger, "runs", "oom_kills", "cpu_runs", "memory_runs", "cpu_proof", "memory_proof", "memory_peak"),
+    *_columns(Boolean, "grows", "is_running"),
+    *_columns(NAME, "cluster", "namespace", "job", "step", "task"),
+    *_columns(Numeric, "cpu_peak", "cpu_p90"),
+    Column("held", ARRAY(Numeric)),
+    Index("task_tallies_by_start", "cluster", "is_running", "start"),
+    ends="by trigger",
+)
+# The rows of the view memory_kills.
+_table(
+    "kill_tallies",
+    Column("start", TIME),
+    *_columns(NAME, "cluster", "namespace", "job", "step", "task"),
+    Column("amount", Numeric),
+    Index("kill_tallies_by_start", "cluster", "start"),
+    ends="by trigger",
+)
+# The rows of the function node_sums. A node that has been tallied has at least one, if need be without a name.
 _table(
     "node_tallies",
-    Column("valid_from", TIME),
-    Column("valid_to", TIME),
+    *_columns(TIME, "valid_from", "valid_to"),
     _required("cluster", NAME),
     _required("node_id", NAME),
     Column("name", NAME),
     Column("amount", Numeric),
+    Column("unit", Text),
+    Column("ready", Boolean),
     Index("node_tallies_by_node", "node_id", "cluster"),
     ends="by trigger",
 )

@@ -160,7 +160,7 @@ async def _failures(asker: Asker, asked: parameters.Failures) -> failures.Failur
 async def _incidents(asker: Asker, asked: parameters.Filtered) -> incidents.IncidentPage:
     async with asker.views() as views:
         period = await paging.choose(views, asked.cluster, *asker.times(asked))
-        return await incidents.page(views, _filter(asked), period, Cursor.decode(asked.cursor), asked.limit)
+        return await incidents.page(views, _filter(asked), period, number(asked.cursor or "0"), asked.limit)
 
 
 async def _incident(asker: Asker, asked: parameters.One) -> incidents.Course:

@@ -21,7 +21,7 @@ def error_of(incident: Incident) -> str:
 
 
 def jobs_of(incident: Incident) -> str:
-    return (incident.by_job[0].job or "") if len(incident.by_job) == 1 else counted(len(incident.by_job), "job")
+    return (incident.by_job[0].job or "") if incident.job_count == 1 else counted(incident.job_count, "job")
 
 
 def reach(incident: Incident) -> str:
@@ -62,7 +62,7 @@ def sheet(report: IncidentReport, everything: bool) -> Sheet:
         ("Suspect", incident.suspect or "none that the numbers bear out"),
         ("When", f"{_period(report)}; {novelty(report.earlier)}"),
         ("Next", _next_step(report)),
-        ("Jobs", _shares(jobs, everything)),
+        ("Jobs", _shares(jobs, everything, incident.job_count - len(jobs))),
         ("Nodes", _shares(((own.node, own.failures) for own in report.by_node), everything)),
         ("Example", command if subject else ""),
         ("Caveat", "the recording has a gap in that time, so failures may be missing" * report.has_gap),
@@ -97,7 +97,7 @@ def _next_step(report: IncidentReport) -> str:
     return Cause(incident.cause).row.advice.format(task=report.example.task or "the task", node=node)
 
 
-def _shares(shares: Iterable[tuple[str, int]], everything: bool) -> str:
+def _shares(shares: Iterable[tuple[str, int]], everything: bool, unlisted: int = 0) -> str:
     words = [f"{name} ({count})" for name, count in shares if name]
     hidden = 0 if everything else len(words[_SHOWN:])
-    return ", ".join(words[: len(words) - hidden]) + (f", and {hidden} more" if hidden else "")
+    return ", ".join(words[: len(words) - hidden]) + (f", and {more:,} more" if (more := hidden + unlisted) else "")

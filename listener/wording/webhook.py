@@ -124,7 +124,7 @@ def _incident(group: Sequence[Verdict], news: News) -> dict[str, object]:
     labels = {name: _cut(str(value), _NAME_CHARS) for name, value in sorted(news.labels.items())[:MOST_SHOWN]}
     fields = msgspec.structs.asdict(incident) | {"error": news.error, "excerpt": news.excerpt, "labels": labels}
     fields |= {"jobs": incident.jobs[:MOST_SHOWN], "nodes": incident.nodes[:MOST_SHOWN]}
-    fields |= {"job_count": len(incident.by_job), "node_count": len(incident.nodes), "url": news.url}
+    fields |= {"node_count": len(incident.nodes), "url": news.url}
     del fields["cluster"], fields["by_job"]
     return fields | {"count": len(group), "is_first_message": _opens(group, news)}
 

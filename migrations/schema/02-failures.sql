@@ -19,7 +19,7 @@ CREATE OR REPLACE VIEW episodes AS
 SELECT cluster, id, at, namespace, job, job_instance_id, task_group, cause, is_try, is_first,
     (SELECT message FROM tries WHERE cluster = e.cluster AND id = e.last_id) AS message,
     (SELECT resolved_at FROM tries WHERE cluster = e.cluster AND id = e.last_id) AS resolved_at,
-    resolved_at AS own_resolved_at
+    resolved_at AS own_resolved_at, message AS own_message
 FROM (
     SELECT f.*,
         coalesce((
@@ -44,18 +44,29 @@ CREATE OR REPLACE VIEW placements AS
 SELECT cluster, id, at, namespace, job, job_instance_id, task_group, cause, message, resolved_at
 FROM episodes WHERE is_try AND is_first;
 
--- Whoever may not read the view `logs` gets only what the scheduler said. A real error in the log has a signature.
-CREATE OR REPLACE VIEW failure_errors AS
-SELECT cluster, id, at, signature, cause, namespace, job, node, allocation_id, is_failure,
+-- A failure's error, and the one that the scheduler stated. A real error in the log has a signature.
+CREATE OR REPLACE VIEW error_choices AS
+SELECT cluster, id, at, signature, cause, namespace, job, node, allocation_id, run_id, is_failure,
     left(coalesce((
         SELECT e.error FROM excerpts e
         WHERE e.cluster = s.cluster AND e.allocation_id = s.allocation_id AND e.run_id = s.run_id
-            AND NOT s.is_final AND (e.signature IS NOT NULL OR s.error IS NULL)
-            AND has_table_privilege('alloclog.logs', 'SELECT')), s.error), 500) AS error,
+            AND NOT s.is_final AND (e.signature IS NOT NULL OR s.error IS NULL)), s.error), 500) AS error,
+    left(s.error, 500) AS stated_error
+FROM signed_failures s;
+
+-- For a function that runs with its owner's rights: whether its caller may read what came from a log.
+CREATE OR REPLACE FUNCTION caller_reads_logs() RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT has_table_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user), 'alloclog.logs', 'SELECT')
+$$;
+
+-- Whoever may not read the view `logs` gets only what the scheduler said.
+CREATE OR REPLACE VIEW failure_errors AS
+SELECT cluster, id, at, signature, cause, namespace, job, node, allocation_id, is_failure,
+    CASE WHEN has_table_privilege('alloclog.logs', 'SELECT') THEN error ELSE stated_error END AS error,
     (SELECT e.text FROM excerpts e
         WHERE e.cluster = s.cluster AND e.allocation_id = s.allocation_id AND e.run_id = s.run_id
             AND has_table_privilege('alloclog.logs', 'SELECT')) AS excerpt
-FROM signed_failures s;
+FROM error_choices s;
 
 -- PostgreSQL reads a union in the order of an index, or joins it by one, only if no part has a join or a WHERE. So what
 -- failed and whose it was are two such unions, and a query can start from either: by time, or by job or node.
@@ -123,7 +134,9 @@ COMMENT ON COLUMN alloclog.failures.signature IS 'Equal for the same fault in an
 COMMENT ON COLUMN alloclog.failures.labels IS 'The allocation''s, or else the instance''s.';
 
 CREATE OR REPLACE VIEW alloclog.placement_tries AS
-SELECT cluster, id, job_instance_id, at, own_resolved_at AS resolved_at, namespace, job, is_first FROM episodes WHERE is_try;
+SELECT cluster, id, job_instance_id, at, own_resolved_at AS resolved_at, namespace, job, is_first, cause,
+    task_group, own_message AS message
+FROM episodes WHERE is_try;
 
 COMMENT ON VIEW alloclog.placement_tries IS 'A try to place work that failed. Tries without a pause between them are one row of failures, with the id of the first.';
 COMMENT ON COLUMN alloclog.placement_tries.cluster IS 'The name that the cluster is recorded under.';
@@ -134,6 +147,9 @@ COMMENT ON COLUMN alloclog.placement_tries.resolved_at IS 'When this try was ove
 COMMENT ON COLUMN alloclog.placement_tries.namespace IS 'The namespace of the work.';
 COMMENT ON COLUMN alloclog.placement_tries.job IS 'The job of the work.';
 COMMENT ON COLUMN alloclog.placement_tries.is_first IS 'Whether it begins a row of failures, which then has its id.';
+COMMENT ON COLUMN alloclog.placement_tries.cause IS 'Why it failed, in causes.';
+COMMENT ON COLUMN alloclog.placement_tries.task_group IS 'The task group that it tried to place.';
+COMMENT ON COLUMN alloclog.placement_tries.message IS 'What the scheduler said.';
 
 CREATE OR REPLACE VIEW alloclog.failure_times AS
 SELECT r.cluster, r.finished_at AS at, r.cause, a.namespace, a.job, a.node
@@ -152,3 +168,22 @@ COMMENT ON COLUMN alloclog.failure_times.cause IS 'The root cause, in causes.';
 COMMENT ON COLUMN alloclog.failure_times.namespace IS 'The namespace of the work.';
 COMMENT ON COLUMN alloclog.failure_times.job IS 'The job of the work.';
 COMMENT ON COLUMN alloclog.failure_times.node IS 'Where it failed; null for work that had no node then.';
+
+-- The same rows as `failures`, from one narrow table. A try to place counts only if it begins a row of `failures`.
+CREATE OR REPLACE VIEW alloclog.failure_signatures AS
+SELECT cluster, id, at, signature, cause, namespace, job, node, allocation_id, error
+FROM failure_errors s
+WHERE is_failure AND signature <> '' AND (allocation_id IS NOT NULL
+    OR (SELECT e.is_first FROM episodes e WHERE e.cluster = s.cluster AND e.id = s.id));
+
+COMMENT ON VIEW alloclog.failure_signatures IS 'A row of failures, with only what is quick to find by its signature.';
+COMMENT ON COLUMN alloclog.failure_signatures.cluster IS 'The name that the cluster is recorded under.';
+COMMENT ON COLUMN alloclog.failure_signatures.id IS 'The failure, in failures.';
+COMMENT ON COLUMN alloclog.failure_signatures.at IS 'When it failed.';
+COMMENT ON COLUMN alloclog.failure_signatures.signature IS 'Equal for the same fault in any attempt, job or cluster.';
+COMMENT ON COLUMN alloclog.failure_signatures.cause IS 'The root cause, in causes.';
+COMMENT ON COLUMN alloclog.failure_signatures.namespace IS 'The namespace of the work.';
+COMMENT ON COLUMN alloclog.failure_signatures.job IS 'The job of the work.';
+COMMENT ON COLUMN alloclog.failure_signatures.node IS 'Where it failed; NULL for work that had no node then.';
+COMMENT ON COLUMN alloclog.failure_signatures.allocation_id IS 'The allocation; NULL for a placement.';
+COMMENT ON COLUMN alloclog.failure_signatures.error IS 'The one line that best says what went wrong.';

@@ -136,7 +136,7 @@ COMMENT ON COLUMN alloclog.job_versions.valid_from IS 'When it was submitted.';
 COMMENT ON COLUMN alloclog.job_versions.document IS 'The spec, masked.';
 
 CREATE OR REPLACE VIEW alloclog.instance_names AS
-SELECT cluster, id, namespace, job, job_kind, name, submitted_at FROM instances WHERE part_of IS NULL;
+SELECT cluster, id, namespace, job, job_kind, name, submitted_at, labels FROM instances WHERE part_of IS NULL;
 
 COMMENT ON VIEW alloclog.instance_names IS 'A row of job_instances without its outcome, which makes it quick to search.';
 COMMENT ON COLUMN alloclog.instance_names.cluster IS 'The name that the cluster is recorded under.';
@@ -146,3 +146,4 @@ COMMENT ON COLUMN alloclog.instance_names.job IS 'The job that it is an executio
 COMMENT ON COLUMN alloclog.instance_names.job_kind IS 'Nomad''s job type, or the top owner''s kind.';
 COMMENT ON COLUMN alloclog.instance_names.name IS 'Its own name.';
 COMMENT ON COLUMN alloclog.instance_names.submitted_at IS 'When it was created.';
+COMMENT ON COLUMN alloclog.instance_names.labels IS 'The job''s meta, or the owner''s labels.';

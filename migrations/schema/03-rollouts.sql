@@ -1,24 +1,34 @@
 -- Attempts to bring a job to a version.
 
+-- What rests on other tables is a subquery, so that a condition on the times or the state reads few of them.
 CREATE OR REPLACE VIEW alloclog.rollouts AS
-SELECT r.cluster, r.id, r.namespace, r.job, v.id AS job_version_id, p.id AS previous_version_id,
-    CASE WHEN r.is_rollback THEN r.started_at ELSE coalesce(r.started_at, v.valid_from) END AS started_at,
-    CASE WHEN i.cause = 'requested' THEN greatest(i.finished_at, r.started_at) ELSE r.finished_at END AS finished_at,
-    CASE WHEN i.id IS NULL THEN r.state WHEN i.cause = 'requested' THEN 'cancelled' END AS state,
-    CASE WHEN i.id IS NULL THEN r.reason WHEN i.cause = 'requested' THEN 'the job was stopped' END AS reason,
-    r.is_rollback OR same.version IS NOT NULL AS is_rollback,
-    r.version::text AS version, coalesce(r.restores, same.version)::text AS restored_version
-FROM rollouts r
-LEFT JOIN job_versions v ON v.cluster = r.cluster AND v.id = r.job_version_id
-LEFT JOIN job_versions p ON p.cluster = r.cluster AND p.id = r.previous_version_id
--- Nomad removes the deployment of a job that is purged, and sends no event for it.
-LEFT JOIN instances i ON i.cluster = r.cluster AND i.id = r.job_instance_id AND r.state = 'running' AND NOT i.active
--- Nomad doesn't mark a revert. It is a version that leaves the spec before it for that of an earlier one.
-LEFT JOIN LATERAL (
-    SELECT max(e.version::bigint) AS version FROM job_versions e
-    WHERE e.cluster = r.cluster AND e.job_instance_id = v.job_instance_id AND e.spec = v.spec AND v.spec <> p.spec
-        AND CASE WHEN e.spec IS NOT NULL THEN e.version::bigint END < r.version
-) same ON true;
+SELECT cluster, id, namespace, job,
+    (SELECT v.id FROM job_versions v WHERE v.cluster = r.cluster AND v.id = r.job_version_id) AS job_version_id,
+    (SELECT v.id FROM job_versions v WHERE v.cluster = r.cluster AND v.id = r.previous_version_id) AS previous_version_id,
+    coalesce(started_at, (
+        SELECT v.valid_from FROM job_versions v WHERE NOT r.is_rollback AND v.cluster = r.cluster AND v.id = r.job_version_id
+    )) AS started_at,
+    CASE WHEN ended_by = 'requested' THEN greatest(started_at, (
+        SELECT i.finished_at FROM instances i WHERE i.cluster = r.cluster AND i.id = r.job_instance_id))
+    ELSE finished_at END AS finished_at,
+    CASE WHEN ended_by IS NULL THEN state WHEN ended_by = 'requested' THEN 'cancelled' END AS state,
+    CASE WHEN ended_by IS NULL THEN reason WHEN ended_by = 'requested' THEN 'the job was stopped' END AS reason,
+    is_rollback OR same_version IS NOT NULL AS is_rollback,
+    version::text AS version, coalesce(restores, same_version)::text AS restored_version
+FROM (
+    SELECT *,
+        -- Nomad removes the deployment of a job that is purged, and sends no event for it.
+        CASE WHEN state = 'running' THEN (
+            SELECT coalesce(i.cause, '') FROM instances i
+            WHERE i.cluster = r.cluster AND i.id = r.job_instance_id AND NOT i.active) END AS ended_by,
+        -- Nomad doesn't mark a revert. It is a version that leaves the spec before it for that of an earlier one.
+        (SELECT max(e.version::bigint) FROM job_versions v
+            JOIN job_versions p ON p.cluster = v.cluster AND p.id = r.previous_version_id AND p.spec <> v.spec
+            JOIN job_versions e ON e.cluster = v.cluster AND e.job_instance_id = v.job_instance_id AND e.spec = v.spec
+            WHERE v.cluster = r.cluster AND v.id = r.job_version_id
+                AND CASE WHEN e.spec IS NOT NULL THEN e.version::bigint END < r.version) AS same_version
+    FROM rollouts r
+) r;
 
 COMMENT ON VIEW alloclog.rollouts IS 'An attempt to bring a job to a version: a Nomad deployment, or a revision of a Deployment, StatefulSet or DaemonSet.';
 COMMENT ON COLUMN alloclog.rollouts.cluster IS 'The name that the cluster is recorded under.';

@@ -322,6 +322,12 @@ $$;
 
 COMMENT ON FUNCTION alloclog.usage IS 'For each allocation and resource: the amount times the hours held within the period, CPU in cores; the part that rests on an inferred end; and the part that failed work held. What has not ended counts up to the end of the recording.';
 
+-- Before its first state a node counts as ready.
+CREATE OR REPLACE VIEW node_readiness AS
+SELECT cluster, node_id, valid_from, valid_to, ready FROM alloclog.nodes
+UNION ALL
+SELECT cluster, node_id, NULL, min(valid_from), NULL FROM alloclog.nodes GROUP BY cluster, node_id;
+
 CREATE OR REPLACE FUNCTION alloclog.capacity_spans(
     since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, step interval DEFAULT NULL
 ) RETURNS TABLE (
@@ -350,20 +356,3 @@ CREATE OR REPLACE FUNCTION alloclog.capacity_spans(
 $$;
 
 COMMENT ON FUNCTION alloclog.capacity_spans IS 'What each node could allocate within the period, in unit-hours with CPU in cores, cut into steps as in usage_spans, and whether the node was ready. Revocable resources are left out.';
-
-CREATE OR REPLACE FUNCTION alloclog.capacity(since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL) RETURNS TABLE (
-    cluster text, name text, unit text, capacity_hours numeric, held_hours numeric, idle_hours numeric, down_hours numeric
-) LANGUAGE sql STABLE SET jit = off AS $$
-    SELECT cluster, name, unit, trim_scale(round(sum(up + down), 12)), trim_scale(round(sum(held), 12)),
-        trim_scale(round(greatest(sum(up - held), 0), 12)), trim_scale(round(sum(down), 12))
-    FROM (
-        SELECT cluster, name, unit, unit_hours * ready::int AS up, unit_hours * (NOT ready)::int AS down, 0 AS held
-        -- Kubernetes lists these caps among a node's resources, but no pod asks for them.
-        FROM alloclog.capacity_spans(since, until) WHERE name <> 'pods' AND name NOT LIKE 'attachable-volumes-%'
-        UNION ALL
-        SELECT cluster, name, unit, 0, 0, unit_hours FROM alloclog.usage_spans(since, until)
-    ) parts
-    GROUP BY cluster, name, unit HAVING sum(up + down) > 0
-$$;
-
-COMMENT ON FUNCTION alloclog.capacity IS 'For each cluster and resource, in unit-hours: what its nodes could allocate, and how much of that was held, idle on a ready node, or on a node that was down.';

@@ -295,7 +295,7 @@ $$;
 
 -- The onset is the ten minutes in which most jobs had their first failure. They are compared with their own day before.
 CREATE OR REPLACE FUNCTION incident_shared(
-    of_cluster text, of_signature text, by_job jsonb, last_at timestamptz
+    of_cluster text, of_signature text, by_job jsonb, onsets timestamptz[], last_at timestamptz
 ) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     onset timestamptz;
@@ -307,10 +307,9 @@ DECLARE
     usual double precision;
 BEGIN
     SELECT at, least(at + interval '10 minutes', last_at) INTO onset, until
-    FROM (SELECT first_at AS at FROM jsonb_to_recordset(by_job) AS w (first_at timestamptz)) w
+    FROM unnest(onsets) at
     ORDER BY count(*) OVER (ORDER BY at RANGE BETWEEN CURRENT ROW AND interval '10 minutes' FOLLOWING) DESC, at LIMIT 1;
-    SELECT count(*) AS jobs, max(at) - onset AS within INTO joined
-    FROM (SELECT first_at AS at FROM jsonb_to_recordset(by_job) AS w (first_at timestamptz)) w WHERE at BETWEEN onset AND until;
+    SELECT count(*) AS jobs, max(at) - onset AS within INTO joined FROM unnest(onsets) at WHERE at BETWEEN onset AND until;
     SELECT count(DISTINCT node) INTO nodes FROM alloclog_data.allocation_failures
     WHERE cluster = of_cluster AND signature = of_signature AND at BETWEEN onset AND until;
     IF joined.jobs < 2 OR nodes < 2 THEN
@@ -365,14 +364,14 @@ BEGIN
 END
 $$;
 
--- `names` are the incident's nodes, the one with most failures first, and `on_nodes` are their counts.
+-- `onsets` are the times of all its jobs' first failures. `names` are its nodes, the one with most failures first, and `on_nodes` are their counts.
 CREATE OR REPLACE FUNCTION incident_suspect(
     of_cluster text, of_signature text, cause text, blame text, first_at timestamptz, last_at timestamptz,
-    failures bigint, allocations bigint, by_job jsonb, names text[], on_nodes bigint[],
+    failures bigint, allocations bigint, by_job jsonb, onsets timestamptz[], names text[], on_nodes bigint[],
     OUT kind text, OUT suspect text, OUT nodes jsonb
 ) LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    jobs CONSTANT integer := jsonb_array_length(by_job);
+    jobs CONSTANT integer := cardinality(onsets);
     held bigint := 0;
     sentence text;
 BEGIN
@@ -406,7 +405,7 @@ BEGIN
     END LOOP;
 
     IF jobs > 1 AND cardinality(names) > 1 THEN
-        suspect := alloclog_data.incident_shared(of_cluster, of_signature, by_job, last_at);
+        suspect := alloclog_data.incident_shared(of_cluster, of_signature, by_job, onsets, last_at);
         kind := CASE WHEN suspect IS NOT NULL THEN 'shared' END;
     END IF;
 END

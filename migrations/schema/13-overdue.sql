@@ -113,21 +113,27 @@ $$;
 
 COMMENT ON FUNCTION alloclog.usual_start IS 'A part of overdue, which may change: how long a step''s last allocations took from their placement to start, and to be ready.';
 
+-- A service is awaited until it starts, and other work until it ends. A runner of Actions waits, as a running pod, for a
+-- job to take. The index allocations_awaited has the same expression.
+CREATE OR REPLACE VIEW awaited_allocations AS
+SELECT cluster, namespace, job, job_kind, step, state, queued_at, placed_at, started_at, finished_at,
+    CASE WHEN job_kind = ANY (
+        '{service, system, Deployment, ReplicaSet, ReplicationController, StatefulSet, DaemonSet, EphemeralRunner}'::text[])
+        THEN coalesce(started_at, 'infinity') ELSE 'infinity' END AS awaited_until
+FROM allocations;
+
 -- A candidate is a wait that may have lasted long enough. `began` is from when it counts, since a failure starts it over.
 CREATE OR REPLACE FUNCTION alloclog.overdue_allocations(of_cluster text, t timestamptz, namespaces text[], only_job text)
 RETURNS TABLE (
     kind text, namespace text, job text, allocation_id text, since timestamptz, usual interval, detail text,
     due_at timestamptz, step text, node text
-) LANGUAGE plpgsql STABLE AS $$
+) LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog AS $$
 #variable_conflict use_column
 DECLARE
     least_run CONSTANT interval := '30 seconds';
     least_start CONSTANT interval := '10 minutes';
     least_wait CONSTANT interval := '5 minutes';
     least_up CONSTANT interval := '2 minutes';
-    -- A runner of Actions waits, as a running pod, for a job to take.
-    lasting CONSTANT text[] :=
-        '{service, system, Deployment, ReplicaSet, ReplicationController, StatefulSet, DaemonSet, EphemeralRunner}';
     g record;
     known record;
     candidates jsonb[] := '{}';
@@ -138,28 +144,28 @@ DECLARE
     unready jsonb;
     probes jsonb;
 BEGIN
-    -- One pass over all live work finds the few steps that are worth a closer look.
+    -- One pass over the work that was awaited finds the few steps that are worth a closer look.
     FOR g IN EXECUTE $query$
         SELECT * FROM (
             SELECT namespace, job, job_kind, step, min(queued_at) AS queued_at,
-                CASE WHEN coalesce(job_kind, '') <> ALL ($5) THEN min(started_at) END AS started_at,
+                min(started_at) FILTER (WHERE awaited_until = 'infinity') AS started_at,
                 min(placed_at) FILTER (WHERE started_at > $2 OR started_at IS NULL AND state <> 'running') AS placed_at
-            FROM alloclog.allocations
-            WHERE cluster = $1 AND (finished_at IS NULL OR finished_at > $2) AND placed_at <= $2
+            FROM alloclog_data.awaited_allocations
+            WHERE cluster = $1 AND (finished_at IS NULL OR finished_at > $2) AND awaited_until > $2 AND placed_at <= $2
                 AND ($3 IS NULL OR namespace = ANY ($3)) AND ($4 IS NULL OR job = $4)
             GROUP BY namespace, job, job_kind, step
         ) live
         LEFT JOIN LATERAL (
             SELECT min(1.5 * (finished_at - started_at)) AS lately FROM (
                 SELECT a.finished_at, a.started_at FROM alloclog.allocations a
-                WHERE live.started_at <= $2 - $6 AND a.cluster = $1 AND a.job = live.job
+                WHERE live.started_at <= $2 - $5 AND a.cluster = $1 AND a.job = live.job
                     AND coalesce(a.step, '') = coalesce(live.step, '') AND a.state = 'succeeded' AND a.finished_at <= $2
                     AND a.started_at IS NOT NULL
                     AND (a.namespace, a.job_kind) IS NOT DISTINCT FROM (live.namespace, live.job_kind)
                 ORDER BY a.finished_at DESC FETCH FIRST 2 ROWS WITH TIES) newest
         ) last ON true
-        WHERE started_at + lately <= $2 OR placed_at <= $2 - $7
-    $query$ USING of_cluster, t, namespaces, only_job, lasting, least_run, least_start LOOP
+        WHERE started_at + lately <= $2 OR placed_at <= $2 - $6
+    $query$ USING of_cluster, t, namespaces, only_job, least_run, least_start LOOP
         IF g.started_at + g.lately <= t THEN
             SELECT *, greatest(3 * u.usual, 1.5 * u.slowest_before, g.lately, least_run) AS allowed INTO known
             FROM alloclog.usual_run(of_cluster, g.namespace, g.job, g.job_kind, g.step, t) u;

@@ -38,45 +38,159 @@ COMMENT ON COLUMN alloclog.measured_usage.started_at IS 'When the run started.';
 COMMENT ON COLUMN alloclog.measured_usage.finished_at IS 'When it ended; NULL while it runs.';
 
 -- A run counts as measured from one interval of its samples before the first to one after the last, or a minute.
-CREATE OR REPLACE FUNCTION alloclog.used_hours(
-    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, clusters text[] DEFAULT NULL,
-    namespaces text[] DEFAULT NULL
-) RETURNS TABLE (
-    cluster text, run_id text, name text, allocation_id text, namespace text, job text, step text, task text,
-    labels jsonb, state text, node text, role text, used_hours numeric, held_hours numeric
-) LANGUAGE sql STABLE SET jit = off SET plan_cache_mode = force_custom_plan AS $$
-    WITH measured AS MATERIALIZED (
-        SELECT m.cluster, m.run_id, m.allocation_id, m.namespace, m.job, m.step, m.task, a.labels, a.state, a.node,
-            m.cpu_mean, m.memory_mean, m.started_at, m.finished_at, m.first_at, m.last_at,
-            greatest((m.last_at - m.first_at) / m.samples, interval '1 minute') AS margin
-        FROM alloclog.measured_usage m JOIN alloclog.allocations a ON a.cluster = m.cluster AND a.id = m.allocation_id
-        WHERE m.memory_mean IS NOT NULL AND (clusters IS NULL OR m.cluster = ANY (clusters))
-            AND (namespaces IS NULL OR m.namespace = ANY (namespaces))
-            AND (since IS NULL OR a.finished_at IS NULL OR a.finished_at > since) AND (until IS NULL OR m.started_at < until)
-    ), ends AS MATERIALIZED (
-        SELECT cluster, recorded_until FROM alloclog.recordings
-    ), spans AS (
-        SELECT m.*, greatest(m.started_at, m.first_at - m.margin, since) AS start,
-            least(coalesce(m.finished_at, e.recorded_until), m.last_at + m.margin, until) AS till
-        FROM measured m JOIN ends e ON e.cluster = m.cluster
-    ), held AS MATERIALIZED (
-        SELECT cluster, allocation_id, task, name, coalesce(allocation_role, role) AS role, valid_from, valid_to,
-            CASE WHEN name = 'cpu' THEN cores ELSE amount END AS amount
-        FROM alloclog.resources
-        WHERE name IN ('cpu', 'memory') AND allocation_id = ANY (ARRAY(SELECT DISTINCT allocation_id FROM measured))
-    )
-    SELECT s.cluster, s.run_id, used.name, s.allocation_id, s.namespace, s.job, s.step, s.task, s.labels, s.state, s.node,
-        min(h.role), used.mean * extract(epoch FROM s.till - s.start) / 3600,
-        coalesce(sum(h.amount * extract(epoch FROM least(s.till, h.valid_to) - greatest(s.start, h.valid_from))), 0) / 3600
-    FROM spans s CROSS JOIN LATERAL (VALUES ('cpu', s.cpu_mean), ('memory', s.memory_mean)) used (name, mean)
-    LEFT JOIN held h ON h.cluster = s.cluster AND h.allocation_id = s.allocation_id AND h.task = s.task AND h.name = used.name
-        AND h.valid_from < s.till AND (h.valid_to IS NULL OR h.valid_to > s.start)
-    WHERE s.start < s.till AND used.mean IS NOT NULL
-    GROUP BY s.cluster, s.run_id, used.name, s.allocation_id, s.namespace, s.job, s.step, s.task, s.labels, s.state, s.node,
-        used.mean, s.start, s.till
+CREATE OR REPLACE VIEW measured_spans AS
+SELECT cluster, allocation_id, run_id,
+    first_at - greatest((last_at - first_at) / samples, interval '1 minute') AS measured_from,
+    last_at + greatest((last_at - first_at) / samples, interval '1 minute') AS measured_until,
+    round(cpu_mean::numeric, 4)::float8 AS cpu_mean, memory_mean::float8 AS memory_mean
+FROM measurements;
+
+-- A row for each measured run, which `is_whole` and has what the task held throughout, and one for each part of a
+-- resized task's life.
+CREATE OR REPLACE FUNCTION used_sums(home text, ids text[]) RETURNS SETOF used_tallies LANGUAGE sql STABLE AS $$
+    SELECT alloclog_data.stretch(coalesce(a.finished_at, a.placed_at)), greatest(r.started_at, a.placed_at, h.valid_from),
+        least(r.finished_at, a.finished_at, h.valid_to), m.measured_from, m.measured_until, m.cpu_mean, m.memory_mean,
+        h.cpu::float8, h.memory::float8, a.finished_at IS NULL, h.is_whole, a.cluster, a.namespace, a.job, a.step, a.state,
+        a.node, h.role, a.labels, CASE WHEN a.finished_at IS NULL THEN r.id END
+    FROM (SELECT DISTINCT unnest(ids) AS id) chosen,
+        LATERAL (SELECT * FROM alloclog_data.measured_spans WHERE cluster = home AND allocation_id = chosen.id OFFSET 0) m,
+        LATERAL (SELECT * FROM alloclog_data.allocations WHERE cluster = home AND id = m.allocation_id OFFSET 0) a,
+        LATERAL (SELECT * FROM alloclog_data.runs WHERE cluster = home AND allocation_id = a.id AND id = m.run_id OFFSET 0) r,
+        LATERAL (
+            SELECT valid_from, valid_to, GROUPING(valid_from) = 1 AS is_whole, min(role) AS role,
+                CASE WHEN GROUPING(valid_from) = 0 THEN sum(cpu) ELSE sum(cpu) FILTER (WHERE num_nulls(valid_from, valid_to) = 2) END AS cpu,
+                CASE WHEN GROUPING(valid_from) = 0 THEN sum(memory) ELSE sum(memory) FILTER (WHERE num_nulls(valid_from, valid_to) = 2) END AS memory
+            FROM (
+                SELECT nullif(valid_from, placed_at) AS valid_from, nullif(valid_to, finished_at) AS valid_to,
+                    coalesce(allocation_role, role) AS role, cores AS cpu, CASE WHEN name = 'memory' THEN amount END AS memory
+                FROM alloclog.resources WHERE cluster = home AND allocation_id = a.id AND task = r.task AND name IN ('cpu', 'memory')
+                OFFSET 0) held
+            GROUP BY GROUPING SETS ((valid_from, valid_to), ())
+            HAVING GROUPING(valid_from) = 1 OR num_nulls(valid_from, valid_to) < 2) h
+    WHERE r.started_at IS NOT NULL
 $$;
 
-COMMENT ON FUNCTION alloclog.used_hours IS 'For each measured run, and for cpu (in cores) and memory (in bytes): its mean use times the hours of the period in which it was measured, and what it held in those hours.';
+CREATE OR REPLACE FUNCTION alloclog.used_hours(
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, splits text[] DEFAULT '{namespace, job}',
+    clusters text[] DEFAULT NULL
+) RETURNS TABLE (
+    cluster text, namespace text, job text, step text, state text, node text, role text, labels jsonb,
+    cpu_used double precision, cpu_held double precision, memory_used double precision, memory_held double precision
+) LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = alloclog_data, pg_temp SET jit = off SET work_mem = '64MB' SET plan_cache_mode = force_custom_plan AS $$
+#variable_conflict use_column
+DECLARE
+    home text;
+    period tstzrange;
+    last timestamptz;
+    ended tstzrange[];
+    ids text[];
+BEGIN
+    FOR home, period IN SELECT * FROM chosen_clusters(since, until, clusters) LOOP
+        SELECT least(recorded_until, upper(period)) INTO last FROM alloclog.recordings WHERE cluster = home;
+        ended := untallied(home, 'ended', tstzrange(lower(period), 'infinity'));
+        ids := running_within(home, untallied(home, 'running', tstzrange('-infinity', upper(period))));
+        ids := ids || ARRAY(
+            SELECT id FROM unnest(ended) part, LATERAL (
+                SELECT id FROM allocations
+                WHERE cluster = home AND finished_at >= lower(part) AND finished_at < upper(part) AND placed_at < upper(period)
+                OFFSET 0) a);
+        ids := ids || ARRAY(
+            SELECT unnest(apart) FROM tallied
+            WHERE cluster = home AND (topic = 'ended' AND stop > lower(period) OR topic = 'running') AND apart <> '{}');
+        RETURN QUERY
+        SELECT home, CASE WHEN 'namespace' = ANY (splits) THEN namespace END COLLATE "default",
+            CASE WHEN 'job' = ANY (splits) THEN job END COLLATE "default",
+            CASE WHEN 'step' = ANY (splits) THEN step END COLLATE "default", CASE WHEN 'state' = ANY (splits) THEN state END,
+            CASE WHEN 'node' = ANY (splits) THEN node END COLLATE "default", CASE WHEN 'role' = ANY (splits) THEN role END,
+            CASE WHEN 'labels' = ANY (splits) THEN labels END,
+            sum(cpu_mean * seconds) FILTER (WHERE is_whole) / 3600, sum(cpu * seconds) FILTER (WHERE cpu_mean IS NOT NULL) / 3600,
+            sum(memory_mean * seconds) FILTER (WHERE is_whole) / 3600, sum(memory * seconds) / 3600
+        FROM (
+            SELECT *, date_part('epoch', least(coalesce(ends, last), measured_until, upper(period))
+                - greatest(begins, measured_from, lower(period))) AS seconds
+            FROM (
+                SELECT * FROM used_tallies WHERE cluster = home AND NOT is_running AND start >= stretch(lower(period))
+                    AND begins < upper(period)
+                UNION ALL SELECT * FROM used_tallies WHERE cluster = home AND is_running
+                UNION ALL SELECT * FROM used_sums(home, ids)) runs
+            OFFSET 0) clipped
+        WHERE seconds > 0 GROUP BY 2, 3, 4, 5, 6, 7, 8;
+    END LOOP;
+END $$;
+
+COMMENT ON FUNCTION alloclog.used_hours IS 'The mean use of the measured runs times the hours of the period in which they were measured, and what they held in those hours: CPU in core-hours and memory in byte-hours. splits names the columns to sum by, and the others are NULL.';
+
+-- What each task asked for in each part of an allocation's life. CPU is in cores, and also in MHz on Nomad.
+CREATE OR REPLACE VIEW task_requests AS
+SELECT cluster, allocation_id, task, name, valid_from, valid_to, sum(limit_amount) AS limit_amount,
+    sum(CASE WHEN name = 'cpu' THEN cores ELSE amount END) AS amount, sum(amount) FILTER (WHERE unit = 'mhz') AS mhz
+FROM alloclog.resources WHERE name IN ('cpu', 'memory') GROUP BY cluster, allocation_id, task, name, valid_from, valid_to;
+
+-- The runs that ran out of memory in the parts, each with the limit that it hit.
+CREATE OR REPLACE FUNCTION kill_sums(home text, parts tstzrange[]) RETURNS SETOF kill_tallies LANGUAGE sql STABLE AS $$
+    SELECT r.finished_at, a.cluster, a.namespace, a.job, a.step, r.task, (
+        SELECT max(coalesce(h.limit_amount, h.amount)) FROM alloclog_data.task_requests h
+        WHERE h.cluster = home AND h.allocation_id = a.id AND h.task = r.task AND h.name = 'memory' AND h.valid_from <= r.finished_at)
+    FROM unnest(parts) part, LATERAL (
+        SELECT * FROM alloclog_data.runs
+        WHERE cluster = home AND cause = 'oom_killed' AND finished_at >= lower(part) AND finished_at < upper(part) OFFSET 0) r,
+        LATERAL (SELECT * FROM alloclog_data.allocations WHERE cluster = home AND id = r.allocation_id OFFSET 0) a
+$$;
+
+-- Whether one run's samples are enough to size its task.
+CREATE OR REPLACE FUNCTION was_watched(samples integer, length interval) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT samples >= 20 AND length >= interval '2 hours'
+$$;
+
+-- The runs that ended in the parts `ended`, or started in the parts `running` and go on. No row has runs on both sides
+-- of `since`, of `until`, or of `last`, where the recording ends.
+--
+-- `lead` is the sum of the times from their starts to the last start, and `lasted` that of their durations. `proof`
+-- reaches 3 with three runs that were watched to their natural end, or with one that was watched for hours. `held` is
+-- the last start, and what that run asked for: cores with their limit and MHz, and memory with its limit.
+CREATE OR REPLACE FUNCTION task_sums(
+    home text, ended tstzrange[], running tstzrange[], since timestamptz, until timestamptz, last timestamptz
+) RETURNS SETOF task_tallies LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN outlasts THEN until ELSE start END, first_start, last_start, runs * (last_start - start) - starts,
+        lasted, runs, oom_kills, cpu_runs,
+        memory_runs, cpu_proof, memory_proof, memory_peak, grows, is_running, home, namespace, job, step, task,
+        round(cpu_peak::numeric, 4), round(cpu_p90::numeric, 4), extract(epoch FROM last_start) || (
+            SELECT ARRAY[max(amount) FILTER (WHERE name = 'cpu'), max(limit_amount) FILTER (WHERE name = 'cpu'), max(mhz),
+                max(amount) FILTER (WHERE name = 'memory'), max(limit_amount) FILTER (WHERE name = 'memory')]
+            FROM (
+                SELECT DISTINCT ON (name) * FROM alloclog_data.task_requests h
+                WHERE h.cluster = home AND h.allocation_id = t.newest AND h.task = t.task
+                ORDER BY name, valid_from DESC, valid_to DESC) newest)
+    FROM (
+        SELECT start, r.finished_at IS NULL AS is_running, r.finished_at >= until AS outlasts, namespace, job, step, task,
+            min(started_at) AS first_start, max(started_at) AS last_start, sum(started_at - start) AS starts,
+            sum(greatest(r.finished_at, started_at) - started_at) AS lasted, count(*) AS runs,
+            count(*) FILTER (WHERE cause = 'oom_killed') AS oom_kills, count(cpu_peak) AS cpu_runs,
+            count(coalesce(m.memory_peak, r.memory_peak)) AS memory_runs, sum(proof) FILTER (WHERE cpu_p90 IS NOT NULL) AS cpu_proof,
+            sum(proof) AS memory_proof, max(coalesce(m.memory_peak, r.memory_peak)) AS memory_peak, max(cpu_peak) AS cpu_peak,
+            max(cpu_p90) AS cpu_p90, bool_or(memory_trend = 'growing' AND r.finished_at IS NULL) AS grows,
+            (array_agg(allocation_id ORDER BY started_at DESC, r.id))[1] AS newest
+        FROM (
+            SELECT r.*, alloclog_data.stretch(finished_at) AS start FROM unnest(ended) part, LATERAL (
+                SELECT * FROM alloclog_data.runs
+                WHERE cluster = home AND finished_at >= lower(part) AND finished_at < upper(part) AND started_at < until OFFSET 0) r
+            UNION ALL
+            SELECT r.*, alloclog_data.stretch(started_at) FROM unnest(running) part, LATERAL (
+                SELECT * FROM alloclog_data.runs
+                WHERE cluster = home AND finished_at IS NULL AND started_at >= lower(part) AND started_at < upper(part) OFFSET 0) r
+        ) r
+        CROSS JOIN LATERAL (
+            SELECT namespace, job, step FROM alloclog_data.allocations WHERE cluster = home AND id = r.allocation_id OFFSET 0) a
+        LEFT JOIN LATERAL (
+            SELECT memory_peak, memory_trend, cpu_peak, cpu_p90, CASE
+                WHEN alloclog_data.was_watched(samples, last_at - first_at) THEN 3
+                WHEN samples >= 3 AND (r.state = 'succeeded' OR r.cause = 'oom_killed')
+                    AND last_at - first_at >= (r.finished_at - r.started_at) / 2 THEN 1 END AS proof
+            FROM alloclog_data.measurements WHERE cluster = home AND allocation_id = r.allocation_id AND run_id = r.id OFFSET 0) m ON true
+        GROUP BY 1, 2, 3, namespace, job, step, task, started_at <= since, started_at > last
+    ) t
+$$;
 
 CREATE OR REPLACE FUNCTION alloclog.right_sizing(
     since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, namespaces text[] DEFAULT NULL
@@ -84,69 +198,84 @@ CREATE OR REPLACE FUNCTION alloclog.right_sizing(
     cluster text, namespace text, job text, step text, task text, name text, unit text, requested numeric, peak numeric,
     suggested numeric, runs bigint, runs_measured bigint, oom_kills bigint, saving_hours numeric, limit_amount numeric,
     suggested_mhz numeric, warning text
-) LANGUAGE sql STABLE SET jit = off SET plan_cache_mode = force_custom_plan AS $$
-    WITH tried AS MATERIALIZED (
-        SELECT a.cluster, a.namespace, a.job, a.step, r.task, r.allocation_id, r.id, r.started_at, r.finished_at, r.state,
-            r.cause, m.samples, m.first_at, m.last_at, m.memory_peak, m.memory_trend, m.cpu_peak, m.cpu_p90
-        FROM alloclog.allocations a JOIN alloclog.task_runs r ON r.cluster = a.cluster AND r.allocation_id = a.id
-        LEFT JOIN alloclog.measured_usage m ON m.cluster = r.cluster AND m.allocation_id = r.allocation_id AND m.run_id = r.id
-        WHERE (namespaces IS NULL OR a.namespace = ANY (namespaces)) AND r.started_at IS NOT NULL
-            AND (since IS NULL OR a.finished_at IS NULL OR a.finished_at >= since)
-            AND (since IS NULL OR r.finished_at IS NULL OR r.finished_at >= since) AND (until IS NULL OR r.started_at < until)
-    ), ends AS MATERIALIZED (
-        SELECT cluster, recorded_until FROM alloclog.recordings
-    ), tasks AS MATERIALIZED (
-        SELECT t.cluster, namespace, job, step, task, used.name, max(used.peak) AS peak, max(used.need) AS need,
-            (array_agg(allocation_id ORDER BY started_at DESC, id))[1] AS newest,
-            count(*) AS runs, count(used.peak) AS runs_measured, count(*) FILTER (WHERE cause = 'oom_killed') AS oom_kills,
-            sum(greatest(extract(epoch FROM
-                least(coalesce(finished_at, e.recorded_until), until) - greatest(started_at, since)), 0)) / 3600 AS hours,
-            -- Three runs that were watched to their natural end, or one that was watched for hours.
-            count(used.need) FILTER (WHERE samples >= 3 AND (state = 'succeeded' OR cause = 'oom_killed')
-                AND last_at - first_at >= (finished_at - started_at) / 2) >= 3
-            OR count(used.need) FILTER (WHERE samples >= 20 AND last_at - first_at >= interval '2 hours') > 0 AS is_known,
-            bool_or(used.name = 'memory' AND memory_trend = 'growing' AND finished_at IS NULL) AS grows
-        FROM tried t JOIN ends e ON e.cluster = t.cluster
-        CROSS JOIN LATERAL (VALUES ('cpu', cpu_peak, cpu_p90), ('memory', memory_peak, memory_peak)) used (name, peak, need)
-        WHERE since IS NULL OR finished_at IS NOT NULL OR e.recorded_until >= since
-        GROUP BY t.cluster, namespace, job, step, task, used.name
-    ), kills AS MATERIALIZED (
-        SELECT a.cluster, a.namespace, a.job, a.step, r.task, r.allocation_id, r.finished_at
-        FROM alloclog.allocations a JOIN alloclog.task_runs r ON r.cluster = a.cluster AND r.allocation_id = a.id
-        WHERE r.cause = 'oom_killed' AND (namespaces IS NULL OR a.namespace = ANY (namespaces))
-            AND (since IS NULL OR a.finished_at IS NULL OR a.finished_at >= since - interval '720 hours')
-            AND (since IS NULL OR r.finished_at >= since - interval '720 hours')
-    ), held AS MATERIALIZED (
-        SELECT cluster, allocation_id, task, name, valid_from, valid_to, sum(limit_amount) AS limit_amount,
-            sum(CASE WHEN name = 'cpu' THEN cores ELSE amount END) AS amount, sum(amount) FILTER (WHERE unit = 'mhz') AS mhz
-        FROM alloclog.resources
-        WHERE name IN ('cpu', 'memory') AND task IS NOT NULL
-            AND allocation_id = ANY (ARRAY(SELECT newest FROM tasks UNION SELECT allocation_id FROM kills))
-        GROUP BY cluster, allocation_id, task, name, valid_from, valid_to
-    ), hit AS (
-        SELECT k.cluster, k.namespace, k.job, k.step, k.task, max(coalesce(h.limit_amount, h.amount)) AS amount
-        FROM kills k JOIN held h ON h.cluster = k.cluster AND h.allocation_id = k.allocation_id AND h.task = k.task
-        WHERE h.name = 'memory' AND h.valid_from <= k.finished_at
-        GROUP BY k.cluster, k.namespace, k.job, k.step, k.task
-    ), sized AS (
-        SELECT t.*, h.amount, h.limit_amount, h.mhz, CASE WHEN NOT t.is_known THEN NULL
-            WHEN t.name = 'cpu' THEN greatest(ceil(t.need * 115), 1) / 100
+) LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = alloclog_data, pg_temp SET jit = off SET work_mem = '64MB' SET plan_cache_mode = force_custom_plan AS $$
+#variable_conflict use_column
+DECLARE
+    home text;
+    period tstzrange;
+    first timestamptz;
+    till timestamptz;
+    last timestamptz;
+    doubtful tstzmultirange;
+    ended tstzmultirange;
+    running tstzmultirange;
+    unsummed_kills tstzrange[];
+BEGIN
+    FOR home, period IN SELECT * FROM chosen_clusters(since, until, NULL) LOOP
+        first := lower(period);
+        till := upper(period);
+        SELECT least(recorded_until, till) INTO last FROM alloclog.recordings WHERE cluster = home;
+        -- A half hour is worked out anew if the period cuts through one of its rows, or if a node's speed was not known.
+        SELECT coalesce(range_agg(tstzrange(start, start + interval '30 minutes')), '{}') INTO doubtful FROM task_tallies
+        WHERE cluster = home AND NOT is_running AND start >= first AND first_start < till
+            AND (first_start < first AND last_start > first OR last_start >= till OR held[4] IS NOT NULL AND held[2] IS NULL);
+        ended := tallied_within(home, 'ended_runs', tstzrange(first, till))
+            + tallied_within(home, 'ended_runs', tstzrange(till, 'infinity')) - doubtful;
+        SELECT coalesce(range_agg(tstzrange(start, start + interval '30 minutes')), '{}') INTO doubtful FROM task_tallies
+        WHERE cluster = home AND is_running
+            AND (first_start < first AND last_start > first OR held[4] IS NOT NULL AND held[2] IS NULL);
+        running := tallied_within(home, 'running_runs', tstzrange('-infinity', last)) - doubtful;
+        unsummed_kills := untallied(home, 'ended_runs', tstzrange(first - interval '720 hours', 'infinity'));
+
+        RETURN QUERY
+        WITH sums AS (
+            SELECT * FROM task_tallies
+            WHERE cluster = home AND NOT is_running AND start >= first AND start <@ ended AND first_start < till
+            UNION ALL
+            SELECT * FROM task_tallies WHERE cluster = home AND is_running AND start <@ running AND last >= first
+            UNION ALL
+            -- What ran when the recording ended is not known to have run since.
+            SELECT * FROM task_sums(home, ARRAY(SELECT unnest(multirange(tstzrange(first, 'infinity')) - ended)),
+                ARRAY(SELECT unnest(multirange(tstzrange('-infinity', till)) - running) WHERE last >= first), first, till, last)
+        ), tasks AS (
+            SELECT namespace, job, step, task, sum(runs)::bigint AS runs, sum(oom_kills)::bigint AS oom_kills,
+                sum(cpu_runs)::bigint AS cpu_runs, sum(memory_runs)::bigint AS memory_runs, sum(cpu_proof) >= 3 AS knows_cpu,
+                sum(memory_proof) >= 3 AS knows_memory, max(memory_peak) AS memory_peak, max(cpu_peak) AS cpu_peak,
+                max(cpu_p90) AS cpu_p90, bool_or(grows) AS grows, max(held) AS held, max(hit) AS hit,
+                sum(greatest(CASE WHEN last_start > first THEN CASE WHEN ends IS NULL THEN lasted ELSE lead + runs * (ends - last_start) END
+                    WHEN ends IS NULL THEN lasted - lead - runs * (first - last_start) ELSE runs * (ends - first) END, '0')) AS lasted
+            FROM (
+                SELECT namespace, job, step, task, runs, oom_kills, cpu_runs, memory_runs, cpu_proof, memory_proof, memory_peak,
+                    cpu_peak, cpu_p90, grows, held, NULL::numeric AS hit, last_start, lead, lasted,
+                    CASE WHEN is_running THEN last WHEN start >= till THEN till END AS ends
+                FROM sums
+                UNION ALL
+                SELECT namespace, job, step, task, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, amount,
+                    NULL, NULL, NULL, NULL
+                FROM (
+                    SELECT * FROM kill_tallies WHERE cluster = home AND start >= first - interval '720 hours'
+                    UNION ALL SELECT * FROM kill_sums(home, unsummed_kills)) kills
+            ) parts
+            WHERE namespaces IS NULL OR namespace = ANY (namespaces)
+            GROUP BY job, namespace, step, task HAVING count(runs) > 0
+        )
+        SELECT home, namespace COLLATE "default", job COLLATE "default", step COLLATE "default", task COLLATE "default",
+            name, unit, trim_scale(round(amount, 6)), trim_scale(peak), suggested, runs, runs_measured, oom_kills,
+            CASE WHEN suggested IS NOT NULL THEN trim_scale(round((amount - suggested) * extract(epoch FROM lasted) / 3600, 6)) END,
+            limit_amount, ceil(suggested * mhz / nullif(amount, 0)),
+            CASE WHEN name = 'memory' AND oom_kills > 0 THEN 'oom_killed' WHEN need >= limit_amount * 0.9 THEN 'near_limit'
+                WHEN name = 'memory' AND grows THEN 'growing' END
+        FROM tasks, LATERAL (VALUES
+            ('cpu', 'cores', held[2], held[3], held[4], cpu_peak, cpu_p90, cpu_runs,
+                CASE WHEN knows_cpu THEN trim_scale(greatest(ceil(cpu_p90 * 115), 1) / 100) END),
             -- What still grows has not shown its peak.
-            ELSE greatest(greatest(ceil(greatest(t.need, hit.amount) * 1.2 / 16777216), 2) * 16777216,
-                CASE WHEN t.grows THEN h.amount END) END AS suggested
-        FROM tasks t LEFT JOIN (
-            SELECT DISTINCT ON (cluster, allocation_id, task, name) * FROM held
-            ORDER BY cluster, allocation_id, task, name, valid_from DESC, valid_to DESC
-        ) h ON h.cluster = t.cluster AND h.allocation_id = t.newest AND h.task = t.task AND h.name = t.name
-        LEFT JOIN hit ON hit.cluster = t.cluster AND hit.task = t.task AND t.name = 'memory'
-            AND ARRAY[hit.namespace, hit.job, hit.step] = ARRAY[t.namespace, t.job, t.step]
-    )
-    SELECT cluster, namespace, job, step, task, name, CASE WHEN name = 'cpu' THEN 'cores' ELSE 'bytes' END,
-        trim_scale(round(amount, 6)), peak, trim_scale(suggested), runs, runs_measured, oom_kills,
-        trim_scale(round((amount - suggested) * hours, 6)), limit_amount, ceil(suggested * mhz / nullif(amount, 0)),
-        CASE WHEN name = 'memory' AND oom_kills > 0 THEN 'oom_killed' WHEN need >= limit_amount * 0.9 THEN 'near_limit'
-            WHEN grows THEN 'growing' END
-    FROM sized WHERE amount IS NOT NULL OR peak IS NOT NULL
-$$;
+            ('memory', 'bytes', held[5], held[6], NULL, memory_peak, memory_peak, memory_runs,
+                CASE WHEN knows_memory THEN trim_scale(greatest(
+                    greatest(ceil(greatest(memory_peak, hit) * 1.2 / 16777216), 2) * 16777216, CASE WHEN grows THEN held[5] END)) END)
+        ) sized (name, unit, amount, limit_amount, mhz, peak, need, runs_measured, suggested)
+        WHERE amount IS NOT NULL OR peak IS NOT NULL;
+    END LOOP;
+END $$;
 
 COMMENT ON FUNCTION alloclog.right_sizing IS 'For each task of a job''s step that ran in the period, and for cpu and memory: what its newest run requested, the highest sample, and what to request. suggested is NULL with too little data, and above any limit that was hit since 30 days before the period. saving_hours is the difference times the hours run, and negative if it needs more. warning is oom_killed, near_limit or growing.';

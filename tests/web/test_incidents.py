@@ -29,20 +29,17 @@ async def test_an_old_id_leads_to_the_incident_that_holds_its_failures(site):
     await site.get("/incident", cluster="kubernetes", id=old, status=404)
 
 
-async def test_a_long_period_is_read_in_stretches_and_lists_each_incident_once(history, database_url, monkeypatch):
+async def test_the_pages_of_a_long_period_list_each_incident_once(history, database_url):
     def failure(n, second):
         state = payloads.container(payloads.terminated(second - 1, second, 1))
         return payloads.pod(n + 1, second, "Failed", state, name=f"p{n}", owner=("Job", "flaky"))
 
-    # Two of them are one incident, across the border of the first stretch.
+    # Two of them are one incident.
     hours = [0, 30, 31.5, 100, 150, 174.5, 175.2, 199]
     await history.add("kubernetes", *(failure(n, int(hour * 3600)) for n, hour in enumerate(hours)))
     period = {"since": payloads.rfc(-1), "until": payloads.rfc(200 * 3600)}
     wanted = await history.tuples("SELECT id FROM incidents() ORDER BY last_at DESC")
     async with serving(database_url) as site:
-        whole = await site.api("incidents", **period)
-        assert (whole["total"], whole["is_total_whole"]) == (7, True)
-        monkeypatch.setattr("listener.analysis.pages.incidents._ENOUGH", 1)
-        assert "At least 2 incidents" in await site.page("/incidents", **period)
+        assert (await site.api("incidents", limit=1, **period))["total"] == 7
         for limit in (1, 50):
             assert [(each["id"],) for each in await site.pages("incidents", limit=limit, **period)] == wanted

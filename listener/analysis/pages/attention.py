@@ -4,9 +4,9 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from listener.analysis import incidents
 from listener.analysis.allocations import Filter
 from listener.analysis.incidents import LULL, Incident
-from listener.analysis.pages import incidents
 from listener.analysis.pages.paging import DAY, Period
 from listener.analysis.snapshot import Snapshot
 
@@ -60,7 +60,7 @@ class Attention(Struct):
 
 async def attention(views: Snapshot, wanted: Filter, whole: Period) -> Attention:
     period = Period(max(whole.since, whole.until - DAY), whole.until)
-    found = await incidents.matching(views, wanted, period)
+    found = await incidents.spans(views, period.since, period.until, wanted.columns)
     pressing = [each for each in found if each.is_new or period.until - each.last_at <= LULL]
     late: list[ListedOverdue] = []
     failed: list[ListedRollout] = []
@@ -72,6 +72,5 @@ async def attention(views: Snapshot, wanted: Filter, whole: Period) -> Attention
         source = """rollouts_during($1, $2, $3) WHERE state = 'failed' AND ($4::text IS NULL OR cluster = $4)
             ORDER BY coalesce(finished_at, started_at) DESC, cluster, id"""
         failed = await views.all(ListedRollout, source, period.since, period.until, namespaces, cluster)
-    return Attention(
-        period, pressing[:_INCIDENTS], len(pressing), len(found), late[:_MOST], len(late), failed[:_MOST], len(failed)
-    )
+    first = await incidents.ranked(views, pressing, period.until, slice(_INCIDENTS))
+    return Attention(period, first, len(pressing), len(found), late[:_MOST], len(late), failed[:_MOST], len(failed))

@@ -81,6 +81,12 @@ async def total(views: Snapshot, wanted: Filter, period: Period) -> int:
             SELECT coalesce(sum(failures), 0) FROM failure_counts($1, $2, '1 day', $3, $4)
             WHERE $5::text[] IS NULL OR cause = ANY($5)"""
         return int(await views.value(sql, *scope))
+    if given.keys() - {"cause"} == {"cluster", "signature"}:
+        sql = """
+            SELECT coalesce(sum(failures), 0) FROM signature_counts($1, $2, $3, $4, '1 day')
+            WHERE $5::text[] IS NULL OR cause = ANY($5)"""
+        key = given["cluster"][0], given["signature"][0], period.since, period.until - timedelta.resolution
+        return int(await views.value(sql, *key, given.get("cause")))
     split, *_ = others
     many = f"SELECT true FROM allocations WHERE {split} = $1 OFFSET {_FEW} LIMIT 1"
     if others in (["job"], ["node"]) and await views.value(many, given[split][0]):

@@ -1,6 +1,7 @@
 """The reports on reliability and right-sizing, a page at a time."""
 
 from datetime import datetime
+from operator import itemgetter
 
 import msgspec
 from msgspec import Struct
@@ -9,6 +10,7 @@ from listener.analysis import reliability, reports
 from listener.analysis.allocations import Filter
 from listener.analysis.pages.paging import Period
 from listener.analysis.pages.recording import Qualified
+from listener.store.queries import query
 from listener.store.transactions import Connection
 
 
@@ -89,27 +91,41 @@ async def reliability_page(
     connection: Connection, wanted: Filter, period: Period, start: int, limit: int, *, compare: bool
 ) -> Reliability:
     clusters, namespaces, jobs = (wanted.columns.get(name, ()) for name in ("cluster", "namespace", "job"))
+    end = start + limit
     table = await reliability.report(
-        connection, period.since, period.until, clusters=clusters, namespaces=namespaces, jobs=jobs, compare=compare
+        connection,
+        period.since,
+        period.until,
+        clusters=clusters,
+        namespaces=namespaces,
+        jobs=jobs,
+        compare=compare,
+        errors_of=slice(start, end),
     )
-    rows, end = table.dicts(), start + limit
-    for row in rows[start:end]:
+    rows, total = table._replace(rows=table.rows[start:end]).dicts(), len(table.rows)
+    for row in rows:
         for figure in ("median", "p95"):
             took = row[f"{figure}_duration"]
             row[f"{figure}_seconds"] = None if took is None else took.total_seconds()
     succeeded, failed, by_platform = (
-        sum(row[name] for row in rows) for name in ("succeeded", "failed", "failed_by_platform")
+        sum(map(itemgetter(table.columns.index(name)), table.rows))
+        for name in ("succeeded", "failed", "failed_by_platform")
     )
-    items = msgspec.convert(rows[start:end], list[JobRecord])
-    return Reliability(period, len(rows), succeeded, failed, by_platform, items, str(end) if end < len(rows) else None)
+    items = msgspec.convert(rows, list[JobRecord])
+    return Reliability(period, total, succeeded, failed, by_platform, items, str(end) if end < total else None)
 
 
 async def sizing_page(connection: Connection, wanted: Filter, period: Period, start: int, limit: int) -> RightSizing:
     clusters, namespaces, jobs = (wanted.columns.get(name, ()) for name in ("cluster", "namespace", "job"))
-    during = reports.Period(period.since, period.until, False, {})
-    table = await reports.run(
-        connection, reports.RIGHT_SIZING, during, clusters=clusters, namespaces=namespaces, jobs=jobs
-    )
-    rows, end = table.dicts(), start + limit
-    items, measured = msgspec.convert(rows[start:end], list[Sizing]), sum(row["runs_measured"] > 0 for row in rows)
-    return RightSizing(period, len(rows), measured, items, str(end) if end < len(rows) else None)
+    sql = f"""
+        WITH sized AS MATERIALIZED (
+            SELECT * FROM right_sizing($1, $2, $3) WHERE ($4::text[] IS NULL OR cluster = ANY($4))
+                AND ($5::text[] IS NULL OR job = ANY($5)))
+        SELECT * FROM (
+            SELECT count(*) AS total, count(*) FILTER (WHERE runs_measured > 0) AS measured FROM sized) counts
+        LEFT JOIN (SELECT * FROM sized ORDER BY {reports.RIGHT_SIZING.order} OFFSET $6 LIMIT $7) page ON true
+        ORDER BY {reports.RIGHT_SIZING.order}"""
+    filters = (list(each) or None for each in (namespaces, clusters, jobs))
+    rows = (await query(connection, sql, period.since, period.until, *filters, start, limit)).dicts()
+    items, total = msgspec.convert([row for row in rows if row["cluster"]], list[Sizing]), rows[0]["total"]
+    return RightSizing(period, total, rows[0]["measured"], items, str(start + limit) if start + limit < total else None)

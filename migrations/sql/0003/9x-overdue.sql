@@ -20,3 +20,7 @@ CREATE TABLE announced (
     topic text COLLATE "C" NOT NULL,
     PRIMARY KEY (cluster, topic)
 );
+
+CREATE INDEX allocations_awaited ON allocations ((CASE WHEN job_kind = ANY (
+    '{service, system, Deployment, ReplicaSet, ReplicationController, StatefulSet, DaemonSet, EphemeralRunner}'::text[])
+    THEN coalesce(started_at, 'infinity') ELSE 'infinity' END)) WHERE finished_at IS NULL;

@@ -4,7 +4,9 @@ CREATE OR REPLACE FUNCTION alloclog.failures_during(
     since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, namespaces text[] DEFAULT NULL
 ) RETURNS SETOF alloclog.failures LANGUAGE sql STABLE AS $$
     SELECT * FROM alloclog.failures f
-    WHERE (since IS NULL OR f.at >= since) AND (until IS NULL OR f.at < until)
+    -- In this form an index helps also where the period is an expression, such as now() - interval '1 day'.
+    WHERE (f.at >= coalesce(since, '-infinity') AND f.at < coalesce(until, 'infinity')
+            OR f.at IS NULL AND since IS NULL AND until IS NULL)
         AND (namespaces IS NULL OR f.namespace = ANY (namespaces))
 $$;
 
@@ -56,45 +58,54 @@ $$;
 COMMENT ON FUNCTION alloclog.failures_by_node IS 'For each node: the period''s failures and the count of each cause. Work that got no node is in the row whose node is NULL.';
 
 -- A job that broke, or was mended, flips once. A second flip, or a retry of the same spec that succeeds, is chance.
--- IN stands for a join that the planner, expecting one troubled instance, would do by a nested loop.
+-- IN stands for a join that the planner, expecting few troubled instances, would do by a nested loop.
 CREATE OR REPLACE FUNCTION alloclog.flaky_jobs(
     since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, namespaces text[] DEFAULT NULL
 ) RETURNS TABLE (
     cluster text, namespace text, job text, instances bigint, failed bigint, recovered bigint, flips bigint,
     troubled_share numeric
-) LANGUAGE sql STABLE AS $$
-    WITH troubled AS (
-        SELECT f.cluster, f.job_instance_id, coalesce(a.job_version_id, '') AS version,
-            a.task_group IS NULL AND a.slot IS NOT NULL AS can_be_retried
-        FROM alloclog.failures_during(since, NULL, namespaces) f
-        JOIN alloclog.allocations a ON a.cluster = f.cluster AND a.id = f.allocation_id
-        WHERE f.job_instance_id IS NOT NULL AND f.blame <> 'platform' AND (f.kind = 'run' OR a.cause = f.cause)
-    ), retried AS MATERIALIZED (
-        SELECT t.cluster, t.job_instance_id FROM troubled t JOIN alloclog.allocations a
-            ON (a.cluster, a.job_instance_id, a.job_version_id) = (t.cluster, t.job_instance_id, t.version)
-        WHERE t.can_be_retried AND a.state = 'succeeded'
-    ), outcomes AS (
-        SELECT i.cluster, i.namespace, i.job, i.state = 'failed' AS failed,
-            -- Each step of a workflow has a version of its own.
-            i.state = 'succeeded' AND CASE WHEN i.is_workflow THEN (i.cluster, i.id) IN (TABLE retried)
-            ELSE (i.cluster, i.id, (
-                SELECT coalesce(a.job_version_id, '') FROM alloclog.allocations a
-                WHERE a.cluster = i.cluster AND a.id = i.deciding_allocation_id))
-                IN (SELECT cluster, job_instance_id, version FROM troubled) END AS recovered,
-            i.state <> lag(i.state) OVER (PARTITION BY i.cluster, i.namespace, i.job ORDER BY i.submitted_at, i.id)
-                AS flipped
-        FROM alloclog.job_instances i
-        WHERE (since IS NULL OR i.submitted_at >= since) AND (until IS NULL OR i.submitted_at < until)
-            AND (i.cluster, i.namespace, i.job) IN (
-                SELECT cluster, namespace, job FROM alloclog.failures_during(since, NULL, namespaces))
-            AND (i.state = 'succeeded' OR i.state = 'failed'
-                AND coalesce(i.cause, '') NOT IN (SELECT cause FROM alloclog.causes WHERE blame = 'platform'))
-    )
-    SELECT cluster, namespace, job, count(*), count(*) FILTER (WHERE failed), count(*) FILTER (WHERE recovered),
-        count(*) FILTER (WHERE flipped), round(count(*) FILTER (WHERE failed OR recovered) / count(*)::numeric, 3)
-    FROM outcomes
-    GROUP BY cluster, namespace, job
-    HAVING bool_or(recovered) OR count(*) FILTER (WHERE flipped) >= 2
+) LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = alloclog_data, pg_temp SET jit = off SET work_mem = '64MB' AS $$
+DECLARE
+    platform CONSTANT text[] := ARRAY(SELECT c.cause FROM alloclog.causes c WHERE c.blame = 'platform');
+    home text;
+    period tstzrange;
+BEGIN
+    FOR home, period IN SELECT * FROM chosen_clusters(since, until, NULL) LOOP
+        RETURN QUERY EXECUTE format($query$
+            WITH troubled AS MATERIALIZED (
+                SELECT a.* FROM (
+                    SELECT allocation_id, NULL AS cause FROM runs
+                    WHERE cluster = $1 AND is_failure AND cause <> ALL ($6) AND (finished_at >= $2 OR NOT isfinite($2))
+                    UNION
+                    SELECT allocation_id, cause FROM faults
+                    WHERE cluster = $1 AND allocation_id IS NOT NULL AND cause <> ALL ($6) AND (at >= $2 OR NOT isfinite($2))
+                ) f, LATERAL (
+                    SELECT job_instance_id, coalesce(job_version_id, '') AS version, task_group IS NULL AND slot IS NOT NULL AS can_be_retried
+                    FROM allocations WHERE cluster = $1 AND id = f.allocation_id AND (f.cause IS NULL OR cause = f.cause)
+                        AND job_instance_id IS NOT NULL OFFSET 0) a
+            ), retried AS MATERIALIZED (
+                SELECT job_instance_id FROM (SELECT DISTINCT job_instance_id, version FROM troubled WHERE can_be_retried) t
+                WHERE EXISTS (
+                    SELECT FROM allocations a WHERE a.cluster = $1 AND a.job_instance_id = t.job_instance_id
+                        AND a.job_version_id = t.version AND a.state = 'succeeded' OFFSET 0)
+            ), outcomes AS (
+                SELECT namespace, job, state = 'failed' AS failed,
+                    -- Each step of a workflow has a version of its own.
+                    state = 'succeeded' AND CASE WHEN is_workflow THEN id IN (TABLE retried)
+                        ELSE version IS NOT NULL AND ARRAY[id, version] IN (SELECT ARRAY[job_instance_id, version] FROM troubled) END AS recovered,
+                    state <> lag(state) OVER (PARTITION BY job, namespace ORDER BY start, id) AS flipped
+                FROM (%s) i
+                WHERE job IS NOT NULL AND ($5 IS NULL OR namespace = ANY ($5))
+                    AND (state = 'succeeded' OR state = 'failed' AND coalesce(cause, '') <> ALL ($6))
+            )
+            SELECT $1, namespace COLLATE "default", job COLLATE "default", count(*), count(*) FILTER (WHERE failed),
+                count(*) FILTER (WHERE recovered), count(*) FILTER (WHERE flipped),
+                round(count(*) FILTER (WHERE failed OR recovered) / count(*)::numeric, 3)
+            FROM outcomes GROUP BY job, namespace HAVING bool_or(recovered) OR count(*) FILTER (WHERE flipped) >= 2
+        $query$, outcomes_during())
+        USING home, lower(period), upper(period), untallied(home, 'instances', period), namespaces, platform;
+    END LOOP;
+END
 $$;
 
 COMMENT ON FUNCTION alloclog.flaky_jobs IS 'Jobs whose instances, submitted in the period, flip between success and failure at least twice, or succeed only when the same spec is retried (recovered). The platform''s faults don''t count.';
@@ -105,24 +116,28 @@ CREATE OR REPLACE FUNCTION alloclog.flaky_steps(
     cluster text, namespace text, job text, step text, instances bigint, failed bigint, recovered bigint, flips bigint,
     troubled_share numeric
 ) LANGUAGE sql STABLE AS $$
-    WITH troubled AS (
+    WITH troubled AS MATERIALIZED (
         SELECT cluster, namespace, job, allocation_id FROM alloclog.failures_during(since, NULL, namespaces)
-        WHERE blame <> 'platform' AND kind = 'run'
+        WHERE kind = 'run' AND cause IN (SELECT cause FROM alloclog.causes WHERE blame <> 'platform')
     ), attempts AS (
-        SELECT a.cluster, a.namespace, a.job, a.step, i.id, i.submitted_at, a.state, a.blame, a.finished_at,
-            row_number() OVER (slot ORDER BY a.queued_at DESC, a.finished_at DESC, a.id) = 1 AS is_last,
-            bool_or((a.cluster, a.id) IN (SELECT cluster, allocation_id FROM troubled))
-                OVER (PARTITION BY a.cluster, i.id, a.step, coalesce(a.slot, a.id), a.job_version_id) AS was_troubled
-        FROM alloclog.allocations a JOIN alloclog.instance_names i ON i.cluster = a.cluster AND i.id = a.job_instance_id
-        WHERE a.step IS NOT NULL AND (since IS NULL OR i.submitted_at >= since) AND (until IS NULL OR i.submitted_at < until)
-            AND (a.cluster, a.namespace, a.job) IN (SELECT cluster, namespace, job FROM troubled)
-        WINDOW slot AS (PARTITION BY a.cluster, i.id, a.step, coalesce(a.slot, a.id))
+        SELECT i.cluster, i.namespace, i.job, a.step, i.id, i.submitted_at, a.state, a.cause, a.finished_at, a.is_last,
+            a.version = ANY (a.troubled) AS was_troubled
+        FROM alloclog.instance_names i, LATERAL (
+            SELECT step, state, cause, finished_at, coalesce(job_version_id, '') AS version, row_number() OVER slot = 1 AS is_last,
+                array_agg(coalesce(job_version_id, '')) FILTER (WHERE cluster || '/' || id IN (
+                    SELECT cluster || '/' || allocation_id FROM troubled)) OVER slot AS troubled
+            FROM alloclog.allocations WHERE cluster = i.cluster AND job_instance_id = i.id AND step IS NOT NULL
+            WINDOW slot AS (PARTITION BY coalesce(slot, id), step ORDER BY queued_at DESC, finished_at DESC, id
+                ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)) a
+        WHERE (since IS NULL OR i.submitted_at >= since) AND (until IS NULL OR i.submitted_at < until)
+            AND (ARRAY[i.cluster, i.namespace, i.job] IN (SELECT ARRAY[cluster, namespace, job] FROM troubled)) IS TRUE
     ), ends AS (
         SELECT cluster, namespace, job, step, id, submitted_at, bool_or(state = 'failed') AS failed,
-            bool_or(state = 'succeeded' AND was_troubled) AND NOT bool_or(state = 'failed') AS recovered
-        FROM attempts WHERE is_last AND blame IS DISTINCT FROM 'platform'
+            bool_or(state = 'succeeded' AND was_troubled IS TRUE) AND NOT bool_or(state = 'failed') AS recovered
+        FROM attempts WHERE is_last AND (cause IN (SELECT cause FROM alloclog.causes WHERE blame = 'platform')) IS NOT TRUE
         GROUP BY cluster, namespace, job, step, id, submitted_at
-        HAVING bool_and(finished_at IS NOT NULL) AND bool_or(state IN ('succeeded', 'failed') OR blame = 'none')
+        HAVING bool_and(finished_at IS NOT NULL)
+            AND bool_or(state IN ('succeeded', 'failed') OR cause IN (SELECT cause FROM alloclog.causes WHERE blame = 'none'))
     ), outcomes AS (
         SELECT *, failed <> lag(failed) OVER (PARTITION BY cluster, namespace, job, step ORDER BY submitted_at, id) AS flipped
         FROM ends
@@ -146,28 +161,31 @@ CREATE OR REPLACE FUNCTION alloclog.suspect_nodes(
     WITH hit AS (
         SELECT cluster, allocation_id, max(at) AS at, (array_agg(cause ORDER BY at DESC, id))[1] AS cause
         FROM alloclog.failures_during(since, until, namespaces)
-        WHERE cause NOT IN ('unschedulable', 'preempted', 'drained', 'node_taint')
+        WHERE kind <> 'placement' AND cause NOT IN ('unschedulable', 'preempted', 'drained', 'node_taint')
         GROUP BY cluster, allocation_id
     ), tries AS (
-        SELECT a.cluster, a.namespace, a.job, a.node, hit.at, hit.cause,
-            count(*) OVER job - count(*) OVER here AS tried_elsewhere,
-            count(hit.cause) OVER job - count(hit.cause) OVER here AS failed_elsewhere
+        SELECT a.cluster, a.namespace, a.job, a.node, count(*) AS tried, count(hit.cause) AS failed, max(hit.at) AS at,
+            array_agg(hit.cause) FILTER (WHERE hit.cause IS NOT NULL) AS causes
         FROM alloclog.allocations a LEFT JOIN hit ON hit.cluster = a.cluster AND hit.allocation_id = a.id
         WHERE a.node IS NOT NULL AND a.job IS NOT NULL AND (namespaces IS NULL OR a.namespace = ANY (namespaces))
-            AND (since IS NULL OR a.finished_at IS NULL OR a.finished_at >= since)
+            AND (a.finished_at IS NULL OR a.finished_at >= coalesce(since, '-infinity'))
             AND (until IS NULL OR a.queued_at < until)
             AND (hit.cause IS NOT NULL OR a.state IN ('running', 'succeeded') AND a.cause IS NULL
                 OR a.state = 'stopped' AND a.started_at IS NOT NULL)
-        WINDOW job AS (PARTITION BY a.cluster, a.namespace, a.job),
-            here AS (PARTITION BY a.cluster, a.namespace, a.job, a.node)
+        GROUP BY a.cluster, a.namespace, a.job, a.node
+    ), compared AS MATERIALIZED (
+        SELECT *, tried * (failed_elsewhere / tried_elsewhere) AS expected FROM (
+            SELECT *, sum(tried) OVER job - tried AS tried_elsewhere, sum(failed) OVER job - failed AS failed_elsewhere
+            FROM tries WINDOW job AS (PARTITION BY job, cluster, namespace)) t
+        WHERE tried_elsewhere > failed_elsewhere
     )
-    SELECT cluster, node, count(*), count(cause), round(sum(failed_elsewhere::numeric / tried_elsewhere), 2),
-        count(DISTINCT ARRAY[namespace, job]) FILTER (WHERE cause IS NOT NULL), max(at),
-        mode() WITHIN GROUP (ORDER BY cause)
-    FROM tries
-    WHERE tried_elsewhere > failed_elsewhere
+    SELECT cluster, node, sum(tried) FILTER (WHERE n < 2)::bigint, count(cause), round(sum(expected) FILTER (WHERE n < 2), 2),
+        count(*) FILTER (WHERE n = 1), max(at), mode() WITHIN GROUP (ORDER BY cause)
+    FROM (
+        SELECT compared.*, own.cause, coalesce(own.n, 0) AS n FROM compared LEFT JOIN unnest(causes) WITH ORDINALITY own (cause, n) ON true
+        WHERE ARRAY[cluster, node] IN (
+            SELECT ARRAY[cluster, node] FROM compared GROUP BY cluster, node HAVING sum(failed) > 2 * sum(expected))) suspects
     GROUP BY cluster, node
-    HAVING count(cause) > 2 * sum(failed_elsewhere::numeric / tried_elsewhere)
 $$;
 
 COMMENT ON FUNCTION alloclog.suspect_nodes IS 'Nodes on which allocations of jobs that do well elsewhere failed more than twice as often as expected from those jobs'' rates on the other nodes. Preemptions, drains and node taints don''t count.';
@@ -185,18 +203,34 @@ CREATE OR REPLACE FUNCTION alloclog.waits(
         WHERE (started_at IS NOT NULL OR state NOT IN ('running', 'succeeded'))
             AND (coalesce(started_at, finished_at) < since) IS NOT TRUE
             -- Lets an index do the work. The hour is for clocks that differ.
-            AND (finished_at IS NULL OR finished_at >= coalesce(since - interval '1 hour', '-infinity'))
+            AND (finished_at IS NULL AND (started_at IS NULL OR started_at >= coalesce(since, '-infinity'))
+                OR finished_at >= coalesce(since - interval '1 hour', '-infinity'))
             AND (namespaces IS NULL OR namespace = ANY (namespaces))
-    ), holdups AS MATERIALIZED (
+    ), reaching AS MATERIALIZED (
+        SELECT cluster, id, job_instance_id, at, resolved_at, namespace, job, task_group, cause, message
+        FROM alloclog.placement_tries WHERE (resolved_at < since) IS NOT TRUE OR job_instance_id IS NULL
+    ), tries AS (
         -- Only the instances of these allocations, and those with a try that reaches the period, can have waited in it.
-        SELECT cluster, id, kind, at, resolved_at, namespace, job, job_instance_id, cause, message FROM alloclog.failures
-        WHERE kind = 'placement' AND (namespaces IS NULL OR namespace = ANY (namespaces))
-            AND id = ANY (ARRAY(
-                SELECT id FROM alloclog.placement_tries
-                WHERE (until IS NULL OR at < until) AND (cluster, coalesce(job_instance_id, '')) IN (
-                    SELECT cluster, job_instance_id FROM waited
-                    UNION SELECT cluster, coalesce(job_instance_id, '') FROM alloclog.placement_tries
-                    WHERE (resolved_at < since) IS NOT TRUE)))
+        SELECT cluster, id, job_instance_id, at, resolved_at, namespace, job, task_group, cause, message
+        FROM alloclog.placement_tries
+        WHERE job_instance_id = ANY (ARRAY(SELECT job_instance_id FROM waited UNION SELECT job_instance_id FROM reaching))
+        UNION ALL
+        SELECT * FROM reaching WHERE job_instance_id IS NULL
+    ), holdups AS MATERIALIZED (
+        -- Tries that follow each other without a pause are one, as in the view `failures`. This is quicker for many.
+        SELECT * FROM (
+            SELECT cluster, first_value(id) OVER episode AS id, 'placement' AS kind, first_value(at) OVER episode AS at, resolved_at,
+                namespace, job, job_instance_id, cause, message, is_last
+            FROM (
+                SELECT *, count(*) FILTER (WHERE is_first) OVER series AS number, lead(is_first, 1, true) OVER series AS is_last
+                FROM (
+                    SELECT *, row_number() OVER series = 1 OR job IS NULL
+                        OR (at > lag(resolved_at) OVER series + interval '2 seconds') IS TRUE AS is_first
+                    FROM tries WHERE namespaces IS NULL OR namespace = ANY (namespaces)
+                    WINDOW series AS (PARTITION BY job_instance_id, job, cluster, namespace, task_group, cause ORDER BY at, id)) t
+                WINDOW series AS (PARTITION BY job_instance_id, job, cluster, namespace, task_group, cause ORDER BY at, id)) t
+            WINDOW episode AS (PARTITION BY job_instance_id, job, cluster, namespace, task_group, cause, number ORDER BY at, id)) t
+        WHERE is_last AND (until IS NULL OR at < until)
     ), placements AS (
         SELECT p.*, a.id AS placed
         FROM holdups p
@@ -216,7 +250,7 @@ CREATE OR REPLACE FUNCTION alloclog.waits(
             WHERE h.kind = 'allocation' AND h.cause IN ('unschedulable', 'image_pull', 'setup_failed', 'start_failed')
                 AND h.at <= coalesce(a.started_at, 'infinity')
         ) held
-        GROUP BY cluster, allocation_id
+        GROUP BY allocation_id, cluster
     ), spans AS (
         SELECT a.cluster, a.namespace, a.job, a.job_instance_id, a.id AS allocation_id,
             least(r.at, a.queued_at) AS from_at, coalesce(a.started_at, a.finished_at) AS to_at,
@@ -252,7 +286,7 @@ CREATE OR REPLACE FUNCTION alloclog.waiting_times(
         (array_agg(waited_for ORDER BY seconds DESC, allocation_id) FILTER (WHERE waited_for IS NOT NULL))[1],
         (array_agg(message ORDER BY seconds DESC, allocation_id) FILTER (WHERE waited_for IS NOT NULL))[1]
     FROM alloclog.waits(since, until, namespaces)
-    GROUP BY cluster, namespace, job
+    GROUP BY job, cluster, namespace
 $$;
 
 COMMENT ON FUNCTION alloclog.waiting_times IS 'For each job: how long its waits took, unfinished ones included, and what held the longest one that a fault held.';
