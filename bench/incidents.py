@@ -10,6 +10,7 @@ import asyncpg
 
 from bench.stage import Stage
 from listener.store.database import Database
+from listener.store.upkeep.tallies import tally
 
 _TIMES = 5
 # For each mix: which of the month's allocations `n` fail, at `hour` in `job` on `node`, and with what error.
@@ -60,6 +61,9 @@ async def fill(url: str, mix: str, allocations: int) -> None:
     async with Database(url, None, writes=True).session() as connection:  # type: ignore[arg-type]
         await connection.execute(_FILL.format(error=_MIXES[mix], allocations=allocations))
         await connection.execute("VACUUM ANALYZE")
+        async for _ in tally(connection):
+            pass
+        await connection.execute("ANALYZE alloclog_data.signature_tallies")
 
 
 async def measure(stage: Stage, allocations: int) -> None:

@@ -13,14 +13,11 @@ import asyncpg
 from bench import pages, throughput
 from bench.filling import fill
 from bench.stage import Stage
+from listener.analysis.reports import REPORTS
 
 _BYTES_NEEDED = 20_000
 """For each allocation, with the write-ahead log and room to spare."""
 _TIMES = 5
-_REPORTS = (
-    *("failures-by-cause", "failures-by-job", "failures-by-node", "flaky-jobs", "suspect-nodes", "waiting-times"),
-    *("scheduled-jobs", "scheduled-runs", "missed-runs", "usage", "capacity"),
-)
 _NEWEST_FAILURES = "SELECT * FROM failures ORDER BY at DESC LIMIT 20"
 _DURATION = re.compile(rb"LOG:  duration: ([0-9.]+) ms")
 
@@ -49,6 +46,10 @@ async def time_queries(stage: Stage, url: str) -> None:
         large = await connection.fetchrow(
             "SELECT job, namespace, count(*) FROM alloclog.allocations GROUP BY 1, 2 ORDER BY 3 DESC LIMIT 1"
         )
+        label = await connection.fetchval(
+            """SELECT key || '=' || value FROM alloclog.allocations, jsonb_each_text(labels)
+            WHERE state = 'failed' ORDER BY queued_at DESC LIMIT 1"""
+        )
     finally:
         await connection.close()
     assert failed
@@ -65,11 +66,15 @@ async def time_queries(stage: Stage, url: str) -> None:
         "ls --node": ("ls", "--node", failed["node"]),
         "ls --cause, which nothing has": ("ls", "--cause", "disk_limit"),
         "ls --label, which nothing has": ("ls", "--label", "build=none"),
+        "ls --label, which many have": ("ls", "--label", label),
+        "why --label, which nothing has": ("why", "--label", "build=none"),
+        "why --label, which many have": ("why", "--label", label),
         "ls --at 3d": ("ls", "--at", "3d"),
         "history": ("history", failed["id"][:13]),
         "status": ("status",),
         "the newest failures": ("sql", _NEWEST_FAILURES),
-        **{f"report {name}": ("report", name) for name in _REPORTS},
+        "incidents": ("incidents",),
+        **{f"report {each.name}": ("report", each.name) for each in REPORTS},
         "report usage --since 30d": ("report", "usage", "--since", "30d"),
     }
     for name, arguments in commands.items():
@@ -84,7 +89,7 @@ async def _query_time(stage: Stage, url: str, arguments: tuple[str, ...]) -> flo
     stage.postgres.execute(f"{database} SET log_duration = on")
     start = stage.postgres.log.stat().st_size
     async with stage.alloclog(url, *arguments) as command:
-        if await command.process.wait():
+        if await command.process.wait() and "build=none" not in arguments:
             raise RuntimeError(f"alloclog {' '.join(arguments)} failed")
     stage.postgres.execute(f"{database} RESET log_duration")
     return sum(map(float, _DURATION.findall(stage.postgres.log.read_bytes()[start:])))
