@@ -17,6 +17,7 @@ from listener.model.causes import Cause
 from listener.wording.phrases import short_id
 
 THINNEST = 0.5
+_WIDEST_LABEL = 16
 _TICKS = 7
 
 
@@ -180,15 +181,19 @@ def conditions(node: NodeHistory) -> list[Condition]:
 
 
 def labels(items: Sequence[ListedAllocation]) -> dict[str, str]:
-    """For one job's allocations: the part of its name that is not the job's, or its id where names repeat."""
-    counts = Counter(each.name for each in items)
+    """For one job's allocations: the part of its name that is not the job's, or its id where those repeat.
+
+    A long name keeps its end, because the names of one job begin alike.
+    """
 
     def label(each: ListedAllocation) -> str:
-        name = each.name if each.name and counts[each.name] == 1 else short_id(each.id)
+        name = each.name or ""
         rest = name.removeprefix(each.job or "")
-        return rest[1:] or name if rest[:1] in ("-", ".", "/") else name
+        own = rest[1:] or name if rest[:1] in ("-", ".", "/") else name
+        return own if len(own) <= _WIDEST_LABEL else f"…{own[1 - _WIDEST_LABEL :]}"
 
-    return {each.id: label(each) for each in items}
+    counts = Counter(map(label, items))
+    return {each.id: own if (own := label(each)) and counts[own] == 1 else short_id(each.id) for each in items}
 
 
 def shares(values: Iterable[tuple[str, float]], whole: float) -> Iterator[tuple[str, float, Span]]:

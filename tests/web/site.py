@@ -20,6 +20,7 @@ from tests.support.history import open_history, recording, stamped
 from tests.support.recordings import records
 
 CLUSTERS = {"nomad": "nomad/failures-1.11", "kubernetes": "kubernetes/failures-1.34"}
+BAD_NIGHT = Path(__file__).parents[1] / "recordings" / "bad-night.ndjson.zst"
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>&amp;'{{7*7}}/../?#"
 ALWAYS = {"since": "2000-01-01", "until": "2100-01-01"}
 LOG = "connecting to ledger-db:5432\nretrying in 2 s\n\x1b[31mfatal: shard 7 is locked\x1b[0m\n"

@@ -8,7 +8,7 @@ from tests.analysis.reports import test_overdue as late
 from tests.analysis.test_measured_usage import HOUR, ran
 from tests.support import payloads, samples
 from tests.support.samples import MIB
-from tests.web.site import serving
+from tests.web.site import BAD_NIGHT, serving
 
 
 async def test_the_overview_leads_with_overdue_work(history, database_url):
@@ -60,3 +60,27 @@ async def test_right_sizing_says_why_it_has_no_figure_and_keeps_to_the_recording
         assert all(words in page for words in ("left-running", "not measured", "too few samples"))
         assert not re.search(r"<td[^>]*></td>", page)
         assert await site.pages("right-sizing", since=payloads.rfc(9 * HOUR)) == []
+
+
+async def test_a_task_that_needs_more_would_save_nothing(history, database_url):
+    for n in range(3):
+        await ran(history, f"run-{n}", n * HOUR, [1000] * 3, limit=1024)
+    async with serving(database_url) as site:
+        page = await site.page("/right-sizing", since=payloads.rfc(0), until=payloads.rfc(9 * HOUR))
+        assert re.search(r">nothing</span><small>needs 0\.5\d+ GiB-hours more<", page)
+
+
+async def test_a_service_that_still_runs_has_no_success_rate_and_says_so(history, database_url):
+    await history.import_file(BAD_NIGHT, None)
+    async with serving(database_url) as site:
+        assert ">no outcome<" in await site.page("/reliability", job="checkout")
+        assert ">no outcome<" not in await site.page("/reliability", job="mailer")
+
+
+async def test_a_job_s_chart_tells_its_dispatches_apart(history, database_url):
+    await history.import_file(BAD_NIGHT, None)
+    async with serving(database_url) as site:
+        page = await site.page("/job", cluster="prod", namespace="default", name="thumbnails")
+    labels = re.findall(r'<code class="label">(.*?)</code>', page)
+    assert len(set(labels)) == 12
+    assert "…fc7bfe1.main[2]" in labels
