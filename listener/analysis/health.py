@@ -66,7 +66,7 @@ async def clusters(views: Snapshot) -> list[Health]:
         lag = max((stream.lag_seconds for stream in needed if stream.lag_seconds is not None), default=None)
         problem = next((stream.problem for stream in needed if stream.problem), None)
         if open_since and not needed:
-            problem, last = "no listener is following it", open_since
+            problem, last = "it was imported from an export, and no listener has continued it", open_since
         status: Status
         if problem:
             status = "interrupted"
