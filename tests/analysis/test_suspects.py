@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from tests.analysis.asking import why
 from tests.analysis.stories import Story
 
 NODES = [f"worker-{n}" for n in range(6)]
@@ -227,3 +228,14 @@ async def test_three_incidents_at_once_each_get_their_own_suspect(history):
         BUG: "change",
         "TimeoutError: the lock is busy": None,
     }
+
+
+async def test_a_verdict_that_blames_the_job_names_the_suspect_node_only_for_a_failure_there(history):
+    story = Story()
+    bad_node_under_one_job(story)
+    there, elsewhere = story.run("export", "worker-2", 600, DISK), story.run("export", "worker-3", 610, DISK)
+    await story.store(history)
+    blamed = "main exited 1 (exit_code, blame: workload)"
+    assert (await why(history, there)).summary == f"{blamed}; but suspect node worker-2"
+    other = await why(history, elsewhere)
+    assert (other.incident.suspect_nodes, other.summary) == (["worker-2"], blamed)

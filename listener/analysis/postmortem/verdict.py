@@ -98,7 +98,16 @@ def _objection(report: Postmortem) -> str | None:
         return f"but the request is at fault: {'; '.join(map(_too_large, report.shortfalls))}"
     if report.node and (jobs := report.node.jobs_failing_only_here):
         return f"but suspect node {report.node.name}, which fails {len(jobs)} jobs that do well elsewhere"
+    if report.incident and report.node and report.node.name in report.incident.suspect_nodes:
+        return node_objection(report.blame, [report.node.name])
     return None
+
+
+def node_objection(blame: str | None, suspects: list[str]) -> str | None:
+    """A blame follows from how one run ended, so it can point at the job where many runs point at a node."""
+    if blame not in ("workload", "setup") or not suspects:
+        return None
+    return f"but suspect node{'s' * (len(suspects) > 1)} {', '.join(suspects)}"
 
 
 def _too_large(shortfall: Shortfall) -> str:
