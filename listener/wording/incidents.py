@@ -6,7 +6,7 @@ from datetime import UTC
 
 from listener.analysis.incidents import Incident, IncidentReport, Recurrence
 from listener.analysis.postmortem.advice import suspect_step
-from listener.analysis.postmortem.verdict import counted
+from listener.analysis.postmortem.verdict import counted, node_objection
 from listener.model.causes import Cause
 from listener.wording.phrases import duration, log_lines, one_line, short_id, shortened, utc
 from listener.wording.sheets import Section, Sheet
@@ -28,6 +28,10 @@ def reach(incident: Incident) -> str:
     nodes = incident.nodes[0] if len(incident.nodes) == 1 else counted(len(incident.nodes), "node")
     jobs = f" of {jobs_of(incident)}" if jobs_of(incident) else ""
     return counted(incident.failures, "failure") + jobs + (f" on {nodes}" if incident.nodes else "")
+
+
+def objection(incident: Incident) -> str | None:
+    return node_objection(incident.blame, incident.suspect_nodes)
 
 
 def novelty(earlier: Recurrence) -> str:
@@ -68,10 +72,11 @@ def sheet(report: IncidentReport, everything: bool) -> Sheet:
         ("Caveat", "the recording has a gap in that time, so failures may be missing" * report.has_gap),
     ]
     lines = [[line] for line in log_lines(example.excerpt or "")]
+    verdict = f"{reach(incident)} ({incident.cause}, blame: {incident.blame})"
     return Sheet(
         heading="incident",
         address=f"{incident.id} in {incident.cluster}",
-        summary=f"{reach(incident)} ({incident.cause}, blame: {incident.blame})",
+        summary="; ".join(filter(None, (verdict, objection(incident)))),
         tone="bad" if report.is_open else "doubtful",
         facts=[(label, text) for label, text in facts if text],
         sections=[Section(f"Excerpt of the log of {example.job}", lines, verbatim=True)] if lines else [],

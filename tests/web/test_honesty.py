@@ -166,3 +166,11 @@ async def test_an_imported_export_says_that_it_ends_and_blames_no_listener(histo
         [gap], [own] = (await site.api("gaps"))["items"], (await site.api("health"))["items"]
     assert (gap["to_at"], gap["reason"]) == (None, "the imported history ends here")
     assert own["problem"] == "it was imported from an export, and no listener has continued it"
+
+
+async def test_an_incident_s_blame_gives_way_to_its_suspect_node(history, database_url):
+    await history.import_file(BAD_NIGHT, None)
+    async with serving(database_url) as site:
+        disk, version = [await site.page("/incident", cluster="prod", id=own) for own in ("4bfe802f", "524590d7")]
+    assert ">blame: workload; but suspect node lab-2<" in disk
+    assert ">blame: workload<" in version
