@@ -45,8 +45,8 @@ TURN = 12
 """Under a backlog, this many batches share a transaction, in which most subjects are diagnosed and written once."""
 _UNREPEATED = 6000
 """A turn that holds so many objects with about one revision each, as from a list, gains nothing by holding more."""
-_DERIVED_SHARE = 0.5
-"""Of a batch. While it is made into rows, a revision takes several times its own size."""
+UNPACKED_SHARE = 0.5
+"""Of a batch, in a turn. While it is made into rows, a revision takes several times its own size."""
 
 
 def size_of(entry: Entry) -> int:
@@ -57,12 +57,12 @@ def size_of(entry: Entry) -> int:
     return len(entry.payload) if isinstance(entry, Revision | Reject) else 100
 
 
-def in_batches(pieces: Iterable[list[Entry]]) -> Iterator[list[Entry]]:
+def in_batches(pieces: Iterable[list[Entry]], share: float = 1) -> Iterator[list[Entry]]:
     """Join the pieces into batches, each of which ends when it has enough entries or enough bytes."""
-    return _gathered(pieces, size_of)
+    return _gathered(pieces, size_of, share)
 
 
-def _gathered(pieces: Iterable[list[T]], measure: Callable[[T], int], share: float = 1) -> Iterator[list[T]]:
+def _gathered(pieces: Iterable[list[T]], measure: Callable[[T], int], share: float) -> Iterator[list[T]]:
     batch: list[T] = []
     size = 0
     for piece in pieces:
@@ -224,7 +224,7 @@ class _Turn:
         rules = known.bound(self._scheduler.rules)
         groups, self._news = self._news, {}
         in_order = ([each] for group in groups.values() for each in group)
-        for packed in _gathered(in_order, attrgetter("size"), _DERIVED_SHARE):
+        for packed in _gathered(in_order, attrgetter("size"), UNPACKED_SHARE):
             payloads = await compression.unpack_all(*store, [each.revision.payload for each in packed])
             news = [replace(each.revision, payload=payload) for each, payload in zip(packed, payloads, strict=True)]
             result = await derive(*store, rules, news, known.rules)

@@ -11,7 +11,7 @@ from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool import Spool
 from listener.pipeline.spool_file import Taken, entries_in
 from listener.service.reconnect import ReconnectingConnection
-from listener.service.writer_process import WORTH_BYTES, Request, WriterProcess
+from listener.service.writer_process import Request, WriterProcess
 from listener.sources import Scheduler
 from listener.store import clusters
 from listener.store.transactions import BAD_DATA_ERRORS, Connection, transaction
@@ -48,7 +48,7 @@ class Writer:
 
     async def _store_taken(self, taken: Taken) -> list[Progress]:
         size = taken.unpacked_size
-        if self.process and size >= WORTH_BYTES and not self._connection.problem and self._fits(size):
+        if self.process and self.process.is_worth(size) and not self._connection.problem and self._fits(size):
             request = Request(self._cluster, self._scheduler.name, self._spool.committed, taken.batches)
             if answer := await self.process.store(request):
                 for stored in answer.stored:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from listener.children import Child, receive, receive_each, send
 from listener.model.entries import Entry, Progress
-from listener.pipeline.batches import Stored, in_batches, store_batches
+from listener.pipeline.batches import UNPACKED_SHARE, Stored, in_batches, store_batches
 from listener.pipeline.interpreter import tune_for_ingest
 from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.spool_file import Committed, entries_in
@@ -26,6 +26,7 @@ from listener.streams.masks import MaskSettings
 
 WORTH_BYTES = 2 * 2**20
 """Batches get this large only while the writer falls behind."""
+_WORTH_BYTES_ONCE_STARTED = 2**18
 _IDLE_SECONDS = 30
 _PATIENCE_SECONDS = 60
 _PAUSE_AFTER_FAILURE_SECONDS = 60
@@ -70,6 +71,10 @@ class WriterProcess:
     @property
     def is_free(self) -> bool:
         return asyncio.get_running_loop().time() >= self._free_at
+
+    def is_worth(self, size: int) -> bool:
+        """Once it has caught up, it still takes the pages of a list, which would otherwise slow down their reader."""
+        return size >= WORTH_BYTES or (self._child is not None and size >= _WORTH_BYTES_ONCE_STARTED)
 
     async def store(self, request: Request) -> Answer | None:
         """None if the caller must store it."""
@@ -145,7 +150,7 @@ async def _store(connection: Connection, request: Request, scrubber: Scrubber) -
     progress: list[Progress] = []
 
     def unpacked() -> Iterator[list[Entry]]:
-        for entries in in_batches(map(entries_in, request.batches)):
+        for entries in in_batches(map(entries_in, request.batches), UNPACKED_SHARE):
             progress.extend(entry for entry in entries if isinstance(entry, Progress))
             yield entries
             entries.clear()

@@ -3,6 +3,7 @@
 During an upgrade a subject has two dossiers, one for each version of the rules.
 """
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -10,7 +11,7 @@ import msgspec
 
 from listener.model.dossier import PRESENCE, Archived, Dossier, Key, Links, Presence
 from listener.store.compression import pack, unpack
-from listener.store.transactions import Connection, Write, parts
+from listener.store.transactions import Connection, Write, pages, parts
 
 _decode_key = msgspec.msgpack.Decoder(Key).decode
 
@@ -91,11 +92,15 @@ def saving(
 
 async def unlisted(connection: Connection, cluster: str, kind: str, ids: Sequence[str], version: int) -> list[Presence]:
     """The objects of a kind that are believed to exist, other than these."""
-    query = """
-        SELECT subject FROM dossiers WHERE cluster = $1 AND expected = $2
-        EXCEPT SELECT $2 || '/' || unnest($3::text[]) ORDER BY 1"""
-    subjects, missing = [row[0] for row in await connection.fetch(query, cluster, kind, ids)], []
-    for some in parts(subjects, 2000):
+    # As a set or as an argument of the query, the ids of a large cluster would take twice the memory.
+    listed, subjects, missing = sorted(ids), set(), []
+    query = "SELECT subject FROM dossiers WHERE cluster = $1 AND expected = $2"
+    async for page in pages(connection, query, cluster, kind):
+        for (subject,) in page:
+            place = bisect_left(listed, own := subject.partition("/")[2])
+            if own not in listed[place : place + 1]:
+                subjects.add(subject)
+    for some in parts(sorted(subjects), 2000):
         found = await load(connection, cluster, some, version)
         missing += [presence for dossier in found.values() if (presence := dossier.get(PRESENCE))]
     return missing

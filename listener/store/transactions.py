@@ -83,12 +83,21 @@ def micros(moment: str) -> str:
     return f"(extract(epoch FROM {moment}) * 1000000)::bigint"
 
 
+_PAGE = 1000
 T = TypeVar("T")
 Write = Callable[[], Awaitable[object]]
 
 
 def parts(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+async def pages(connection: Connection, query: str, *arguments: object) -> AsyncIterator[list[asyncpg.Record]]:
+    """The rows of a query that can have too many to hold at once. It needs a transaction."""
+    statement = await connection.prepare(query, name="")  # One with a name would stay in a pooler's session.
+    cursor = await statement.cursor(*arguments)
+    while page := await cursor.fetch(_PAGE):
+        yield page
 
 
 class WriteQueue:

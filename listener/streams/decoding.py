@@ -62,7 +62,7 @@ def decode(record: bytes) -> Any:
         raise UnreadableError(f"not JSON: {error.msg} at character {error.pos}") from None
 
 
-def encode(document: object) -> bytes:
+def encode(document: object, *, is_shallow: bool = False) -> bytes:
     """Canonical JSON. NUL and lone surrogates, which `jsonb` refuses, become U+FFFD."""
     try:
         try:
@@ -74,7 +74,7 @@ def encode(document: object) -> bytes:
         raise UnreadableError(TOO_DEEP) from None
     if b"\\" in text and b"\\u0000" in text:  # One byte is found ten times as fast.
         text = _ESCAPED_NUL.sub(lambda m: m[0] if len(m[0]) == 2 else _REPLACEMENT.encode(), text)
-    if _too_deep(document, text):
+    if not is_shallow and _too_deep(document, text):
         raise UnreadableError(TOO_DEEP)
     return text
 

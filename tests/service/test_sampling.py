@@ -53,7 +53,10 @@ def test_a_flood_of_young_work_leaves_the_old_its_share():
 
 def test_work_that_is_gone_or_unmeasured_costs_no_requests():
     rota = rota_of(3)
-    rota.keep_only(["old-0", "old-1"], micros(0))
+    rota.doubt_all()
+    for name in ("old-0", "old-1"):
+        rota.note(work(name, -86_400), micros(0))
+    rota.drop_doubted()
     rota.rest(Target("ns", "old-1", "old-1"), micros(0))
     assert set(asked(rota, 0, 600)) == {"old-0"}
 
@@ -63,6 +66,17 @@ def test_lists_are_spaced_by_their_size_and_young_pods_are_asked_for_between_the
     rota = rota_of(old, lists=True)
     rota.note(work("young", 0), micros(0))
     assert Counter(asked(rota, 0, 119)) == wanted
+
+
+def test_an_old_pod_is_listed_while_it_runs_and_asked_for_once_it_has_restarted():
+    rota = rota_of(2, lists=True)
+    assert ("old-0" in rota, set(asked(rota, 0, 60))) == (True, {""})
+    rota.doubt_all()
+    rota.note(work("old-0", 60, 59), micros(60))
+    rota.drop_doubted()
+    assert ("old-1" in rota, set(asked(rota, 60, 120))) == (False, {"", "old-0"})
+    rota.note(work("old-0", 60, 59, alive=False), micros(120))
+    assert ("old-0" in rota, asked(rota, 120, 180)) == (False, [])
 
 
 def test_an_old_run_is_spooled_seldom_but_at_once_when_it_fails():

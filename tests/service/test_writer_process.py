@@ -41,6 +41,13 @@ async def test_it_stores_the_same_rows_and_tells_what_was_new(history, process):
     assert (await process.store(request(entries))).stored[0].revisions == 0
 
 
+async def test_a_batch_that_is_not_worth_starting_it_can_be_worth_sending(process):
+    sizes = (2**10, 2**20, 2**22)
+    assert list(map(process.is_worth, sizes)) == [False, False, True]
+    await process.store(request([SPAN]))
+    assert list(map(process.is_worth, sizes)) == [False, True, True]
+
+
 async def test_a_second_cluster_does_not_wait_for_it(process):
     first, second = await asyncio.gather(process.store(request([SPAN])), process.store(request([SPAN])))
     assert (first.progress, second) == ([SPAN], None)

@@ -1,10 +1,8 @@
 """Whose turn it is to be measured. It reads no clock."""
 
 import heapq
+import sys
 from collections import Counter, deque
-from collections.abc import Iterable
-
-from msgspec.structs import replace
 
 from listener.model.times import MINUTE, SECOND, Micros
 from listener.model.usage.readings import Target
@@ -31,6 +29,10 @@ class Rota:
         self._resolution = resolution
         self._lists = lists
         self._running: dict[str, Running] = {}
+        """Without old work that only lists measure, which is nearly all of a large cluster's."""
+        self._alive: dict[int, str] = {}
+        """The namespace of all work, by the hash of its id, which takes a third of the id's memory."""
+        self._doubted: set[int] = set()
         self._namespaces: Counter[str] = Counter()
         self._queues: list[list[tuple[Micros, Target]]] = [[] for _ in range(_LISTS + 1)]
         self._turns = deque(range(len(self._queues)))
@@ -38,28 +40,38 @@ class Rota:
         """An item of a queue is void unless it agrees with this. Those for failures always hold."""
 
     def __contains__(self, allocation_id: str) -> bool:
-        return allocation_id in self._running
+        return hash(allocation_id) in self._alive
 
     def note(self, work: Running, now: Micros) -> None:
         before, target = self._running.pop(work.id, None), _target(work)
-        if before:
-            self._namespaces[before.namespace] -= 1
+        self._forget(key := hash(work.id))
         is_news = before is None or before.failed_at != work.failed_at
         if is_news and work.failed_at and work.failed_at > now - _LAST_SAMPLE_LASTS:
             heapq.heappush(self._queues[_FAILED], (now, target))
         if not work.is_alive:
             self._due.pop(target, None)
             return
-        self._running[work.id] = work
+        self._alive[key] = sys.intern(work.namespace)
         self._namespaces[work.namespace] += 1
         if self._lists and Target(work.namespace) not in self._due:
             self._queue(_LISTS, Target(work.namespace), now)
+        if self._lists and _tier(work, now) == _OLD:
+            self._due.pop(target, None)
+            return
+        self._running[work.id] = work
         if before is None or _born(before) != _born(work):
             self._queue(_tier(work, now), target, max(now, min(_born(work), now) + _FIRST_SAMPLE))
 
-    def keep_only(self, ids: Iterable[str], now: Micros) -> None:
-        for gone in self._running.keys() - ids:
-            self.note(replace(self._running[gone], is_alive=False), now)
+    def doubt_all(self) -> None:
+        """Each stays in doubt until it is noted again."""
+        self._doubted = set(self._alive)
+
+    def drop_doubted(self) -> None:
+        for gone in [own for own in self._running if hash(own) in self._doubted]:
+            self._due.pop(_target(self._running.pop(gone)), None)
+        for key in list(self._doubted):
+            self._forget(key)
+        self._doubted = set()
 
     def take(self, now: Micros) -> Target | None:
         """Whom to ask now, if anyone. Its next turn is set at once."""
@@ -87,7 +99,7 @@ class Rota:
     def _advance(self, target: Target, now: Micros) -> bool:
         """Sets its next turn, and says whether this one is worth a request."""
         del self._due[target]
-        between_lists = max(round(len(self._running) / LISTED_PER_REQUEST / self._rate * SECOND), self._resolution)
+        between_lists = max(round(len(self._alive) / LISTED_PER_REQUEST / self._rate * SECOND), self._resolution)
         if not target.allocation_id:
             if not self._namespaces[target.namespace]:
                 self._namespaces.pop(target.namespace, None)
@@ -102,6 +114,11 @@ class Rota:
         interval = max(_TIERS[tier][1], self._resolution)
         self._queue(tier, target, now + interval - (now - _born(work) - _FIRST_SAMPLE) % interval)
         return not self._lists or between_lists > 2 * interval
+
+    def _forget(self, key: int) -> None:
+        self._doubted.discard(key)
+        if (namespace := self._alive.pop(key, None)) is not None:
+            self._namespaces[namespace] -= 1
 
     def _queue(self, number: int, target: Target, due: Micros) -> None:
         self._due[target] = due

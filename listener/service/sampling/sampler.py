@@ -9,7 +9,7 @@ import contextlib
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -26,7 +26,7 @@ from listener.service.recorder import Recorder
 from listener.service.sampling.ledger import Ledger
 from listener.service.sampling.rota import Rota
 from listener.settings import UsageSettings
-from listener.store.transactions import Connection, OutageError, parts, transaction
+from listener.store.transactions import Connection, OutageError, transaction
 from listener.store.usage import running
 from listener.streams.coverage import monotonic
 from listener.streams.decoding import storable
@@ -158,29 +158,34 @@ class Sampler:
 
     async def _update_rota(self, reconnecting: ReconnectingConnection) -> None:
         """Now and then all is read again, since retention and a restored database announce nothing."""
-        after = self._noted if monotonic() < self._reload_at else None
+        reloads = self._noted is None or monotonic() >= self._reload_at
 
-        async def read(connection: Connection) -> tuple[datetime, list[running.Running]]:
+        async def read(connection: Connection) -> datetime:
             async with transaction(connection, read_only=True):
                 newest = await running.last_change(connection, self._cluster)
-                found = [] if after else await running.unended(connection, self._cluster)
+                if reloads:
+                    self._rota.doubt_all()
+                    await self._note(running.unended(connection, self._cluster))
                 if self._noted and newest != self._noted:
-                    found += await running.changed(connection, self._cluster, self._noted)
-                return newest, found
+                    await self._note(running.changed(connection, self._cluster, self._noted))
+                return newest
 
-        self._noted, found = await reconnecting.attempt(read, _QUERY_SECONDS)
-        now = times.now()
-        for part in parts(found, 5 * _AT_A_TIME):
-            for work in part:
+        self._noted = await reconnecting.attempt(read, _QUERY_SECONDS)
+        if reloads:
+            now = times.now()
+            self._rota.drop_doubted()
+            self._ledger.forget(now - _RELOAD)
+            self._reload_at = monotonic() + _RELOAD
+
+    async def _note(self, pages: AsyncIterator[list[running.Running]]) -> None:
+        async for page in pages:
+            now = times.now()
+            for work in page:
                 self._rota.note(work, now)
                 if work.failed_at or not work.is_alive:
                     self._ledger.hasten(work.id)
                     self._hurry_until = monotonic() + _GATHER
             await asyncio.sleep(_REST_SECONDS)
-        if after is None:
-            self._rota.keep_only((work.id for work in found), now)
-            self._ledger.forget(now - _RELOAD)
-            self._reload_at = monotonic() + _RELOAD
 
     async def _credit(self, reconnecting: ReconnectingConnection) -> bool:
         """Takes the readings that the stored history has passed, for one tick at most. False if more are to come."""

@@ -1,6 +1,7 @@
 """Finds what a template reads. That must be noted before the template is masked."""
 
 import re
+from functools import lru_cache
 
 from listener.streams.decoding import Document, mappings
 
@@ -18,6 +19,7 @@ _CALL = re.compile(
     re.DOTALL,
 )
 _MOST = 50
+_SHORT = 4096
 
 
 def note_references(job: Document) -> None:
@@ -33,7 +35,12 @@ def _references(template: Document) -> list[Document]:
     text, left, right = (template.get(field) for field in ("EmbeddedTmpl", "LeftDelim", "RightDelim"))
     if not isinstance(text, str):
         return []
-    actions = (part.partition(str(right or "}}")) for part in text.split(str(left or "{{"))[1:])
+    find = _remembered if len(text) <= _SHORT else _read_by
+    return [{"Kind": kind, "Path": path} for kind, path in find(text, str(left or "{{"), str(right or "}}"))]
+
+
+def _read_by(text: str, left: str, right: str) -> list[tuple[str, str]]:
+    actions = (part.partition(right) for part in text.split(left)[1:])
     found = {
         (_KINDS[call[1]], call[2])
         for action, is_closed, _ in actions
@@ -41,4 +48,8 @@ def _references(template: Document) -> list[Document]:
         for call in _CALL.finditer(action)
         if call[1]
     }
-    return [{"Kind": kind, "Path": path} for kind, path in sorted(found)[:_MOST]]
+    return sorted(found)[:_MOST]
+
+
+# Each dispatch or launch of a job repeats its templates.
+_remembered = lru_cache(maxsize=128)(_read_by)

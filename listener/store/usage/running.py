@@ -1,14 +1,14 @@
 """The work that runs, as the stored history shows it."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from datetime import datetime
 
 from msgspec import Struct
 
 from listener.model.times import Micros
 from listener.model.usage.readings import RunSpan
-from listener.store.transactions import Connection, micros, stamp
+from listener.store.transactions import Connection, micros, pages, stamp
 
 _OWN_RUNS = "FROM runs r WHERE r.cluster = a.cluster AND r.allocation_id = a.id"
 _STATES = f"""
@@ -37,14 +37,19 @@ async def last_change(connection: Connection, cluster: str) -> datetime:
     return found
 
 
-async def unended(connection: Connection, cluster: str) -> list[Running]:
-    return [Running(*row) for row in await connection.fetch(f"{_STATES} AND a.finished_at IS NULL", cluster)]
+def unended(connection: Connection, cluster: str) -> AsyncIterator[list[Running]]:
+    return _read(connection, f"{_STATES} AND a.finished_at IS NULL", cluster)
 
 
-async def changed(connection: Connection, cluster: str, after: datetime) -> list[Running]:
+def changed(connection: Connection, cluster: str, after: datetime) -> AsyncIterator[list[Running]]:
     """Without what ended long ago, all of which an upgrade writes again."""
     query = f"{_STATES} AND a.stored_at > $2 AND (a.finished_at < now() - interval '1 hour') IS NOT TRUE"
-    return [Running(*row) for row in await connection.fetch(query, cluster, after)]
+    return _read(connection, query, cluster, after)
+
+
+async def _read(connection: Connection, query: str, *arguments: object) -> AsyncIterator[list[Running]]:
+    async for page in pages(connection, query, *arguments):
+        yield [Running(*row) for row in page]
 
 
 async def runs_of(

@@ -6,22 +6,24 @@ from collections.abc import Callable
 from itertools import filterfalse
 from typing import Any
 
-from listener.streams.decoding import encode, storable
+from listener.streams.decoding import MAX_NESTING, encode, storable
 
 _REMEMBERED_BYTES = 3 * 2**20
 _BYTES_OF_AN_ENTRY = 120
 
 
-def strings_in(document: object) -> set[str]:
-    """Of a JSON value. The garbage collector lists the values of a whole level of objects and arrays in one call."""
-    values, level = [document], [document]
-    while level := gc.get_referents(*level):
+def _survey(document: object) -> tuple[set[str], int]:
+    """The strings of a JSON value, and the depth of its deepest value, both as far as the limit on nesting."""
+    values, level, depth = [document], [document], 0
+    # The garbage collector lists the values of a whole level of objects and arrays in one call.
+    while depth < MAX_NESTING and (level := gc.get_referents(*level)):
         values += level
-    return {value for value in values if type(value) is str}
+        depth += 1
+    return {value for value in values if type(value) is str}, depth
 
 
 # CPython has always listed strings too, but promises only what can be part of a cycle. No secret may depend on that.
-if strings_in({"a": "b", "c": ["d", {"e": "f"}, ["g"]]}) != {"b", "d", "f", "g"}:
+if _survey({"a": "b", "c": ["d", {"e": "f"}, ["g"]]}) != ({"b", "d", "f", "g"}, 3):
     raise ImportError("alloclog can't find the texts to mask on this implementation of Python")
 
 
@@ -38,10 +40,11 @@ class JsonStrings:
 
     def masked(self, document: object) -> bytes:
         """As JSON. Keys stay as they are."""
-        payload = encode(document)  # First, since it refuses what is nested too deeply.
+        strings, depth = _survey(document)
+        payload = encode(document, is_shallow=depth < MAX_NESTING)
         if self._size > _REMEMBERED_BYTES:
             self._harmless, self._changes, self._size = {""}, {}, 0
-        unknown = filterfalse(self._is_inert, strings_in(document) - self._harmless)
+        unknown = filterfalse(self._is_inert, strings - self._harmless)
         return encode(self._changed(document)) if list(filter(self._is_changed, unknown)) else payload
 
     def _is_changed(self, string: str) -> bool:

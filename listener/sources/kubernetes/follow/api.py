@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
+import msgspec
 
 from listener.model.errors import UsageError
 from listener.sources.kubernetes.follow.credentials import Access, Credentials
@@ -91,13 +92,7 @@ class Api:
             await session.close()
 
     async def get(self, path: str, query: Query | None = None, *, accept: str = JSON, slow: bool = False) -> Document:
-        try:
-            document = decode(await self.read(path, query, accept=accept, slow=slow))
-        except UnreadableError:
-            document = None
-        if not isinstance(document, dict):
-            raise UnreadableAnswerError(f"the answer for {path} is not JSON: is this a Kubernetes apiserver?")
-        return document
+        return _document_of(await self.read(path, query, accept=accept, slow=slow), path)
 
     async def read(self, path: str, query: Query | None = None, *, accept: str = JSON, slow: bool = False) -> bytes:
         patience = self.timing.page if slow else self.timing.answer
@@ -170,6 +165,16 @@ def _network_error(error: Exception, access: Access) -> ClusterError:
     return ClusterError(describe_failure(error, server, tls=False, advice=advice))
 
 
+def _document_of(content: bytes, path: str) -> Document:
+    try:
+        document = decode(content)
+    except UnreadableError:
+        document = None
+    if not isinstance(document, dict):
+        raise UnreadableAnswerError(f"the answer for {path} is not JSON: is this a Kubernetes apiserver?")
+    return document
+
+
 def version_of(item: object) -> str:
     version = mapping(mapping(item).get("metadata")).get("resourceVersion")
     return version if isinstance(version, str) else ""
@@ -202,9 +207,36 @@ class Page:
             version_of(document), items, token, (remaining if isinstance(remaining, int) else None) if token else 0
         )
 
+    def take_items(self) -> Iterator[Any]:
+        """One at a time, since a decoded item takes seven times the memory of its JSON. It empties the page."""
+        self.items.reverse()
+        while self.items:
+            item = self.items.pop()
+            try:
+                yield decode(bytes(item)) if isinstance(item, msgspec.Raw) else item
+            except UnreadableError as error:
+                raise UnreadableAnswerError(f"an item of a list is {error}") from None
+
+
+class _Undecoded(msgspec.Struct):
+    metadata: Document
+    items: list[msgspec.Raw]
+
+
+_decode_around_items = msgspec.json.Decoder(_Undecoded).decode
+
 
 async def fetch(api: Api, path: str, query: Query, *, whole: bool = True) -> Page:
     return Page.of(await api.get(path, query, accept=JSON if whole else METADATA_ONLY, slow=True))
+
+
+async def fetch_undecoded(api: Api, path: str, query: Query) -> Page:
+    """For `Page.take_items`."""
+    content = await api.read(path, query, slow=True)
+    try:
+        return Page.of(msgspec.structs.asdict(_decode_around_items(content)))
+    except (ValueError, RecursionError):
+        return Page.of(_document_of(content, path))
 
 
 async def fetch_past(api: Api, path: str, query: Query) -> Page:

@@ -17,6 +17,7 @@ from listener.sources.kubernetes.follow.api import (
     Stream,
     exactly,
     fetch,
+    fetch_undecoded,
     named,
     version_of,
 )
@@ -96,26 +97,25 @@ class Watcher:
         first: tuple[str, Micros] | None = None
         while True:
             try:
-                page, readable = await fetch(self._api, location.path, query), True
+                page, readable = await fetch_undecoded(self._api, location.path, query), True
             except UnreadableAnswerError:
                 page, readable = await fetch(self._api, location.path, query, whole=False), False
             # The snapshot was taken at some time before its answer, and only what follows it will be watched.
             first = first or (page.version, self._clock.latest())
-            newest = max([newest, *map(LastChange.of, page.items)], key=lambda change: change.version)
-            if readable:
-                entries = [
-                    each for item in page.items for each in self._intake.listed(kind, location.api_version, item)
-                ]
-            else:
-                entries = [
-                    each for item in page.items for each in await self._fetch_alone(location, item, page.version)
-                ]
+            entries: list[Entry] = []
+            on_page = []
+            for item in page.take_items():
+                newest = max(newest, LastChange.of(item), key=lambda change: change.version)
+                if readable:
+                    entries += self._intake.listed(kind, location.api_version, item)
+                else:
+                    entries += await self._fetch_alone(location, item, page.version)
+                on_page.append(object_id(mapping(item)))
             await self._continuity.verify(self._stream, location.path)
             if entries:
                 await self._feed.put(entries)
             if kind != "Event":
-                ids.append("\0".join(filter(None, (object_id(mapping(item)) for item in page.items))))
-            page.items.clear()
+                ids.append("\0".join(filter(None, on_page)))
             if not page.token:
                 break
             query = {"limit": self._timing.page_size, "continue": page.token}

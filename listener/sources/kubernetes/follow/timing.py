@@ -27,5 +27,5 @@ class Timing:
     proof_step: float = 20
     # That proof costs one small request for each write to the cluster that it spans.
     proof_revisions: int = 2000
-    # About 2 MB of pods, which take seven times that once decoded.
+    # About 2 MB of pods.
     page_size: int = 200
