@@ -15,7 +15,7 @@ from listener.store.queries import Table, query
 from listener.store.statements import Condition, Rows, among, column, compiled, unindexed
 from listener.store.transactions import Connection
 
-_NEWEST = 2000
+_NEWEST, _DEEPEST = 2000, 50_000
 _LONG = timedelta(hours=1)
 _COLUMNS = (
     *("cluster", "id", "namespace", "job", "name", "node", "state", "cause", "exit_code", "restarts"),
@@ -95,12 +95,15 @@ async def listing(connection: Connection, wanted: Filter, *, at: datetime | None
 
     # What is common is found soonest among the newest work, and the rest by an index. The planner can't tell which.
     newest = select(queued).select_from(table("allocations")).where(queued <= (at or wanted.until or func.now()))
-    floor = (await query(connection, *compiled(newest.order_by(queued.desc()).offset(_NEWEST).limit(1)))).rows
-    if floor:
+    depth = _NEWEST
+    while floor := (await query(connection, *compiled(newest.order_by(queued.desc()).offset(depth).limit(1)))).rows:
         recent = chosen.select_from(source).where(or_(queued >= floor[0][0], queued.is_(None)))
         recent = recent.order_by(unindexed(queued).desc(), "id")
-        if len((await query(connection, *compiled(recent))).rows) == limit:
+        found = len((await query(connection, *compiled(recent))).rows)
+        if found == limit:
             return recent
+        if not found or (depth := depth * 2 * limit // found) > _DEEPEST:
+            break
     if at:
         stayed = finished - queued > text("interval '1 hour'")
         since = at - min(_LONG, at - datetime.min.replace(tzinfo=UTC))

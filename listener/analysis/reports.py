@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from sqlalchemy import func, select, text
@@ -14,7 +14,6 @@ from listener.store.statements import among, compiled
 from listener.store.transactions import Connection
 
 _DEFAULT_LENGTH = timedelta(days=1)
-_EARLIEST = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -99,9 +98,7 @@ def named(name: str) -> Report:
 async def period(
     connection: Connection, clusters: Sequence[str], since: datetime | None, until: datetime | None, now: datetime
 ) -> Period:
-    until_or_now = until or now
-    # Of a cluster that is known to reach the period, it makes no difference where it ends.
-    ends = await _ends(connection, clusters, since or until_or_now - min(_DEFAULT_LENGTH, until_or_now - _EARLIEST))
+    ends = await _ends(connection, clusters)
     newest = max(ends.values(), default=now)
     moved = since is None and until is None and newest < now - _DEFAULT_LENGTH
     until = until or (newest.replace(microsecond=0) + timedelta(seconds=1) if moved else now)
@@ -114,20 +111,12 @@ async def period(
     return Period(since, until, moved, {cluster: end for cluster, end in ends.items() if end < since})
 
 
-async def _ends(connection: Connection, clusters: Sequence[str], enough: datetime) -> dict[str, datetime]:
-    """Only an import, which proves no coverage, has its revisions searched, unless its newest work shows enough."""
-    sql = """
-        SELECT c.cluster, CASE WHEN $1::text[] = '{}' OR c.cluster = ANY($1) THEN coalesce(
-            (SELECT max(to_at) FROM coverage WHERE cluster = c.cluster),
-            (SELECT max(r.observed_at) FROM revisions r WHERE r.cluster = c.cluster AND r.observed_at >= $2 AND r.id = (
-                SELECT id FROM allocations WHERE cluster = c.cluster AND queued_at IS NOT NULL
-                ORDER BY queued_at DESC LIMIT 1)),
-            (SELECT max(observed_at) FROM revisions WHERE cluster = c.cluster)) END
-        FROM last_changes c ORDER BY 1"""
-    ends = {row[0]: row[1] for row in (await query(connection, sql, list(clusters), enough)).rows}
+async def _ends(connection: Connection, clusters: Sequence[str]) -> dict[str, datetime]:
+    sql = "SELECT cluster, recorded_until FROM recordings ORDER BY 1"
+    ends = {row[0]: row[1] for row in (await query(connection, sql)).rows}
     if missing := [name for name in clusters if name not in ends]:
         raise AlloclogError(f"there is no cluster named {missing[0]!r}; recorded: {', '.join(ends) or 'none'}")
-    return {cluster: end for cluster, end in ends.items() if end}
+    return {cluster: end for cluster, end in ends.items() if end and (cluster in clusters or not clusters)}
 
 
 async def run(

@@ -46,13 +46,10 @@ FROM episodes WHERE is_try AND is_first;
 
 -- A failure's error, and the one that the scheduler stated. A real error in the log has a signature.
 CREATE OR REPLACE VIEW error_choices AS
-SELECT cluster, id, at, signature, cause, namespace, job, node, allocation_id, run_id, is_failure,
-    left(coalesce((
-        SELECT e.error FROM excerpts e
-        WHERE e.cluster = s.cluster AND e.allocation_id = s.allocation_id AND e.run_id = s.run_id
-            AND NOT s.is_final AND (e.signature IS NOT NULL OR s.error IS NULL)), s.error), 500) AS error,
-    left(s.error, 500) AS stated_error
-FROM signed_failures s;
+SELECT s.cluster, s.id, s.at, s.signature, s.cause, s.namespace, s.job, s.node, s.allocation_id, s.run_id, s.is_failure,
+    left(coalesce(CASE WHEN NOT s.is_final AND (e.signature IS NOT NULL OR s.error IS NULL) THEN e.error END, s.error), 500) AS error,
+    left(s.error, 500) AS stated_error, e.text AS excerpt
+FROM signed_failures s LEFT JOIN excerpts e ON e.cluster = s.cluster AND e.allocation_id = s.allocation_id AND e.run_id = s.run_id;
 
 -- For a function that runs with its owner's rights: whether its caller may read what came from a log.
 CREATE OR REPLACE FUNCTION caller_reads_logs() RETURNS boolean LANGUAGE sql STABLE AS $$
@@ -63,10 +60,8 @@ $$;
 CREATE OR REPLACE VIEW failure_errors AS
 SELECT cluster, id, at, signature, cause, namespace, job, node, allocation_id, is_failure,
     CASE WHEN has_table_privilege('alloclog.logs', 'SELECT') THEN error ELSE stated_error END AS error,
-    (SELECT e.text FROM excerpts e
-        WHERE e.cluster = s.cluster AND e.allocation_id = s.allocation_id AND e.run_id = s.run_id
-            AND has_table_privilege('alloclog.logs', 'SELECT')) AS excerpt
-FROM error_choices s;
+    CASE WHEN has_table_privilege('alloclog.logs', 'SELECT') THEN excerpt END AS excerpt
+FROM error_choices;
 
 -- PostgreSQL reads a union in the order of an index, or joins it by one, only if no part has a join or a WHERE. So what
 -- failed and whose it was are two such unions, and a query can start from either: by time, or by job or node.
@@ -187,3 +182,26 @@ COMMENT ON COLUMN alloclog.failure_signatures.job IS 'The job of the work.';
 COMMENT ON COLUMN alloclog.failure_signatures.node IS 'Where it failed; NULL for work that had no node then.';
 COMMENT ON COLUMN alloclog.failure_signatures.allocation_id IS 'The allocation; NULL for a placement.';
 COMMENT ON COLUMN alloclog.failure_signatures.error IS 'The one line that best says what went wrong.';
+
+-- A query for the rows of failure_signatures of the cluster $1, without their errors. It is true only within the parts,
+-- and for these signatures. Unlike the view it reads one table, so it is quick to plan and Citus can run it in any query.
+CREATE OR REPLACE FUNCTION signed_within(home text, parts tstzmultirange, signatures text[]) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    part tstzrange;
+    tries text[];
+    repeats text[] := '{}';
+BEGIN
+    FOR part IN SELECT unnest(parts) LOOP
+        EXECUTE $query$
+            SELECT array_agg(id) FROM alloclog_data.signed_failures
+            WHERE cluster = $1 AND is_failure AND signature <> '' AND allocation_id IS NULL AND at BETWEEN $2 AND $3
+                AND ($4 IS NULL OR signature = ANY ($4))
+        $query$ INTO tries USING home, lower(part), upper(part), signatures;
+        CONTINUE WHEN tries IS NULL;
+        EXECUTE 'SELECT $3 || array_agg(id) FROM alloclog_data.episodes WHERE cluster = $1 AND id = ANY ($2) AND NOT is_first'
+        INTO repeats USING home, tries, repeats;
+    END LOOP;
+    RETURN format($query$
+        SELECT * FROM alloclog_data.signed_failures WHERE cluster = $1 AND is_failure AND signature <> '' AND id <> ALL (%L::text[])
+    $query$, repeats);
+END $$;

@@ -3,11 +3,12 @@
 CREATE OR REPLACE FUNCTION alloclog.failures_during(
     since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, namespaces text[] DEFAULT NULL
 ) RETURNS SETOF alloclog.failures LANGUAGE sql STABLE AS $$
-    SELECT * FROM alloclog.failures f
     -- In this form an index helps also where the period is an expression, such as now() - interval '1 day'.
-    WHERE (f.at >= coalesce(since, '-infinity') AND f.at < coalesce(until, 'infinity')
-            OR f.at IS NULL AND since IS NULL AND until IS NULL)
-        AND (namespaces IS NULL OR f.namespace = ANY (namespaces))
+    SELECT * FROM alloclog.failures
+    WHERE at >= coalesce(since, '-infinity') AND at < coalesce(until, 'infinity') AND (namespaces IS NULL OR namespace = ANY (namespaces))
+    UNION ALL
+    SELECT * FROM alloclog.failures
+    WHERE at IS NULL AND since IS NULL AND until IS NULL AND (namespaces IS NULL OR namespace = ANY (namespaces))
 $$;
 
 COMMENT ON FUNCTION alloclog.failures_during IS 'The failures from since up to but excluding until. Here and in every report, a NULL argument sets no limit.';

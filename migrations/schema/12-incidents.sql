@@ -4,23 +4,31 @@
 -- these functions read the tables with their owner's rights, and themselves withhold what came from a log.
 
 -- A query for the failures of the cluster $1 that have the signature of a row `r`, between its first and last time. They
--- come from the tallies, and one by one from the parts $2 that have none. No lull fits into a half hour, so each row of
--- the tallies lies within one incident.
-CREATE OR REPLACE FUNCTION incident_members() RETURNS text LANGUAGE sql IMMUTABLE AS $$
-    SELECT $query$
+-- come from the tallies, and one by one from the `unsummed` parts. No lull fits into a half hour, so each row of the
+-- tallies lies within one incident.
+CREATE OR REPLACE FUNCTION incident_members(home text, unsummed tstzmultirange, signatures text[]) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format($query$
         SELECT start, true AS is_summed, first_at, last_at, failures::integer, cause, namespace, job, node, allocations
         FROM signature_tallies
         WHERE cluster = $1 AND signature = r.signature AND start BETWEEN stretch(r.first_at) AND r.last_at
         UNION ALL
-        SELECT f.* FROM unnest($2) part, LATERAL (
+        SELECT f.* FROM unnest(%L::tstzrange[]) part, LATERAL (
             SELECT stretch(at), false, at, at, 1, cause, namespace, job, node,
                 CASE WHEN allocation_id IS NOT NULL THEN ARRAY[hashtextextended(allocation_id, 0)] END
-            FROM alloclog.failure_signatures
-            WHERE cluster = $1 AND signature = r.signature AND at < upper(part)
+            FROM (%s) signed
+            WHERE signature = r.signature AND at < upper(part)
                 AND at BETWEEN greatest(lower(part), r.first_at) AND least(upper(part), r.last_at) OFFSET 0) f
         WHERE upper(part) > r.first_at AND lower(part) <= r.last_at
-    $query$
+    $query$, ARRAY(SELECT unnest(unsummed)), alloclog_data.signed_within(home, unsummed, signatures))
 $$;
+
+-- The parts from the first to the last time, both included, whose failures are not tallied.
+CREATE OR REPLACE FUNCTION unsummed_failures(home text, first_at timestamptz, last_at timestamptz) RETURNS tstzmultirange
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN tstzmultirange(VARIADIC untallied(home, 'failures', tstzrange(first_at, last_at + interval '1 microsecond')));
+END $$;
 
 CREATE OR REPLACE FUNCTION alloclog.incident_spans(
     since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, namespaces text[] DEFAULT NULL,
@@ -34,10 +42,8 @@ DECLARE
     ends CONSTANT timestamptz := coalesce(until, 'infinity');
     home text;
     reach record;
-    unsummed tstzrange[];
 BEGIN
     FOR home IN SELECT c.home FROM chosen_clusters(NULL, NULL, clusters) c LOOP
-        unsummed := untallied(home, 'failures', '[-infinity, infinity]');
         -- EXECUTE plans the query for these very arguments.
         EXECUTE $query$
             WITH RECURSIVE near AS (
@@ -76,7 +82,7 @@ BEGIN
             SELECT array_agg(signature) AS signatures, array_agg(first_at) AS firsts, array_agg(last_at) AS lasts,
                 min(first_at) AS first_at, max(last_at) AS last_at
             FROM reach
-        $query$ INTO reach USING home, starts, ends, lull, only_signature, unsummed;
+        $query$ INTO reach USING home, starts, ends, lull, only_signature, untallied(home, 'failures', '[-infinity, infinity]');
         CONTINUE WHEN reach.signatures IS NULL;
         RETURN QUERY EXECUTE format($query$
             SELECT $1, r.signature, i.first_at, i.last_at, i.failures, CASE WHEN pause IS NOT NULL THEN pause > interval '720 hours' ELSE (
@@ -85,18 +91,18 @@ BEGIN
                     AND f.at >= i.first_at - interval '720 hours' ORDER BY f.at DESC LIMIT 1) IS NULL END
             FROM unnest($3, $4, $5) AS r (signature, first_at, last_at), LATERAL (
                 SELECT min(first_at) AS first_at, max(last_at) AS last_at, sum(failures)::bigint AS failures,
-                    max(pause) FILTER (WHERE pause > $6) AS pause
+                    max(pause) FILTER (WHERE pause > $2) AS pause
                 FROM (
-                    SELECT *, count(*) FILTER (WHERE pause > $6) OVER (ORDER BY start ROWS UNBOUNDED PRECEDING) AS number
+                    SELECT *, count(*) FILTER (WHERE pause > $2) OVER (ORDER BY start ROWS UNBOUNDED PRECEDING) AS number
                     FROM (
                         SELECT start, min(first_at) AS first_at, max(last_at) AS last_at, sum(failures) AS failures,
                             min(first_at) - lag(max(last_at)) OVER (ORDER BY start) AS pause,
                             bool_or(($9 IS NULL OR namespace = ANY ($9)) AND ($10 IS NULL OR job = ANY ($10))
-                                AND ($11 IS NULL OR node = ANY ($11)) AND ($12 IS NULL OR cause = ANY ($12))) AS is_wanted
+                                AND ($11 IS NULL OR node = ANY ($11)) AND ($6 IS NULL OR cause = ANY ($6))) AS is_wanted
                         FROM (%s) members GROUP BY start) halves) numbered
                 GROUP BY number HAVING min(first_at) < $8 AND max(last_at) >= $7 AND bool_or(is_wanted)) i
-        $query$, incident_members())
-        USING home, unsummed, reach.signatures, reach.firsts, reach.lasts, lull, starts, ends, namespaces, jobs, nodes, causes;
+        $query$, incident_members(home, unsummed_failures(home, reach.first_at, reach.last_at), reach.signatures))
+        USING home, lull, reach.signatures, reach.firsts, reach.lasts, causes, starts, ends, namespaces, jobs, nodes;
     END LOOP;
 END
 $$;
@@ -120,18 +126,21 @@ DECLARE
 BEGIN
     cluster := of_cluster;
     SELECT array_agg(s.signature) AS signatures, array_agg(s.first_at) AS firsts, array_agg(s.last_at) AS lasts,
-        array_agg(s.is_new) AS news INTO asked
+        array_agg(s.is_new) AS news, min(s.first_at) AS first_at, max(s.last_at) AS last_at INTO asked
     FROM jsonb_to_recordset(spans) AS s (signature text, first_at timestamptz, last_at timestamptz, is_new boolean);
+    IF asked.signatures IS NULL THEN
+        RETURN;
+    END IF;
     FOR id, signature, cause, error, first_at, last_at, failures, allocations, jobs, is_new, job_count, by_job, onsets, names,
         on_nodes, is_stray
     IN EXECUTE format($query$
-        SELECT (SELECT left(md5(min(id)), 12) FROM alloclog.failure_signatures
-                WHERE cluster = $1 AND signature = r.signature AND at = r.first_at),
+        SELECT (SELECT left(md5(min(id)), 12) FROM signed_failures
+                WHERE cluster = $1 AND is_failure AND signature = r.signature AND at = r.first_at),
             r.signature, CASE WHEN m.cause = m.last_cause THEN m.cause ELSE (
                 SELECT cause FROM unnest(m.causes, m.counts) own (cause, n) GROUP BY cause ORDER BY sum(n) DESC, cause LIMIT 1) END,
             -- The newest failure's log may be on its way.
             (SELECT error FROM (
-                SELECT CASE WHEN $7 THEN error ELSE stated_error END AS error FROM error_choices
+                SELECT CASE WHEN $2 THEN error ELSE stated_error END AS error FROM error_choices
                 WHERE cluster = $1 AND is_failure AND signature = r.signature AND at BETWEEN r.first_at AND r.last_at
                 ORDER BY at DESC, id LIMIT 20) newest
             WHERE error IS NOT NULL LIMIT 1),
@@ -174,9 +183,8 @@ BEGIN
                 GROUP BY node ORDER BY 2 DESC, 1) own
             HAVING cardinality(m.jobs) > 1
         ) n
-    $query$, incident_members())
-    USING cluster, untallied(cluster, 'failures', '[-infinity, infinity]'), asked.signatures, asked.firsts, asked.lasts, asked.news,
-        caller_reads_logs()
+    $query$, incident_members(cluster, unsummed_failures(cluster, asked.first_at, asked.last_at), asked.signatures))
+    USING cluster, caller_reads_logs(), asked.signatures, asked.firsts, asked.lasts, asked.news
     LOOP
         blame := blames ->> cause;
         nodes := to_jsonb(coalesce(names, '{}'));
@@ -236,9 +244,9 @@ BEGIN
         SELECT date_bin($6, members.first_at, 'epoch'), cause COLLATE "default", CASE WHEN $6 IS NULL THEN node END COLLATE "default",
             sum(failures)
         FROM unnest(ARRAY[$3], ARRAY[$4], ARRAY[$5]) AS r (signature, first_at, last_at), LATERAL (%s) members
-        WHERE start <@ $7 OR NOT is_summed GROUP BY 1, 2, 3
-    $query$, incident_members())
-    USING of_cluster, ARRAY(SELECT unnest(multirange(period) - covered)), of_signature, first_at, last_at, step, covered;
+        WHERE start <@ $2 OR NOT is_summed GROUP BY 1, 2, 3
+    $query$, incident_members(of_cluster, multirange(period) - covered, ARRAY[of_signature]))
+    USING of_cluster, covered, of_signature, first_at, last_at, step;
 END
 $$;
 

@@ -1,13 +1,13 @@
 -- How reliably work ran in a period, with the platform's faults apart from the work's own.
 --
 -- The queries are put together as text, since the groups vary. In each, $1 is the cluster, $2 and $3 are the period, $5
--- the jobs, $6 the platform's causes, $7 the parts of the period whose failures are not tallied, and $8 the namespaces.
+-- the jobs, $6 the platform's causes, and $7 the namespaces.
 
 -- The value of each group, as an expression over a row `w` of instances, of allocations or of failures.
 CREATE OR REPLACE FUNCTION group_values(groups text[], counted text) RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     of_allocation CONSTANT text := '(SELECT %s FROM allocations a WHERE a.cluster = $1 AND a.id = w.allocation_id)';
-    of_instance CONSTANT text := '(SELECT i.labels ->> %L FROM instances i WHERE i.cluster = $1 AND i.id = %s)';
+    of_instance CONSTANT text := '(SELECT i.labels ->> %L FROM instances i WHERE i.cluster = %s AND i.id = %s)';
     name text;
     label text;
     found text[] := '{}';
@@ -24,33 +24,38 @@ BEGIN
             WHEN counted = 'allocations' THEN format('(w.labels ->> %L)', label)
             -- As in usage, the allocations' labels come first: an owner need not repeat those of its template.
             WHEN counted = 'instances' THEN format(
-                'coalesce((SELECT min(a.labels ->> %L) FROM allocations a WHERE a.cluster = $1 AND a.job_instance_id = w.id), %s)',
-                label, format(of_instance, label, 'w.id'))
+                'coalesce((SELECT min(a.labels ->> %L) FROM allocations a WHERE a.cluster = w.cluster AND a.job_instance_id = w.id), %s)',
+                label, format(of_instance, label, 'w.cluster', 'w.id'))
             ELSE format('CASE WHEN w.allocation_id IS NULL THEN %s ELSE %s END',
-                format(of_instance, label, '(SELECT p.job_instance_id FROM faults p WHERE p.cluster = $1 AND p.id = w.id)'),
-                format(of_allocation, format('coalesce(a.labels ->> %L, %s)', label, format(of_instance, label, 'a.job_instance_id'))))
+                format(of_instance, label, '$1', '(SELECT p.job_instance_id FROM faults p WHERE p.cluster = $1 AND p.id = w.id)'),
+                format(of_allocation, format('coalesce(a.labels ->> %L, %s)', label, format(of_instance, label, '$1', 'a.job_instance_id'))))
         END;
     END LOOP;
     RETURN found;
 END $$;
 
 -- A query for the failures of each group, signature and side. The tallies know no steps and no labels.
-CREATE OR REPLACE FUNCTION failures_by_group(groups text[]) RETURNS text LANGUAGE sql IMMUTABLE AS $$
-    SELECT format($query$
+CREATE OR REPLACE FUNCTION failures_by_group(home text, period tstzrange, groups text[]) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    is_tallied CONSTANT boolean := groups <@ '{namespace, job, node}';
+    unsummed CONSTANT tstzmultirange :=
+        multirange(period) - CASE WHEN is_tallied THEN tallied_within(home, 'failures', period) ELSE '{}' END;
+BEGIN
+    RETURN format($query$
         SELECT ARRAY[%s]::text[] COLLATE "C" AS keys, signature, cause = ANY ($6) AS by_platform, sum(failures)::bigint AS failures,
             min(cause) AS cause, max(last_at) AS last_at
         FROM (
             SELECT signature, cause, namespace, job, node, failures, last_at, NULL AS id, NULL AS allocation_id
-            FROM signature_tallies WHERE cluster = $1 AND %2$L AND start >= $2 AND start + interval '30 minutes' <= $3
+            FROM signature_tallies WHERE cluster = $1 AND %L AND start >= $2 AND start + interval '30 minutes' <= $3
             UNION ALL
             SELECT signature, cause, namespace, job, node, 1, at, id, allocation_id
-            FROM unnest(CASE WHEN %2$L THEN $7 ELSE ARRAY[tstzrange($2, $3)] END) part, LATERAL (
-                SELECT signature, cause, namespace, job, node, at, id, allocation_id FROM alloclog.failure_signatures
-                WHERE cluster = $1 AND at >= lower(part) AND at < upper(part) OFFSET 0) f
+            FROM unnest(%L::tstzrange[]) part, LATERAL (
+                SELECT * FROM (%s) signed WHERE at >= lower(part) AND at < upper(part) OFFSET 0) f
         ) w
-        WHERE ($8 IS NULL OR namespace = ANY ($8)) AND ($5 IS NULL OR job = ANY ($5)) GROUP BY 1, 2, 3
-    $query$, array_to_string(alloclog_data.group_values(groups, 'failures'), ', '), groups <@ '{namespace, job, node}')
-$$;
+        WHERE ($7 IS NULL OR namespace = ANY ($7)) AND ($5 IS NULL OR job = ANY ($5)) GROUP BY 1, 2, 3
+    $query$, array_to_string(group_values(groups, 'failures'), ', '), is_tallied, ARRAY(SELECT unnest(unsummed)),
+        signed_within(home, unsummed, NULL));
+END $$;
 
 CREATE OR REPLACE FUNCTION alloclog.reliability_by(
     since timestamptz, until timestamptz, groups text[], namespaces text[] DEFAULT NULL, clusters text[] DEFAULT NULL,
@@ -78,7 +83,7 @@ BEGIN
                 FROM (
                     SELECT state = 'succeeded', state IN ('failed', 'lost'), finished_at, date_part('epoch', took),
                         finished_at IS NOT NULL AND state <> 'succeeded' AND cause = ANY ($6) %2$s
-                    FROM (%3$s) w WHERE ($8 IS NULL OR namespace = ANY ($8)) AND ($5 IS NULL OR job = ANY ($5))
+                    FROM (%3$s) w WHERE ($7 IS NULL OR namespace = ANY ($7)) AND ($5 IS NULL OR job = ANY ($5))
                 ) ends (succeeded, failed, finished_at, took, by_platform %4$s)
                 GROUP BY %5$s HAVING count(*) > 0
             ), faults AS (
@@ -99,9 +104,8 @@ BEGIN
         $query$, names, array_to_string(''::text || group_values(groups, counted), ', '),
             CASE counted WHEN 'instances' THEN outcomes_during()
             ELSE 'SELECT *, finished_at - started_at AS took FROM allocations WHERE cluster = $1 AND queued_at >= $2 AND queued_at < $3' END,
-            ', ' || names, coalesce(names, '()'), failures_by_group(groups))
-        USING home, lower(period), upper(period), untallied(home, 'instances', period), jobs, platform,
-            ARRAY(SELECT unnest(multirange(period) - tallied_within(home, 'failures', period))), namespaces;
+            ', ' || names, coalesce(names, '()'), failures_by_group(home, period, groups))
+        USING home, lower(period), upper(period), untallied(home, 'instances', period), jobs, platform, namespaces;
     END LOOP;
 END
 $$;
@@ -137,13 +141,12 @@ BEGIN
             SELECT $1, keys COLLATE "default", signature COLLATE "default", cause COLLATE "default", by_platform, failures, (
                 SELECT CASE WHEN $4 THEN error ELSE stated_error END FROM error_choices w
                 WHERE cluster = $1 AND is_failure AND signature = top.signature AND at = top.last_at
-                    AND ARRAY[%s]::text[] COLLATE "C" = top.keys AND ($8 IS NULL OR namespace = ANY ($8)) AND ($5 IS NULL OR job = ANY ($5))
+                    AND ARRAY[%s]::text[] COLLATE "C" = top.keys AND ($7 IS NULL OR namespace = ANY ($7)) AND ($5 IS NULL OR job = ANY ($5))
                 ORDER BY id LIMIT 1)
             FROM (SELECT *, row_number() OVER (PARTITION BY keys, by_platform ORDER BY failures DESC, signature) AS place FROM (%s) counted) top
             WHERE place <= 3
-        $query$, array_to_string(group_values(groups, 'failures'), ', '), failures_by_group(groups))
-        USING home, lower(period), upper(period), caller_reads_logs(), jobs, platform,
-            ARRAY(SELECT unnest(multirange(period) - tallied_within(home, 'failures', period))), namespaces;
+        $query$, array_to_string(group_values(groups, 'failures'), ', '), failures_by_group(home, period, groups))
+        USING home, lower(period), upper(period), caller_reads_logs(), jobs, platform, namespaces;
     END LOOP;
 END
 $$;

@@ -45,28 +45,41 @@ SELECT cluster, allocation_id, run_id,
     round(cpu_mean::numeric, 4)::float8 AS cpu_mean, memory_mean::float8 AS memory_mean
 FROM measurements;
 
+-- Citus can't run a query that has both a table and a function that reads tables. Elsewhere these are inlined.
+CREATE OR REPLACE FUNCTION used_tallies_of(home text) RETURNS SETOF used_tallies LANGUAGE sql STABLE AS $$
+    SELECT * FROM alloclog_data.used_tallies WHERE cluster = home
+$$;
+
+CREATE OR REPLACE FUNCTION task_tallies_of(home text) RETURNS SETOF task_tallies LANGUAGE sql STABLE AS $$
+    SELECT * FROM alloclog_data.task_tallies WHERE cluster = home
+$$;
+
+CREATE OR REPLACE FUNCTION kill_tallies_of(home text) RETURNS SETOF kill_tallies LANGUAGE sql STABLE AS $$
+    SELECT * FROM alloclog_data.kill_tallies WHERE cluster = home
+$$;
+
 -- A row for each measured run, which `is_whole` and has what the task held throughout, and one for each part of a
 -- resized task's life.
 CREATE OR REPLACE FUNCTION used_sums(home text, ids text[]) RETURNS SETOF used_tallies LANGUAGE sql STABLE AS $$
     SELECT alloclog_data.stretch(coalesce(a.finished_at, a.placed_at)), greatest(r.started_at, a.placed_at, h.valid_from),
         least(r.finished_at, a.finished_at, h.valid_to), m.measured_from, m.measured_until, m.cpu_mean, m.memory_mean,
-        h.cpu::float8, h.memory::float8, a.finished_at IS NULL, h.is_whole, a.cluster, a.namespace, a.job, a.step, a.state,
+        h.cpu::float8, h.memory::float8, a.finished_at IS NULL, h.is_whole IS NOT FALSE, a.cluster, a.namespace, a.job, a.step, a.state,
         a.node, h.role, a.labels, CASE WHEN a.finished_at IS NULL THEN r.id END
     FROM (SELECT DISTINCT unnest(ids) AS id) chosen,
         LATERAL (SELECT * FROM alloclog_data.measured_spans WHERE cluster = home AND allocation_id = chosen.id OFFSET 0) m,
-        LATERAL (SELECT * FROM alloclog_data.allocations WHERE cluster = home AND id = m.allocation_id OFFSET 0) a,
-        LATERAL (SELECT * FROM alloclog_data.runs WHERE cluster = home AND allocation_id = a.id AND id = m.run_id OFFSET 0) r,
-        LATERAL (
-            SELECT valid_from, valid_to, GROUPING(valid_from) = 1 AS is_whole, min(role) AS role,
-                CASE WHEN GROUPING(valid_from) = 0 THEN sum(cpu) ELSE sum(cpu) FILTER (WHERE num_nulls(valid_from, valid_to) = 2) END AS cpu,
-                CASE WHEN GROUPING(valid_from) = 0 THEN sum(memory) ELSE sum(memory) FILTER (WHERE num_nulls(valid_from, valid_to) = 2) END AS memory
-            FROM (
-                SELECT nullif(valid_from, placed_at) AS valid_from, nullif(valid_to, finished_at) AS valid_to,
-                    coalesce(allocation_role, role) AS role, cores AS cpu, CASE WHEN name = 'memory' THEN amount END AS memory
-                FROM alloclog.resources WHERE cluster = home AND allocation_id = a.id AND task = r.task AND name IN ('cpu', 'memory')
-                OFFSET 0) held
-            GROUP BY GROUPING SETS ((valid_from, valid_to), ())
-            HAVING GROUPING(valid_from) = 1 OR num_nulls(valid_from, valid_to) < 2) h
+        LATERAL (SELECT * FROM alloclog_data.allocations WHERE cluster = m.cluster AND id = m.allocation_id OFFSET 0) a,
+        LATERAL (SELECT * FROM alloclog_data.runs WHERE cluster = a.cluster AND allocation_id = a.id AND id = m.run_id OFFSET 0) r
+    LEFT JOIN LATERAL (
+        SELECT part.*, min(role) AS role, sum(cpu) FILTER (WHERE is_whole = is_constant) AS cpu,
+            sum(memory) FILTER (WHERE is_whole = is_constant) AS memory
+        FROM (
+            SELECT cluster, nullif(valid_from, placed_at) AS valid_from, nullif(valid_to, finished_at) AS valid_to,
+                coalesce(allocation_role, role) AS role, cores AS cpu, CASE WHEN name = 'memory' THEN amount END AS memory
+            FROM alloclog.resources
+            WHERE cluster = r.cluster AND allocation_id = r.allocation_id AND task = r.task AND name IN ('cpu', 'memory') OFFSET 0) held,
+            LATERAL (SELECT num_nulls(valid_from, valid_to) = 2 AS is_constant) own,
+            LATERAL (VALUES (true, NULL, NULL), (false, valid_from, valid_to)) part (is_whole, valid_from, valid_to)
+        WHERE is_whole OR NOT is_constant GROUP BY cluster, 1, 2, 3) h ON true
     WHERE r.started_at IS NOT NULL
 $$;
 
@@ -110,9 +123,8 @@ BEGIN
             SELECT *, date_part('epoch', least(coalesce(ends, last), measured_until, upper(period))
                 - greatest(begins, measured_from, lower(period))) AS seconds
             FROM (
-                SELECT * FROM used_tallies WHERE cluster = home AND NOT is_running AND start >= stretch(lower(period))
-                    AND begins < upper(period)
-                UNION ALL SELECT * FROM used_tallies WHERE cluster = home AND is_running
+                SELECT * FROM used_tallies_of(home) WHERE NOT is_running AND start >= stretch(lower(period)) AND begins < upper(period)
+                UNION ALL SELECT * FROM used_tallies_of(home) WHERE is_running
                 UNION ALL SELECT * FROM used_sums(home, ids)) runs
             OFFSET 0) clipped
         WHERE seconds > 0 GROUP BY 2, 3, 4, 5, 6, 7, 8;
@@ -131,11 +143,11 @@ FROM alloclog.resources WHERE name IN ('cpu', 'memory') GROUP BY cluster, alloca
 CREATE OR REPLACE FUNCTION kill_sums(home text, parts tstzrange[]) RETURNS SETOF kill_tallies LANGUAGE sql STABLE AS $$
     SELECT r.finished_at, a.cluster, a.namespace, a.job, a.step, r.task, (
         SELECT max(coalesce(h.limit_amount, h.amount)) FROM alloclog_data.task_requests h
-        WHERE h.cluster = home AND h.allocation_id = a.id AND h.task = r.task AND h.name = 'memory' AND h.valid_from <= r.finished_at)
+        WHERE h.cluster = a.cluster AND h.allocation_id = a.id AND h.task = r.task AND h.name = 'memory' AND h.valid_from <= r.finished_at)
     FROM unnest(parts) part, LATERAL (
         SELECT * FROM alloclog_data.runs
         WHERE cluster = home AND cause = 'oom_killed' AND finished_at >= lower(part) AND finished_at < upper(part) OFFSET 0) r,
-        LATERAL (SELECT * FROM alloclog_data.allocations WHERE cluster = home AND id = r.allocation_id OFFSET 0) a
+        LATERAL (SELECT * FROM alloclog_data.allocations WHERE cluster = r.cluster AND id = r.allocation_id OFFSET 0) a
 $$;
 
 -- Whether one run's samples are enough to size its task.
@@ -152,17 +164,7 @@ $$;
 CREATE OR REPLACE FUNCTION task_sums(
     home text, ended tstzrange[], running tstzrange[], since timestamptz, until timestamptz, last timestamptz
 ) RETURNS SETOF task_tallies LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN outlasts THEN until ELSE start END, first_start, last_start, runs * (last_start - start) - starts,
-        lasted, runs, oom_kills, cpu_runs,
-        memory_runs, cpu_proof, memory_proof, memory_peak, grows, is_running, home, namespace, job, step, task,
-        round(cpu_peak::numeric, 4), round(cpu_p90::numeric, 4), extract(epoch FROM last_start) || (
-            SELECT ARRAY[max(amount) FILTER (WHERE name = 'cpu'), max(limit_amount) FILTER (WHERE name = 'cpu'), max(mhz),
-                max(amount) FILTER (WHERE name = 'memory'), max(limit_amount) FILTER (WHERE name = 'memory')]
-            FROM (
-                SELECT DISTINCT ON (name) * FROM alloclog_data.task_requests h
-                WHERE h.cluster = home AND h.allocation_id = t.newest AND h.task = t.task
-                ORDER BY name, valid_from DESC, valid_to DESC) newest)
-    FROM (
+    WITH summed AS MATERIALIZED (
         SELECT start, r.finished_at IS NULL AS is_running, r.finished_at >= until AS outlasts, namespace, job, step, task,
             min(started_at) AS first_start, max(started_at) AS last_start, sum(started_at - start) AS starts,
             sum(greatest(r.finished_at, started_at) - started_at) AS lasted, count(*) AS runs,
@@ -171,25 +173,36 @@ CREATE OR REPLACE FUNCTION task_sums(
             sum(proof) AS memory_proof, max(coalesce(m.memory_peak, r.memory_peak)) AS memory_peak, max(cpu_peak) AS cpu_peak,
             max(cpu_p90) AS cpu_p90, bool_or(memory_trend = 'growing' AND r.finished_at IS NULL) AS grows,
             (array_agg(allocation_id ORDER BY started_at DESC, r.id))[1] AS newest
-        FROM (
-            SELECT r.*, alloclog_data.stretch(finished_at) AS start FROM unnest(ended) part, LATERAL (
-                SELECT * FROM alloclog_data.runs
-                WHERE cluster = home AND finished_at >= lower(part) AND finished_at < upper(part) AND started_at < until OFFSET 0) r
-            UNION ALL
-            SELECT r.*, alloclog_data.stretch(started_at) FROM unnest(running) part, LATERAL (
-                SELECT * FROM alloclog_data.runs
-                WHERE cluster = home AND finished_at IS NULL AND started_at >= lower(part) AND started_at < upper(part) OFFSET 0) r
-        ) r
+        FROM unnest(ended, running) parts (ends, starts)
         CROSS JOIN LATERAL (
-            SELECT namespace, job, step FROM alloclog_data.allocations WHERE cluster = home AND id = r.allocation_id OFFSET 0) a
+            SELECT *, alloclog_data.stretch(coalesce(finished_at, started_at)) AS start FROM alloclog_data.runs
+            WHERE cluster = home AND (finished_at >= lower(ends) AND finished_at < upper(ends) AND started_at < until
+                OR finished_at IS NULL AND started_at >= lower(starts) AND started_at < upper(starts)) OFFSET 0) r
+        CROSS JOIN LATERAL (
+            SELECT namespace, job, step FROM alloclog_data.allocations WHERE cluster = r.cluster AND id = r.allocation_id OFFSET 0) a
         LEFT JOIN LATERAL (
             SELECT memory_peak, memory_trend, cpu_peak, cpu_p90, CASE
                 WHEN alloclog_data.was_watched(samples, last_at - first_at) THEN 3
                 WHEN samples >= 3 AND (r.state = 'succeeded' OR r.cause = 'oom_killed')
                     AND last_at - first_at >= (r.finished_at - r.started_at) / 2 THEN 1 END AS proof
-            FROM alloclog_data.measurements WHERE cluster = home AND allocation_id = r.allocation_id AND run_id = r.id OFFSET 0) m ON true
+            FROM alloclog_data.measurements WHERE cluster = r.cluster AND allocation_id = r.allocation_id AND run_id = r.id OFFSET 0) m ON true
         GROUP BY 1, 2, 3, namespace, job, step, task, started_at <= since, started_at > last
-    ) t
+    ), asked AS (
+        SELECT allocation_id AS newest, task, ARRAY[
+            max(amount) FILTER (WHERE name = 'cpu'), max(limit_amount) FILTER (WHERE name = 'cpu'), max(mhz),
+            max(amount) FILTER (WHERE name = 'memory'), max(limit_amount) FILTER (WHERE name = 'memory')] AS held
+        FROM (
+            SELECT DISTINCT ON (allocation_id, task, name) * FROM alloclog_data.task_requests
+            WHERE cluster = home AND allocation_id = ANY (ARRAY(SELECT newest FROM summed))
+            ORDER BY allocation_id, task, name, valid_from DESC, valid_to DESC) newest
+        GROUP BY 1, 2
+    )
+    SELECT CASE WHEN outlasts THEN until ELSE start END, first_start, last_start, runs * (last_start - start) - starts,
+        lasted, runs, oom_kills, cpu_runs, memory_runs, cpu_proof, memory_proof, memory_peak, grows, is_running, home,
+        namespace, job, step, task, round(cpu_peak::numeric, 4), round(cpu_p90::numeric, 4),
+        extract(epoch FROM last_start) || coalesce(held, '{NULL, NULL, NULL, NULL, NULL}')
+    -- A left join, but one that is never done by a nested loop, however few rows the planner expects.
+    FROM summed FULL JOIN asked USING (newest, task) WHERE coalesce(runs, 0) > 0
 $$;
 
 CREATE OR REPLACE FUNCTION alloclog.right_sizing(
@@ -230,10 +243,9 @@ BEGIN
 
         RETURN QUERY
         WITH sums AS (
-            SELECT * FROM task_tallies
-            WHERE cluster = home AND NOT is_running AND start >= first AND start <@ ended AND first_start < till
+            SELECT * FROM task_tallies_of(home) WHERE NOT is_running AND start >= first AND start <@ ended AND first_start < till
             UNION ALL
-            SELECT * FROM task_tallies WHERE cluster = home AND is_running AND start <@ running AND last >= first
+            SELECT * FROM task_tallies_of(home) WHERE is_running AND start <@ running AND last >= first
             UNION ALL
             -- What ran when the recording ended is not known to have run since.
             SELECT * FROM task_sums(home, ARRAY(SELECT unnest(multirange(tstzrange(first, 'infinity')) - ended)),
@@ -254,7 +266,7 @@ BEGIN
                 SELECT namespace, job, step, task, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, amount,
                     NULL, NULL, NULL, NULL
                 FROM (
-                    SELECT * FROM kill_tallies WHERE cluster = home AND start >= first - interval '720 hours'
+                    SELECT * FROM kill_tallies_of(home) WHERE start >= first - interval '720 hours'
                     UNION ALL SELECT * FROM kill_sums(home, unsummed_kills)) kills
             ) parts
             WHERE namespaces IS NULL OR namespace = ANY (namespaces)

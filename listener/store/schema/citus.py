@@ -27,6 +27,10 @@ _PLAN_EACH_TIME = f"""
     SELECT format('ALTER FUNCTION %s RESET plan_cache_mode', oid::regprocedure) FROM pg_proc
     WHERE pronamespace IN {_SCHEMAS} AND pg_has_role(proowner, 'USAGE')
         AND 'plan_cache_mode=force_generic_plan' = ANY (proconfig)"""
+# OFFSET 0 only fixes the order of a join, and keeps Citus from sending the subquery to a worker.
+_FREE_JOINS = f"""
+    SELECT replace(pg_get_functiondef(oid), 'OFFSET 0', '') FROM pg_proc
+    WHERE pronamespace IN {_SCHEMAS} AND pg_has_role(proowner, 'USAGE') AND prosrc LIKE '%OFFSET 0%' ORDER BY oid"""
 # Citus copies a function or a view to the workers when it is defined, unless it rests on a table that is still local.
 _DEFINE_AGAIN = f"""
     SELECT statement FROM (
@@ -133,6 +137,6 @@ async def _distribute_tables(connection: Connection) -> int:
 
 
 async def _distribute_code(connection: Connection) -> None:
-    for query in (_STOP_INLINING, _PLAN_EACH_TIME, _DEFINE_AGAIN):
+    for query in (_STOP_INLINING, _PLAN_EACH_TIME, _FREE_JOINS, _DEFINE_AGAIN):
         for (statement,) in await connection.fetch(query):
             await connection.execute(statement)
