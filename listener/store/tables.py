@@ -445,6 +445,7 @@ _table(
     Index("allocations_by_job", "job", "queued_at"),
     _by_label("allocations_by_label"),
     Index("allocations_by_name", "name"),
+    Index("allocations_by_namespace", "namespace"),
     Index("allocations_by_node", "node", "finished_at", postgresql_where=text("node IS NOT NULL")),
     Index(
         "allocations_by_state", "state", "queued_at", postgresql_where=text("state IN ('failed', 'lost', 'unknown')")

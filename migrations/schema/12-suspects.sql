@@ -165,7 +165,8 @@ BEGIN
             SELECT FROM alloclog_data.allocations a
             WHERE a.cluster = of_cluster AND a.job = of_job AND a.namespace IS NOT DISTINCT FROM of_namespace
                 AND a.queued_at >= launcher.changed_at AND a.queued_at < own.queued_at
-                AND coalesce(a.step, '') = own.step AND a.state = 'succeeded'
+                -- `|| ''` keeps the planner from the index of successes, which is not in this order.
+                AND coalesce(a.step, '') = own.step AND a.state || '' = 'succeeded'
             ORDER BY a.queued_at DESC LIMIT 12) since)
         THEN
             RETURN NULL;

@@ -154,6 +154,7 @@ ALTER TABLE kill_tallies REPLICA IDENTITY FULL;
 DROP INDEX allocations_by_end;
 CREATE INDEX allocations_by_end ON allocations (finished_at, placed_at, started_at);
 CREATE INDEX allocations_that_stayed ON allocations (finished_at, queued_at) WHERE finished_at - queued_at > interval '1 hour';
+CREATE INDEX allocations_by_namespace ON allocations (namespace);
 CREATE INDEX allocations_by_label ON allocations USING gin (labels) WITH (gin_pending_list_limit = 512);
 CREATE INDEX instances_by_label ON instances USING gin (labels) WITH (gin_pending_list_limit = 512);
 CREATE INDEX runs_by_end ON runs (finished_at, started_at) WHERE started_at IS NOT NULL;
