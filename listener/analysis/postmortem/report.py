@@ -341,6 +341,8 @@ class RolloutStory(Struct):
     following: Rollout | None
     newest: Rollout
     serving: list[Serving]
+    is_stopped: bool = False
+    """Nothing serves because the job was stopped on request."""
 
     @property
     def rollback(self) -> Rollout | None:

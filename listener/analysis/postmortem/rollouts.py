@@ -35,14 +35,23 @@ async def story(views: Snapshot, subject: Subject) -> RolloutStory | None:
         own, following, is_own = newest, None, False
     else:
         is_own = subject.failure is not None
+    serving = await _serving(views, subject)
     return RolloutStory(
         attempt=own,
         brought_the_failure=is_own,
         previous=await find("job_version_id = $4", own.previous_version_id),
         following=following,
         newest=newest,
-        serving=await _serving(views, subject),
+        serving=serving,
+        is_stopped=not serving and await _is_stopped(views, subject, newest),
     )
+
+
+async def _is_stopped(views: Snapshot, subject: Subject, newest: Rollout) -> bool:
+    sql = "SELECT job_instance_id FROM job_versions WHERE cluster = $1 AND id = $2"
+    instance = await views.value(sql, subject.cluster, newest.job_version_id)
+    sql = "SELECT state = 'stopped' AND cause = 'requested' FROM job_instances WHERE cluster = $1 AND id = $2"
+    return bool(await views.value(sql, subject.cluster, instance))
 
 
 async def _version_id(views: Snapshot, subject: Subject) -> str | None:
@@ -109,6 +118,8 @@ def objection(report: Postmortem) -> str | None:
 
 
 def what_serves(found: RolloutStory) -> str:
+    if found.is_stopped:
+        return "the job has since been stopped"
     if not found.serving:
         return "no other version is running" if found.following is None else "no version is known to be serving"
     # What a rollback brings back serves under two numbers, if some of its allocations never went.
