@@ -73,8 +73,11 @@ async def test_the_demo_cleans_up_after_ctrl_c_and_then_runs_through_and_its_com
         assert (done.returncode, bool(done.stdout)) == (0, True), f"{command}: {done.stderr}"
         answers.append(done.stdout)
     assert "version 1 failed and was rolled back" in answers[0]
+    assert answers[0].splitlines()[0].endswith("; the job has since been stopped")
     assert "could not translate host name db-7" in answers[1]
     assert "DB_HOST" in answers[1]
+    open_gaps = pasted(f"'{directory}/alloclog' sql 'SELECT count(*) FROM gaps WHERE to_at IS NULL'", users_own)
+    assert open_gaps.stdout.split() == ["count", "0"]
     token = (directory / "data" / "web.token").read_text().strip()
     assert f"http://127.0.0.1:8464/?token={token}" in commands
 

@@ -86,6 +86,8 @@ class Demo:
             _step("Importing a recording of a Kubernetes cluster")
             await self._call("import", str(RECORDING), "--cluster", "kubernetes")
             _step("Stopping Nomad, alloclog and PostgreSQL")
+        # Otherwise every answer would warn that no listener follows a cluster that no longer exists.
+        await self._call("db", "retire", "nomad")
         print("\nThe history stays. Try next:\n")
         here = self.command.is_relative_to(Path.cwd())
         shown = os.path.join(".", self.command.relative_to(Path.cwd())) if here else self.command  # noqa: PTH118
