@@ -184,7 +184,7 @@ class _Turn:
         # A listing is compared with what was known at its time.
         if any(isinstance(e, Listing) for e in entries) or sum(map(size_of, self._others)) >= BATCH_BYTES:
             await self.settle()
-        elif len(self._news) >= max(_UNREPEATED, 0.95 * sum(map(len, self._news.values()))):
+        elif len(self._news) >= _UNREPEATED and self._is_unrepeated():
             await self._derive()
 
     async def settle(self) -> None:
@@ -219,12 +219,17 @@ class _Turn:
             self._news.setdefault(about(revision), []).append(packed)
             self.stored.revisions += 1
 
+    def _is_unrepeated(self) -> bool:
+        return len(self._news) >= 0.95 * sum(map(len, self._news.values()))
+
     async def _derive(self) -> None:
         store, known, stored = self._store, self._known, self.stored
         rules = known.bound(self._scheduler.rules)
+        # It is mostly the objects that take memory, so one with several revisions allows larger steps.
+        share = UNPACKED_SHARE if self._is_unrepeated() else 1
         groups, self._news = self._news, {}
         in_order = ([each] for group in groups.values() for each in group)
-        for packed in _gathered(in_order, attrgetter("size"), UNPACKED_SHARE):
+        for packed in _gathered(in_order, attrgetter("size"), share):
             payloads = await compression.unpack_all(*store, [each.revision.payload for each in packed])
             news = [replace(each.revision, payload=payload) for each, payload in zip(packed, payloads, strict=True)]
             result = await derive(*store, rules, news, known.rules)

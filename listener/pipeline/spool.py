@@ -114,6 +114,10 @@ class Spool:
     def is_empty(self) -> bool:
         return not self._buffer and not self.backlog.records
 
+    def is_behind(self) -> bool:
+        """Whether more than a batch waits for the database."""
+        return self.backlog.records > BATCH_ENTRIES
+
     def add(self, entries: Sequence[Entry]) -> None:
         self._buffer += self._scrubber.redact(entries)
         self._buffered += sum(map(size_of, entries))
@@ -137,7 +141,7 @@ class Spool:
     async def keep_writing(self) -> None:
         while True:
             await self.until(lambda: self._buffer or self.problem)
-            if self.backlog.records > BATCH_ENTRIES:  # During a backlog, more entries can share one fsync.
+            if self.is_behind():  # During a backlog, more entries can share one fsync.
                 await self._within(_GATHER_SECONDS, lambda: self._buffered >= _BUFFER_BYTES // 2)
             try:
                 await self.write()

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
 from listener.analysis import incidents, overdue
@@ -18,6 +18,8 @@ _LEAST_PAUSE = 10
 # A slow look is followed by a longer pause, so that looking takes at most this share of the database's time.
 _SHARE = 0.02
 _TIMEOUT = 120
+# A look at a backlog's half-stored work is slow and says little, so it waits for this many seconds at most.
+_PATIENCE = 30
 _FRESH = timedelta(minutes=5)
 
 
@@ -26,6 +28,7 @@ def attach(recorders: Sequence[Recorder], *, for_metrics: bool) -> "dict[str, At
     for recorder in recorders:
         name = recorder.cluster.name
         found[name] = Attention(name, recorder.database, for_metrics=for_metrics)
+        found[name].is_behind = recorder.spool.is_behind
         recorder.helpers.append(found[name].run)
     return found
 
@@ -39,6 +42,7 @@ class Attention:
         self._for_metrics = for_metrics
         self.is_wanted = for_metrics
         """Set by whoever reads `overdue`. Without a reader, the database is left alone."""
+        self.is_behind: Callable[[], bool] = lambda: False
         self.incidents: list[Incident] | None = None
         """The open ones."""
         self.scheduled: list[Scheduled] | None = None
@@ -61,6 +65,9 @@ class Attention:
                     began = time.monotonic()
                 # The first look on a connection also plans its queries, so it says little of the next.
                 await asyncio.sleep(max(_LEAST_PAUSE, 0 if is_first else (time.monotonic() - began) / _SHARE))
+                for _ in range(_PATIENCE):
+                    if self.is_behind():
+                        await asyncio.sleep(1)
         finally:
             self._connection.close()
 

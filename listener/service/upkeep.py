@@ -9,7 +9,6 @@ import structlog
 
 from listener.model.errors import AlloclogError
 from listener.model.retention import Limits
-from listener.pipeline.batches import BATCH_ENTRIES
 from listener.pipeline.scrubber import Scrubber
 from listener.pipeline.tracebacks import whereabouts
 from listener.service.reconnect import ReconnectingConnection
@@ -31,7 +30,7 @@ def attach(recorders: Sequence[Recorder], database: Database, scrubber: Scrubber
     """Every recorder offers to do the work and one does it, so that it goes on when a cluster is given up."""
 
     def is_behind() -> bool:
-        return any(recorder.spool.backlog.records > BATCH_ENTRIES for recorder in recorders)
+        return any(recorder.spool.is_behind() for recorder in recorders)
 
     upkeep = Upkeep(database, scrubber, limits, is_behind)
     for recorder in recorders:

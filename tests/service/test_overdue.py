@@ -9,7 +9,7 @@ from listener.service.attention import Attention
 from listener.service.webhook import Webhook
 from listener.settings import WebhookSettings
 from listener.store.database import Database
-from listener.streams.tasks import end
+from listener.streams.tasks import end, first
 from tests.service.test_webhook import QUICK, receiver  # noqa: F401
 from tests.support.waiting import until
 
@@ -43,11 +43,21 @@ async def test_overdue_work_is_announced_once_by_one_listener_and_with_the_relea
         await until(lambda: receiver.messages)
         attention.overdue = [*attention.overdue, slow("folded"), slow("e", "<!channel>")]
         await until(lambda: len(receiver.messages) > 1)
-    first, second = receiver.messages
-    assert first["text"] == "test/prod/etl has 2 overdue allocations, the first (slow): hangs"
-    assert first.items() >= RELEASED.items()
-    assert [(each["allocation_id"], each["usual"], each["count"]) for each in first["overdue"]] == [("a", 60, 2)]
+    one, second = receiver.messages
+    assert one["text"] == "test/prod/etl has 2 overdue allocations, the first (slow): hangs"
+    assert one.items() >= RELEASED.items()
+    assert [(each["allocation_id"], each["usual"], each["count"]) for each in one["overdue"]] == [("a", 60, 2)]
     assert (second["overdue_count"], second["text"]) == (1, "test/prod/&lt;!channel&gt; is overdue (slow): hangs")
+
+
+async def test_a_backlog_puts_off_the_next_look_but_not_for_ever(database_url, monkeypatch):
+    monkeypatch.setattr("listener.service.attention._LEAST_PAUSE", 0)
+    monkeypatch.setattr("listener.service.attention._PATIENCE", 1)
+    attention = Attention("test", Database(database_url, None, writes=True), for_metrics=True)
+    waited_with = []
+    attention.is_behind = lambda: not waited_with.append(attention.overdue)
+    await first(attention.run(), until(lambda: waited_with and attention.overdue is not waited_with[0]))
+    assert attention.overdue == []
 
 
 def test_a_webhook_for_some_causes_gets_no_overdue_work_unless_it_asks(tmp_path):

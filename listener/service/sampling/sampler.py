@@ -19,7 +19,6 @@ import structlog
 from listener.model import times
 from listener.model.times import MINUTE, SECOND, Micros
 from listener.model.usage.readings import Reading, RunSpan, Target, run_of
-from listener.pipeline.batches import BATCH_ENTRIES
 from listener.pipeline.tracebacks import whereabouts
 from listener.service.reconnect import ReconnectingConnection
 from listener.service.recorder import Recorder
@@ -153,8 +152,8 @@ class Sampler:
             self._spool_at = monotonic() + _GATHER
 
     def _is_behind(self) -> bool:
-        backlog = self._recorder.spool.backlog
-        return backlog.records > BATCH_ENTRIES or (backlog.since is not None and backlog.since < times.now() - _BEHIND)
+        spool = self._recorder.spool
+        return spool.is_behind() or (spool.backlog.since is not None and spool.backlog.since < times.now() - _BEHIND)
 
     async def _update_rota(self, reconnecting: ReconnectingConnection) -> None:
         """Now and then all is read again, since retention and a restored database announce nothing."""
