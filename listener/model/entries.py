@@ -3,6 +3,7 @@
 The spool stores them as arrays, so a field may be appended, with a default, but never removed or moved.
 """
 
+from collections.abc import Iterator
 from enum import IntEnum
 
 from msgspec import Struct
@@ -61,10 +62,14 @@ class Listing(Struct, array_like=True, tag=3):
     position: int
     at: Micros
     ids: list[str]
+    """Read them with `each_id`. An item may be many, joined by NUL, which no id holds: that takes far less memory."""
     namespaces: list[str] | None = None
     """Those that the list provably covered; None for all."""
     epoch: int = 0
     lineage: int = 0
+
+    def each_id(self) -> Iterator[str]:
+        return (own for joined in self.ids for own in joined.split("\0"))
 
 
 class Progress(Struct, array_like=True, tag=4):

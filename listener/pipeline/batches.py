@@ -249,7 +249,7 @@ class _Turn:
 async def _absent(connection: Connection, cluster: str, listing: Listing, version: int) -> list[Revision]:
     """An absent revision for each object that the list lacks, at the list's position, so that later ones win."""
     absent = []
-    for known in await dossiers.unlisted(connection, cluster, listing.kind, listing.ids, version):
+    for known in await dossiers.unlisted(connection, cluster, listing.kind, listing.each_id(), version):
         covered = listing.namespaces is None or known.namespace in listing.namespaces
         if covered and (known.epoch, known.position) <= (listing.epoch, listing.position):
             payload = msgspec.json.encode({"name": known.name, "namespace": known.namespace})

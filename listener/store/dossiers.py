@@ -90,14 +90,14 @@ def saving(
         yield partial(connection.execute, statement, cluster, *zip(*values, strict=True), version)
 
 
-async def unlisted(connection: Connection, cluster: str, kind: str, ids: Sequence[str], version: int) -> list[Presence]:
+async def unlisted(connection: Connection, cluster: str, kind: str, ids: Iterable[str], version: int) -> list[Presence]:
     """The objects of a kind that are believed to exist, other than these."""
-    # As a set or as an argument of the query, the ids of a large cluster would take twice the memory.
-    listed, subjects, missing = sorted(ids), set(), []
+    # As a set or as an argument of the query, the ids of a large cluster would take several times the memory.
+    listed, subjects, missing = sorted(map(hash, ids)), set(), []
     query = "SELECT subject FROM dossiers WHERE cluster = $1 AND expected = $2"
     async for page in pages(connection, query, cluster, kind):
         for (subject,) in page:
-            place = bisect_left(listed, own := subject.partition("/")[2])
+            place = bisect_left(listed, own := hash(subject.partition("/")[2]))
             if own not in listed[place : place + 1]:
                 subjects.add(subject)
     for some in parts(sorted(subjects), 2000):

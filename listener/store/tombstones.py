@@ -70,7 +70,7 @@ async def admit(connection: Connection, cluster: str, entries: Sequence[Entry]) 
                 AND ($5::text[] IS NULL OR namespace = ANY($5)) AND id IN (
                     SELECT id FROM tombstones WHERE cluster = $1 AND kind = $2 EXCEPT SELECT unnest($6::text[]))"""
         place = listing.kind, listing.epoch, listing.position, listing.namespaces
-        await connection.execute(statement, cluster, *place, listing.ids)
+        await connection.execute(statement, cluster, *place, list(listing.each_id()))
     refused = found.keys() - revived
     return [entry for entry in entries if not (isinstance(entry, Revision) and (entry.kind, entry.id) in refused)]
 

@@ -15,7 +15,7 @@ def contents(feed):
     assert not feed.resets
     # Not the digests: a real Nomad client updates its node unprompted, which also moves the event buffer.
     revisions = {(each.kind, each.id, each.form) for each in feed.of(Revision)}
-    listings = {listing.kind: tuple(sorted(listing.ids)) for listing in feed.of(Listing)}
+    listings = {listing.kind: tuple(sorted(listing.each_id())) for listing in feed.of(Listing)}
     return revisions | set(listings.items())
 
 

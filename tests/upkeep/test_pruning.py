@@ -212,7 +212,7 @@ async def test_a_list_does_not_bring_pruned_work_back(history):
     await history.store("kubernetes", live("kubernetes", p.pod(1, 0, "Pending"), done_pod(2), done_pod(3, "q")))
     await prune(history, "kubernetes")
     again = live("kubernetes", done_pod(2), done_pod(7), done_pod(8, change="DELETED"), done_pod(9, "new"))
-    await history.store("kubernetes", [*again, Listing("Pod", 9, 0, ["p-uid", "new-uid"])])
+    await history.store("kubernetes", [*again, Listing("Pod", 9, 0, ["p-uid\0new-uid"])])
     assert await column(history, IDS) == ["new-uid"]
     assert await column(history, "SELECT id FROM alloclog_data.tombstones") == ["p-uid"]
 

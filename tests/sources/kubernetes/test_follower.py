@@ -54,7 +54,7 @@ async def test_the_shipped_rights_suffice_for_a_paged_list_and_every_later_chang
         await late.delete()
         await proven(feed)
     [listing] = [listing for listing in feed.of(Listing) if listing.kind == "Pod"]
-    assert {pod.uid for pod in early} <= set(listing.ids)
+    assert {pod.uid for pod in early} <= set(listing.each_id())
     assert listing.namespaces is None
     assert all(versions(feed, pod.uid) for pod in early)
     phases = [json.loads(revision.payload)["status"]["phase"] for revision in versions(feed, late.uid)]

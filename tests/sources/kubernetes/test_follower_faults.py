@@ -65,7 +65,7 @@ async def test_a_restart_leaves_a_gap_only_in_streams_that_missed_something(lab,
         "jobs": EXPIRED,
     }
     before, after = (listing for listing in feed.of(Listing) if listing.kind == "Pod")
-    assert set(before.ids) - set(after.ids) == {doomed.uid}
+    assert set(before.each_id()) - set(after.each_id()) == {doomed.uid}
     assert feed.resets == []
 
 

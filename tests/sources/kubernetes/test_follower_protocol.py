@@ -38,7 +38,7 @@ async def test_410_leads_to_a_gap_and_a_list_without_the_vanished_pod(server, in
     server.watches = [streamed(line("ERROR", gone)) if inside else web.json_response(gone, status=410)]
     async with recording(server.kubeconfig) as feed:
         await until(feed.gap_reasons)
-    assert [listing.ids for listing in feed.of(Listing)] == [["a", "b"], ["b"]]
+    assert [list(listing.each_id()) for listing in feed.of(Listing)] == [["a", "b"], ["b"]]
 
 
 async def test_an_expired_continue_token_starts_the_list_over(server):

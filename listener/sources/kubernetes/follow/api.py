@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -51,12 +52,12 @@ class Reply:
             raise _network_error(error, self._access) from None
 
     async def body(self, patience: float, limit: int) -> bytes:
-        body = bytearray()
+        body = io.BytesIO()  # Unlike a bytearray, it gives its bytes without a copy.
         while chunk := await self.chunk(patience):
-            body += chunk
-            if len(body) > limit:
+            body.write(chunk)
+            if body.tell() > limit:
                 raise UnreadableAnswerError(f"an answer is longer than the limit of {limit >> 10} KiB")
-        return bytes(body)
+        return body.getvalue()
 
     def error(self, code: int, status: Document, retry_after: object = None) -> ClusterError:
         """For a Status, whether it came as the answer or inside a watch."""

@@ -91,7 +91,6 @@ class Watcher:
         self._intake = self._new_intake()
         newest = LastChange()
         kind, namespace = self._stream.resource.kind, self._stream.namespace
-        # Joined by NUL, which no id holds: as strings, those of a large cluster would take three times the memory.
         ids: list[str] = []
         query: Query = {"limit": self._timing.page_size}
         first: tuple[str, Micros] | None = None
@@ -114,13 +113,12 @@ class Watcher:
             await self._continuity.verify(self._stream, location.path)
             if entries:
                 await self._feed.put(entries)
-            if kind != "Event":
+            if kind != "Event" and any(on_page):
                 ids.append("\0".join(filter(None, on_page)))
             if not page.token:
                 break
             query = {"limit": self._timing.page_size, "continue": page.token}
         version, at = first
-        ids = [each for joined in ids if joined for each in joined.split("\0")]
         listing = Listing(kind, position_of(version), at, ids, [namespace] if namespace else None)
         # An Event that is gone has merely expired.
         ending = [] if kind == "Event" else [listing]
