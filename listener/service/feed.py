@@ -1,5 +1,7 @@
 """The pipeline's side of a follower's feed: epochs, identity, and the state of each stream."""
 
+import math
+import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -14,6 +16,7 @@ from listener.streams.decoding import storable
 
 # Only so many problems are logged for a stream in one outage, since a server can word every answer differently.
 _PROBLEMS_SAID = 5
+_BETWEEN_PAGES_SECONDS = 3
 
 
 class SpoolFeed:
@@ -42,6 +45,12 @@ class SpoolFeed:
         """They wait for the first stream, so that a listener which is refused the name changes no rules."""
         self._has_stated = False
         self.watchers: list[Callable[[Revision], None]] = []
+        self._page_at = -math.inf
+
+    @property
+    def is_listing(self) -> bool:
+        """A guess from the entries: a stream's revisions come with its progress, and those of a list's page without."""
+        return time.monotonic() < self._page_at + _BETWEEN_PAGES_SECONDS
 
     def last(self, stream: str) -> Progress | None:
         return self._spool.checkpoint.streams.get(stream)
@@ -58,6 +67,8 @@ class SpoolFeed:
                 self._explain_gap(entry)
             elif isinstance(entry, Reject):
                 self.count_reject(entry)
+        if entries and isinstance(entries[-1], Revision):
+            self._page_at = time.monotonic()
         self._state_rules()
         self._spool.add(entries)
         await self._spool.room()

@@ -99,3 +99,10 @@ async def test_a_watcher_that_fails_stops_neither_the_recording_nor_other_watche
     feed.watchers += [lambda _: 1 / 0, seen.append]
     await feed.put([revision(), revision(), Progress("events", "1", 1, 1)])
     assert (len(seen), len(logs), feed.last("events").cursor) == (2, 1, "1")
+
+
+async def test_it_tells_a_page_of_a_list_from_a_stream(feed):
+    await feed.put([revision(), Progress("events", "9", 1, 1)])
+    assert not feed.is_listing
+    await feed.put([revision()])
+    assert feed.is_listing

@@ -138,7 +138,9 @@ class Sampler:
             streams = [state for state in self._recorder.feed.streams.values() if not state.optional]
             is_following = streams and not any(state.problem for state in streams)
             self._following_since = (self._following_since or times.now()) if is_following else None
-            if self._following_since and not self._is_behind():
+            # A large cluster's first list takes much memory, which the rota can have afterwards.
+            awaits_list = self._meter.lists and self._noted is None and self._recorder.feed.is_listing
+            if self._following_since and not self._is_behind() and not awaits_list:
                 with contextlib.suppress(OutageError):
                     await self._update_rota(reconnecting)
                     if monotonic() < self._hurry_until or monotonic() >= self._spool_at:
