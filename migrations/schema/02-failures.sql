@@ -46,22 +46,38 @@ FROM episodes WHERE is_try AND is_first;
 
 -- A failure's error, and the one that the scheduler stated. A real error in the log has a signature.
 CREATE OR REPLACE VIEW error_choices AS
-SELECT s.cluster, s.id, s.at, s.signature, s.cause, s.namespace, s.job, s.node, s.allocation_id, s.run_id, s.is_failure,
-    left(coalesce(CASE WHEN NOT s.is_final AND (e.signature IS NOT NULL OR s.error IS NULL) THEN e.error END, s.error), 500) AS error,
-    left(s.error, 500) AS stated_error, e.text AS excerpt
-FROM signed_failures s LEFT JOIN excerpts e ON e.cluster = s.cluster AND e.allocation_id = s.allocation_id AND e.run_id = s.run_id;
+SELECT cluster, id, at, signature, cause, namespace, job, node, allocation_id, run_id, is_failure,
+    left(coalesce((
+        SELECT e.error FROM excerpts e
+        WHERE e.cluster = s.cluster AND e.allocation_id = s.allocation_id AND e.run_id = s.run_id
+            AND NOT s.is_final AND (e.signature IS NOT NULL OR s.error IS NULL)), s.error), 500) AS error,
+    left(s.error, 500) AS stated_error
+FROM signed_failures s;
 
 -- For a function that runs with its owner's rights: whether its caller may read what came from a log.
 CREATE OR REPLACE FUNCTION caller_reads_logs() RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT has_table_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user), 'alloclog.logs', 'SELECT')
 $$;
 
+-- For such a function: the error that its caller may see, as an expression over a row `w` of signed_failures. It is the
+-- choice of error_choices, but names the cluster $1, so that Citus can run it in any query.
+CREATE OR REPLACE FUNCTION visible_error() RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN alloclog_data.caller_reads_logs() THEN $expression$
+        left(coalesce((
+            SELECT e.error FROM alloclog_data.excerpts e
+            WHERE e.cluster = $1 AND e.allocation_id = w.allocation_id AND e.run_id = w.run_id
+                AND NOT w.is_final AND (e.signature IS NOT NULL OR w.error IS NULL)), w.error), 500)
+    $expression$ ELSE 'left(w.error, 500)' END
+$$;
+
 -- Whoever may not read the view `logs` gets only what the scheduler said.
 CREATE OR REPLACE VIEW failure_errors AS
 SELECT cluster, id, at, signature, cause, namespace, job, node, allocation_id, is_failure,
     CASE WHEN has_table_privilege('alloclog.logs', 'SELECT') THEN error ELSE stated_error END AS error,
-    CASE WHEN has_table_privilege('alloclog.logs', 'SELECT') THEN excerpt END AS excerpt
-FROM error_choices;
+    (SELECT e.text FROM excerpts e
+        WHERE e.cluster = s.cluster AND e.allocation_id = s.allocation_id AND e.run_id = s.run_id
+            AND has_table_privilege('alloclog.logs', 'SELECT')) AS excerpt
+FROM error_choices s;
 
 -- PostgreSQL reads a union in the order of an index, or joins it by one, only if no part has a join or a WHERE. So what
 -- failed and whose it was are two such unions, and a query can start from either: by time, or by job or node.

@@ -140,7 +140,7 @@ BEGIN
                 SELECT cause FROM unnest(m.causes, m.counts) own (cause, n) GROUP BY cause ORDER BY sum(n) DESC, cause LIMIT 1) END,
             -- The newest failure's log may be on its way.
             (SELECT error FROM (
-                SELECT CASE WHEN $2 THEN error ELSE stated_error END AS error FROM error_choices
+                SELECT %2$s AS error FROM signed_failures w
                 WHERE cluster = $1 AND is_failure AND signature = r.signature AND at BETWEEN r.first_at AND r.last_at
                 ORDER BY at DESC, id LIMIT 20) newest
             WHERE error IS NOT NULL LIMIT 1),
@@ -152,7 +152,7 @@ BEGIN
                 SELECT a.state = 'succeeded' FROM allocations a
                 WHERE a.cluster = $1 AND a.job = m.jobs[1] AND a.namespace = m.namespaces[1] AND a.queued_at < r.first_at
                     AND a.finished_at < r.first_at ORDER BY a.queued_at DESC LIMIT 1)
-        FROM unnest($3, $4, $5, $6) AS r (signature, first_at, last_at, is_new), LATERAL (
+        FROM unnest($2, $3, $4, $5) AS r (signature, first_at, last_at, is_new), LATERAL (
             SELECT sum(failures) AS failures, min(cause) AS cause, max(cause) AS last_cause, count(allocations) AS with_allocations,
                 coalesce(max(cardinality(allocations)), 0) AS allocations, array_agg(failures) AS counts,
                 array_agg(first_at) AS firsts, array_agg(cause) AS causes, array_agg(namespace) AS namespaces,
@@ -183,8 +183,8 @@ BEGIN
                 GROUP BY node ORDER BY 2 DESC, 1) own
             HAVING cardinality(m.jobs) > 1
         ) n
-    $query$, incident_members(cluster, unsummed_failures(cluster, asked.first_at, asked.last_at), asked.signatures))
-    USING cluster, caller_reads_logs(), asked.signatures, asked.firsts, asked.lasts, asked.news
+    $query$, incident_members(cluster, unsummed_failures(cluster, asked.first_at, asked.last_at), asked.signatures), visible_error())
+    USING cluster, asked.signatures, asked.firsts, asked.lasts, asked.news
     LOOP
         blame := blames ->> cause;
         nodes := to_jsonb(coalesce(names, '{}'));

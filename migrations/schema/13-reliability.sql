@@ -139,14 +139,14 @@ BEGIN
     FOR home, period IN SELECT * FROM chosen_clusters(since, until, clusters) LOOP
         RETURN QUERY EXECUTE format($query$
             SELECT $1, keys COLLATE "default", signature COLLATE "default", cause COLLATE "default", by_platform, failures, (
-                SELECT CASE WHEN $4 THEN error ELSE stated_error END FROM error_choices w
+                SELECT %s FROM signed_failures w
                 WHERE cluster = $1 AND is_failure AND signature = top.signature AND at = top.last_at
                     AND ARRAY[%s]::text[] COLLATE "C" = top.keys AND ($7 IS NULL OR namespace = ANY ($7)) AND ($5 IS NULL OR job = ANY ($5))
                 ORDER BY id LIMIT 1)
             FROM (SELECT *, row_number() OVER (PARTITION BY keys, by_platform ORDER BY failures DESC, signature) AS place FROM (%s) counted) top
             WHERE place <= 3
-        $query$, array_to_string(group_values(groups, 'failures'), ', '), failures_by_group(home, period, groups))
-        USING home, lower(period), upper(period), caller_reads_logs(), jobs, platform, namespaces;
+        $query$, visible_error(), array_to_string(group_values(groups, 'failures'), ', '), failures_by_group(home, period, groups))
+        USING home, lower(period), upper(period), NULL::tstzrange[], jobs, platform, namespaces;
     END LOOP;
 END
 $$;
