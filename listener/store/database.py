@@ -38,11 +38,14 @@ class Database:
         self.creates_apart = False
         """Whether another process creates the schema, since a listener would keep Alembic's 20 MB for good."""
         self._creating = asyncio.Lock()
+        self._migrating: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if self._migrating and self._migrating.cancel():
+            await asyncio.wait([self._migrating])
         if self._private:
             await self._private.release(linger=self.linger)
 
@@ -145,7 +148,13 @@ class Database:
         if not current:
             from listener.store.schema.migrations import migrate
 
-            await migrate(self._connect)
+            if current is None:
+                await migrate(self._connect)
+            else:
+                # A large database takes longer than a caller waits, and a migration that is cut off starts over.
+                if not self._migrating or self._migrating.done():
+                    self._migrating = asyncio.create_task(migrate(self._connect))
+                await asyncio.shield(self._migrating)
         self.migrated = True
 
     async def _create_apart(self) -> None:

@@ -24,6 +24,7 @@ from listener.sources import SCHEDULERS
 from listener.store.connection import connect
 from listener.store.database import Database, IncompatibleDatabaseError
 from listener.store.logs import read_logs
+from listener.store.releases import HEAD
 from listener.store.schema import migrations
 from listener.store.transactions import transaction
 from listener.upkeep import upgrade as upgrades
@@ -334,3 +335,15 @@ async def test_a_migration_lets_readers_pass_while_a_long_one_holds_it_up(old, d
     await holder.close()
     await upgrading
     assert await old.rows("TABLE alloclog_data.upgrades") == []
+
+
+async def test_a_migration_goes_on_when_its_caller_stops_waiting(old, database_url):
+    await old.connection.execute(f"SELECT pg_advisory_lock({migrations._LOCK})")
+    async with Database(database_url, None, writes=True) as database:
+        connecting = asyncio.create_task(database.connect())
+        await until(lambda: old.rows("SELECT pid FROM pg_locks WHERE NOT granted AND locktype = 'advisory'"))
+        connecting.cancel()
+        await asyncio.wait([connecting])
+        await old.connection.execute("SELECT pg_advisory_unlock_all()")
+        await until(lambda: old.rows("SELECT 1 FROM pg_views WHERE viewname = 'rollouts'"))
+    assert await old.one("SELECT max(name) FROM alloclog_data.migrations") == (HEAD,)
