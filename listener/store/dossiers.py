@@ -3,7 +3,8 @@
 During an upgrade a subject has two dossiers, one for each version of the rules.
 """
 
-from bisect import bisect_left
+from array import array
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -14,6 +15,7 @@ from listener.store.compression import pack, unpack
 from listener.store.transactions import Connection, Write, pages, parts
 
 _decode_key = msgspec.msgpack.Decoder(Key).decode
+_BUCKETS = 4096
 
 
 async def load(connection: Connection, cluster: str, subjects: Collection[str], version: int) -> dict[str, Dossier]:
@@ -93,12 +95,14 @@ def saving(
 async def unlisted(connection: Connection, cluster: str, kind: str, ids: Iterable[str], version: int) -> list[Presence]:
     """The objects of a kind that are believed to exist, other than these."""
     # As a set or as an argument of the query, the ids of a large cluster would take several times the memory.
-    listed, subjects, missing = sorted(map(hash, ids)), set(), []
+    listed: defaultdict[int, array[int]] = defaultdict(partial(array, "q"))
+    for own in map(hash, ids):
+        listed[own % _BUCKETS].append(own)
+    subjects, missing = set(), []
     query = "SELECT subject FROM dossiers WHERE cluster = $1 AND expected = $2"
     async for page in pages(connection, query, cluster, kind):
         for (subject,) in page:
-            place = bisect_left(listed, own := hash(subject.partition("/")[2]))
-            if own not in listed[place : place + 1]:
+            if (own := hash(subject.partition("/")[2])) not in listed[own % _BUCKETS]:
                 subjects.add(subject)
     for some in parts(sorted(subjects), 2000):
         found = await load(connection, cluster, some, version)
