@@ -205,6 +205,7 @@ CREATE OR REPLACE FUNCTION signed_within(home text, parts tstzmultirange, signat
 DECLARE
     part tstzrange;
     tries text[];
+    firsts text[];
     repeats text[] := '{}';
 BEGIN
     FOR part IN SELECT unnest(parts) LOOP
@@ -214,8 +215,9 @@ BEGIN
                 AND ($4 IS NULL OR signature = ANY ($4))
         $query$ INTO tries USING home, lower(part), upper(part), signatures;
         CONTINUE WHEN tries IS NULL;
-        EXECUTE 'SELECT $3 || array_agg(id) FROM alloclog_data.episodes WHERE cluster = $1 AND id = ANY ($2) AND NOT is_first'
-        INTO repeats USING home, tries, repeats;
+        EXECUTE 'SELECT array_agg(id) FROM alloclog_data.episodes WHERE cluster = $1 AND id = ANY ($2) AND is_first'
+        INTO firsts USING home, tries;
+        repeats := repeats || ARRAY(SELECT unnest(tries) EXCEPT SELECT unnest(firsts));
     END LOOP;
     RETURN format($query$
         SELECT * FROM alloclog_data.signed_failures WHERE cluster = $1 AND is_failure AND signature <> '' AND id <> ALL (%L::text[])

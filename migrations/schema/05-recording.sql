@@ -78,8 +78,6 @@ COMMENT ON COLUMN alloclog.coverage.to_at IS 'Its end, which moves on while the 
 CREATE OR REPLACE VIEW alloclog.gaps AS
 SELECT s.cluster, s.stream, s.to_at AS from_at, s.next_at AS to_at,
     CASE WHEN s.next_at IS NOT NULL THEN coalesce(s.next_reason, 'nothing proves this stretch complete')
-    WHEN NOT EXISTS (SELECT FROM cursors c WHERE c.cluster = s.cluster)
-        AND NOT EXISTS (SELECT FROM leases l WHERE l.cluster = s.cluster) THEN 'the imported history ends here'
     ELSE coalesce(now.problem, 'no listener is following this stream') END AS reason
 FROM proofs s
 CROSS JOIN LATERAL (

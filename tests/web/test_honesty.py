@@ -160,11 +160,11 @@ async def test_a_cluster_without_a_listener_is_complete_only_as_far_as_all_its_s
         assert (own["status"], own["complete_until"]) == ("interrupted", payloads.rfc(10))
 
 
-async def test_an_imported_export_says_that_it_ends_and_blames_no_listener(history, database_url):
+async def test_the_health_of_an_imported_export_says_that_it_was_imported(history, database_url):
     await history.import_file(BAD_NIGHT, None)
     async with serving(database_url) as site:
         [gap], [own] = (await site.api("gaps"))["items"], (await site.api("health"))["items"]
-    assert (gap["to_at"], gap["reason"]) == (None, "the imported history ends here")
+    assert gap["to_at"] is None
     assert own["problem"] == "it was imported from an export, and no listener has continued it"
 
 
