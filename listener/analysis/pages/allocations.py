@@ -85,13 +85,12 @@ async def counted_page(
 async def add_errors(views: Snapshot, items: list[ListedAllocation]) -> None:
     faulty = {(each.cluster, each.id): each for each in items if each.cause and Cause(each.cause).is_fault}
     sql = """
-        SELECT own.id, f.error FROM unnest($2::text[], $3::text[]) own (id, cause), LATERAL (
-            SELECT error FROM failure_signatures WHERE cluster = $1 AND allocation_id = own.id AND cause = own.cause
-            ORDER BY at DESC NULLS LAST, id LIMIT 1) f"""
+        SELECT DISTINCT ON (allocation_id, cause) allocation_id, cause, error FROM failure_signatures
+        WHERE cluster = $1 AND allocation_id = ANY($2) ORDER BY allocation_id, cause, at DESC NULLS LAST, id"""
     for cluster in {cluster for cluster, _ in faulty}:
-        own = [each for each in faulty.values() if each.cluster == cluster]
-        for row in await views.rows(sql, cluster, [each.id for each in own], [each.cause for each in own]):
-            faulty[cluster, row["id"]].error = row["error"]
+        for row in await views.rows(sql, cluster, [own for home, own in faulty if home == cluster]):
+            if (item := faulty[cluster, row["allocation_id"]]).cause == row["cause"]:
+                item.error = row["error"]
 
 
 async def page(
