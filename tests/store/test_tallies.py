@@ -420,3 +420,12 @@ async def test_a_write_while_a_sum_is_made_takes_that_sum_away(history, database
             await until(lambda: history.connection.fetchval(waiting, 2))
             await history.connection.execute("SELECT pg_advisory_unlock(1)")
     assert await history.one("SELECT sum(failures) FROM failure_counts()") == (2,)
+
+
+async def test_tables_that_an_import_has_filled_get_statistics_before_they_are_summed(history):
+    await history.connection.execute("ALTER TABLE alloclog_data.allocations SET (autovacuum_enabled = false)")
+    for copy in range(8):
+        await history.store("nomad", recording("nomad/bulk-1.11"), cluster=f"copy-{copy}")
+    await anext(tallies.tally(history.connection))
+    sql = "SELECT reltuples::int FROM pg_class WHERE oid = 'alloclog_data.allocations'::regclass"
+    assert await history.one(sql) == await history.one("SELECT count(*) FROM allocations")

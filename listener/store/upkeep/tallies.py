@@ -13,6 +13,11 @@ _NODES = 500
 _SETTLING = timedelta(minutes=5)
 # A step ends with the half hour in which it has met so many rows, and so takes a few tenths of a second.
 _STEP_ROWS = 1000
+# Autovacuum may take a minute to notice an import. Without statistics, the work for a step grows with its square.
+_OUTGROWN = """
+    SELECT string_agg(relname, ', ') FROM pg_class
+    WHERE oid = ANY ('{allocations, instances, faults, runs, holdings, signed_failures, measurements}'::regclass[])
+        AND pg_relation_size(oid) > (2 * relpages::bigint + 64) * current_setting('block_size')::integer"""
 _MISSING = """
     SELECT lower(part), upper(part) FROM unnest(untallied($1, $2, tstzrange('epoch', stretch($3)))) part
     ORDER BY 1 DESC"""
@@ -108,6 +113,10 @@ async def tally(connection: Connection) -> AsyncIterator[None]:
     """Yields after each step. It can stop anywhere, and several may run at once."""
     async with transaction(connection, read_only=True):
         known = await clusters.select(connection) if not await citus.is_distributed(connection) else {}
+        outgrown = await connection.fetchval(_OUTGROWN) if known else None
+    if outgrown:
+        async with transaction(connection):
+            await connection.execute(f"ANALYZE (SKIP_LOCKED) {outgrown}")
     for cluster in known:
         async with transaction(connection, read_only=True):
             nodes = await connection.fetchval("SELECT untallied_nodes($1)", cluster)
