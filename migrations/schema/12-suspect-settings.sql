@@ -15,6 +15,8 @@ DECLARE
     old record;
     new record;
     label text;
+    -- Citus can't run a query that has both a table and a function that reads tables.
+    peers jsonb;
 BEGIN
     -- Most incidents end here. The times of pods are whole seconds.
     PERFORM FROM alloclog.config_changes c WHERE c.cluster = of_cluster AND c.namespace = of_namespace
@@ -52,9 +54,9 @@ BEGIN
         WHERE c.cluster = of_cluster AND c.namespace = of_namespace AND c.observed_at >= first_at - interval '720 hours'
             AND c.name = ANY (ARRAY(SELECT jsonb_array_elements(refers) ->> 'name')) AND c.change <> 'incomparable'
             AND EXISTS (
-                SELECT FROM jsonb_to_recordset(refers) AS r (name text, key text, is_live boolean)
-                WHERE r.name = c.name AND coalesce(r.key, c.key) = c.key
-                    AND date_trunc('second', c.changed_at) <= CASE WHEN r.is_live THEN first_at ELSE own.read_at END)
+                SELECT FROM jsonb_array_elements(refers) r
+                WHERE r ->> 'name' = c.name AND coalesce(r ->> 'key', c.key) = c.key
+                    AND date_trunc('second', c.changed_at) <= CASE WHEN r -> 'is_live' = 'true' THEN first_at ELSE own.read_at END)
     ) c
     WHERE c.next_at IS NULL AND c.lately <= 4 AND c.changed_at >= good_at AND c.after IS DISTINCT FROM c.good_value
     GROUP BY c.kind, c.name, c.changed_at ORDER BY c.changed_at DESC, c.name LIMIT 1;
@@ -71,6 +73,9 @@ BEGIN
     WHERE r.cluster = of_cluster AND r.allocation_id = own.id AND r.task = own.task
         AND r.started_at BETWEEN edit.at AND first_at;
 
+    SELECT jsonb_agg(p) INTO peers
+    FROM alloclog_data.incident_peers(of_cluster, of_signature, of_namespace, of_job, '-infinity', edit.at, 100) p
+    WHERE step = own.step AND started_at < edit.at;
     -- Before the edit, the same allocation may have done well too.
     SELECT count(*) FILTER (WHERE hit_at < edit.at) AS failed, count(*) AS total, count(*) FILTER (WHERE did_well) AS well,
         count(*) FILTER (WHERE did_well AND succeeded) AS succeeded, bool_or(did_well AND version = own.version) AS same_spec,
@@ -80,8 +85,11 @@ BEGIN
             SELECT FROM alloclog_data.allocation_failures f
             WHERE f.cluster = of_cluster AND f.allocation_id = p.id AND f.at BETWEEN edit.at - interval '1 hour' AND edit.at)
         ) AS did_well
-        FROM alloclog_data.incident_peers(of_cluster, of_signature, of_namespace, of_job, '-infinity', edit.at, 100) p
-        WHERE step = own.step AND started_at < edit.at) p;
+        FROM jsonb_to_recordset(peers) AS p (
+            id text, version text, started_at timestamptz, finished_at timestamptz, succeeded boolean, is_well boolean, hit_at timestamptz)) p;
+    SELECT jsonb_agg(p) INTO peers
+    FROM alloclog_data.incident_peers(of_cluster, of_signature, of_namespace, of_job, '-infinity', greatest(until, first_at), 1000) p
+    WHERE step = own.step AND (coalesce(started_at, queued_at) >= edit.at OR hit_at >= edit.at);
     -- A run that is still going does well once it has lasted a minute, and twice as long as the first that failed.
     SELECT count(*) FILTER (WHERE hit_at IS NOT NULL AND NOT lasted) AS failed, count(*) AS total,
         count(*) FILTER (WHERE hit_at IS NULL AND coalesce(finished_at, started_at + (first_at - began) * 2) < first_at) AS well_before
@@ -93,8 +101,7 @@ BEGIN
                 AND r.started_at >= greatest(edit.at, p.hit_at) AND r.started_at < until AND r.state <> 'failed'
                 AND (r.state = 'succeeded' OR coalesce(r.finished_at, until) - r.started_at
                     > greatest((first_at - began) * 2, interval '1 minute'))) AS lasted
-        FROM alloclog_data.incident_peers(of_cluster, of_signature, of_namespace, of_job, '-infinity', greatest(until, first_at), 1000) p
-        WHERE step = own.step AND (coalesce(started_at, queued_at) >= edit.at OR hit_at >= edit.at)) p
+        FROM jsonb_to_recordset(peers) AS p (id text, started_at timestamptz, finished_at timestamptz, hit_at timestamptz)) p
     WHERE hit_at IS NOT NULL OR lasted;
     IF old.failed > 0 OR old.well = 0 OR old.well * 2 < old.total OR new.failed = 0 OR new.failed * 2 < new.total
         OR power(1 - new.failed / (new.total - new.well_before + 1.0), new.well_before) < 0.3
