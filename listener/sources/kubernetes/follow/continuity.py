@@ -145,6 +145,8 @@ def _went_back(seen: int, current: int) -> str:
 # What a server that has just restarted may answer for a moment; None is a failed connection.
 TRANSIENT = (None, 401, 403, 429, 503)
 _STEP = 50
+# A server is slow just after its restart, and a connection may have gone silent. So the proof ends only at this many.
+_TIMEOUTS = 4
 
 
 async def unchanged_versions(api: Api, path: str, since: int, until: int, newest: int) -> AsyncIterator[int]:
@@ -155,24 +157,28 @@ async def unchanged_versions(api: Api, path: str, since: int, until: int, newest
     """
     if not 0 < since < until <= since + api.timing.proof_revisions:
         return
-    try:
-        async with asyncio.timeout(api.timing.proof_step):
-            count = await _count_untouched(api, path, newest, until)
-        if count is None:
-            return
-        for start in range(since, until, _STEP):
-            end = min(start + _STEP, until)
+    count, reached, position, timeouts = None, since, since, 0
+    while reached < until and timeouts < _TIMEOUTS:
+        end = min(reached + _STEP, until)
+        try:
             async with asyncio.timeout(api.timing.proof_step):
+                if count is None and (count := await _count_untouched(api, path, newest, until)) is None:
+                    return
                 # No single write both adds and removes an object, so a constant count means that none did either.
-                for position in range(start, min(end + 1, until)):
+                while position < min(end + 1, until):
                     if await _count_at(api, path, position) != count:
                         return
-            yield end
-    except (TimeoutError, UnreadableAnswerError):
-        return
-    except ClusterError as error:
-        if error.status in TRANSIENT:
-            raise
+                    position += 1
+        except TimeoutError:
+            timeouts += 1
+        except UnreadableAnswerError:
+            return
+        except ClusterError as error:
+            if error.status in TRANSIENT:
+                raise
+            return
+        else:
+            yield (reached := end)
 
 
 async def _count_untouched(api: Api, path: str, since: int, until: int) -> int | None:
