@@ -356,10 +356,11 @@ BEGIN
     THEN
         RETURN NULL;
     END IF;
-    RETURN format('%s jobs began to fail alike on %s nodes within %s, with no change of their own: %s%s of %s allocations%s',
+    RETURN format('%s jobs began to fail alike on %s nodes within %s, %s: %s%s of %s allocations%s',
         joined.jobs - n.changed, nodes,
         CASE WHEN joined.within > '90 seconds' THEN ceil(extract(epoch FROM joined.within) / 60) || ' min'
             ELSE greatest(ceil(extract(epoch FROM joined.within)), 1) || ' s' END,
+        CASE WHEN n.total_before > 0 THEN 'with no change of their own' ELSE 'with no earlier run to compare' END,
         CASE WHEN joined.jobs > 10 THEN 'in the first 10 jobs ' END, n.failed, n.total, CASE WHEN n.total_before > 0
             THEN format(', and %s of %s before', coalesce(nullif(n.failed_before, 0)::text, 'none'), n.total_before) END);
 END

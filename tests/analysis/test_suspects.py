@@ -162,6 +162,11 @@ def dependency_of_services(story):
     return "shared", "within 3 s"
 
 
+def dependency_of_jobs_that_never_ran_before(story):
+    busy(story, lambda *_: DOWN, runs=12)
+    return "shared", "with no earlier run to compare: 12 of 12 allocations"
+
+
 def short_outage_on_a_packed_node(story):
     busy(story, never, runs=40)
     busy(story, lambda *_: DOWN, start=500, runs=8, pause=1, nodes=NODES[:1])
@@ -196,6 +201,7 @@ STORIES = [
     *(dependency_that_fails_in_part, dependency_of_services, short_outage_on_a_packed_node, all_jobs_flaky_alike),
     *(all_jobs_changed, new_image, same_image_submitted_again, bad_version_that_was_mended),
     *(one_failure_of_a_version_that_then_does_well, common_error_that_hits_three_jobs_by_chance),
+    dependency_of_jobs_that_never_ran_before,
 ]
 
 
