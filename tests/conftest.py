@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -53,6 +54,14 @@ def own_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("ALLOCLOG_", "NOMAD_", "KUBE", "PG")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_signals():
+    """Under `nohup` or `&`, each process that a test starts would ignore these signals. A handler is not inherited."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.hookimpl(tryfirst=True)
