@@ -328,13 +328,18 @@ BEGIN
             SELECT * FROM alloclog_data.incident_peers(of_cluster, of_signature, w.namespace, w.job, onset, until, 200)
             UNION ALL
             SELECT * FROM alloclog_data.incident_peers(
-                of_cluster, of_signature, w.namespace, w.job, '-infinity', onset - interval '1 microsecond', 50)) p
+                of_cluster, of_signature, w.namespace, w.job, '-infinity', onset - interval '1 microsecond', 50)
+            UNION ALL
+            SELECT * FROM alloclog_data.incident_peers(
+                of_cluster, of_signature, w.namespace, w.job, until + interval '1 microsecond', last_at, 10)) p
     )
     SELECT (SELECT count(*) FROM first) - (SELECT count(*) FROM unchanged) AS changed,
         count(DISTINCT ARRAY[namespace, job]) AS jobs,
         count(*) FILTER (WHERE hit_at BETWEEN onset AND until) AS failed,
         count(*) FILTER (WHERE hit_at BETWEEN onset AND until
-            OR (is_well AND started_at >= onset AND coalesce(finished_at, until) <= until)) AS total,
+            OR (is_well AND started_at >= onset AND coalesce(finished_at, queued_at) <= until)) AS total,
+        count(hit_at) FILTER (WHERE queued_at > until) AS failed_later,
+        count(*) FILTER (WHERE queued_at > until AND succeeded AND finished_at < last_at) AS succeeded_later,
         count(*) FILTER (WHERE hit_at < onset) AS failed_before,
         -- A service that had been up for a minute did well before, although the same allocation failed then.
         count(*) FILTER (WHERE hit_at < onset OR (is_well AND coalesce(finished_at, started_at) < onset)
@@ -350,9 +355,11 @@ BEGIN
         ORDER BY at DESC LIMIT 2000) before;
     IF n.jobs < 2 OR n.changed > n.jobs OR power(least(usual, 0.9)::numeric, least(greatest(n.failed, joined.jobs), 200) - 1) > 0.001 OR NOT (
         evidence >= 10
-        OR (n.failed * 2 >= n.total AND evidence >= CASE WHEN n.jobs > 2 THEN 4 ELSE 7 END)
-        -- With little history to compare, it takes three jobs whose runs all but all fail.
-        OR (n.jobs > 2 AND n.failed_before = 0 AND n.failed * 10 >= n.total * 9))
+        -- Weaker evidence holds only if the jobs don't go on to mostly succeed while the incident lasts.
+        OR (n.failed_later * 2 >= n.succeeded_later AND (
+            (n.failed * 2 >= n.total AND evidence >= CASE WHEN n.jobs > 2 THEN 4 ELSE 7 END)
+            -- With little history to compare, it takes three jobs whose runs all but all fail.
+            OR (n.jobs > 2 AND n.failed_before = 0 AND n.failed * 10 >= n.total * 9))))
     THEN
         RETURN NULL;
     END IF;

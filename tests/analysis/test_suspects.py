@@ -185,6 +185,24 @@ def common_error_that_hits_three_jobs_by_chance(story):
     busy(story, lambda *_: DOWN, start=50_000, runs=3, pause=100)
 
 
+def common_error_at_the_start_of_a_recording(story):
+    for n, job in enumerate(JOBS):
+        story.run(job, NODES[n], n * 60, DOWN)
+    busy(story, lambda job, node, second: DOWN if second % 1100 == 0 else None, start=900, pause=100)
+
+
+def common_error_soon_after_the_start_of_a_recording(story):
+    busy(story, never, start=-900, runs=4)
+    common_error_at_the_start_of_a_recording(story)
+
+
+def dependency_of_rare_jobs_that_never_ran_before(story):
+    for start in range(0, 5000, 1200):
+        for n, job in enumerate(JOBS):
+            story.run(job, NODES[n], start + n * 60, DOWN)
+    return "shared", "with no earlier run to compare: 4 of 4 allocations"
+
+
 def all_jobs_changed(story):
     busy(story, never, runs=60)
     for job in JOBS:
@@ -201,7 +219,8 @@ STORIES = [
     *(dependency_that_fails_in_part, dependency_of_services, short_outage_on_a_packed_node, all_jobs_flaky_alike),
     *(all_jobs_changed, new_image, same_image_submitted_again, bad_version_that_was_mended),
     *(one_failure_of_a_version_that_then_does_well, common_error_that_hits_three_jobs_by_chance),
-    dependency_of_jobs_that_never_ran_before,
+    *(dependency_of_jobs_that_never_ran_before, dependency_of_rare_jobs_that_never_ran_before),
+    *(common_error_at_the_start_of_a_recording, common_error_soon_after_the_start_of_a_recording),
 ]
 
 
