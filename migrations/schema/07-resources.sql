@@ -1,13 +1,15 @@
 -- What allocations hold and nodes offer, and the hours that this adds up to.
 
 -- A listener's revisions lie within its spans, so an index of the imported ones is enough unless it proved no span.
+-- The last resort reads the whole table, so a cluster that has stored nothing yet is told by the index of ages first.
 CREATE OR REPLACE VIEW alloclog.recordings AS
 SELECT c.cluster,
     CASE WHEN EXISTS (SELECT FROM leases l WHERE l.cluster = c.cluster AND alive_until > now() AND problem IS NULL) THEN now()
     ELSE least(now(), coalesce(greatest(
         (SELECT max(observed_at) FROM revisions r WHERE r.cluster = c.cluster AND NOT live),
         (SELECT max(to_at) FROM spans s WHERE s.cluster = c.cluster)
-    ), (SELECT max(observed_at) FROM revisions r WHERE r.cluster = c.cluster))) END AS recorded_until
+    ), CASE WHEN (SELECT max(stored_at) FROM revisions r WHERE r.cluster = c.cluster) IS NOT NULL
+        THEN (SELECT max(observed_at) FROM revisions r WHERE r.cluster = c.cluster) END)) END AS recorded_until
 FROM clusters c;
 
 COMMENT ON VIEW alloclog.recordings IS 'A recorded cluster, with the end of its recording.';
