@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from listener.analysis import usage
 from listener.model.entries import Form, Progress
 from listener.model.times import from_datetime
+from listener.pipeline.batches import store_batch
+from listener.sources import SCHEDULERS
 from listener.store.upkeep.tallies import tally
 from tests.model.resources import made_up as m
 from tests.model.resources.made_up import GIB, asks, moment
@@ -62,7 +64,7 @@ async def test_a_cluster_that_has_stored_nothing_reads_no_revisions_of_others(hi
         SELECT n, observed_at, epoch, lineage, form, live, cluster, kind, id, digest, payload
         FROM alloclog_data.revisions, generate_series(10, 5000) n;
         ANALYZE alloclog_data.revisions""")
-    await history.store("kubernetes", [], cluster="unreached")
+    await store_batch(history.connection, "unreached", SCHEDULERS["kubernetes"], [], history.scrubber)
     read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'revisions'"
     end = "SELECT recorded_until FROM alloclog.recordings WHERE cluster = 'unreached'"
     async with history.connection.transaction():
