@@ -36,7 +36,7 @@ def objection(incident: Incident) -> str | None:
 
 def novelty(earlier: Recurrence) -> str:
     if not earlier.incidents:
-        return "new: not seen in the 30 days before"
+        return "new: no record of it in 30 days"
     return f"seen before: {counted(earlier.incidents, 'incident')} in 30 days, the last until {utc(earlier.last_at)}"
 
 
@@ -59,10 +59,7 @@ def sheet(report: IncidentReport, everything: bool) -> Sheet:
     command = shlex.join(["alloclog", "why", subject or "", "--cluster", incident.cluster])
     jobs = [("/".join(filter(None, (own.namespace, own.job))), own.failures) for own in incident.by_job]
     facts = [
-        (
-            "Error",
-            incident.error or f"none is known; the scheduler says: {one_line(example.message or incident.cause)}",
-        ),
+        ("Error", incident.error or _without_error(report)),
         ("Suspect", incident.suspect or "none that the numbers bear out"),
         ("When", f"{_period(report)}; {novelty(report.earlier)}"),
         ("Next", _next_step(report)),
@@ -81,6 +78,12 @@ def sheet(report: IncidentReport, everything: bool) -> Sheet:
         facts=[(label, text) for label, text in facts if text],
         sections=[Section(f"Excerpt of the log of {example.job}", lines, verbatim=True)] if lines else [],
     )
+
+
+def _without_error(report: IncidentReport) -> str:
+    """Such failures are grouped by task and cause, so their messages and exit codes may differ."""
+    which = "of one of these failures, " * (report.incident.failures > 1)
+    return f"none is known; {which}the scheduler says: {one_line(report.example.message or report.incident.cause)}"
 
 
 def _period(report: IncidentReport) -> str:

@@ -195,3 +195,13 @@ async def test_the_commands_list_and_explain_an_incident(history, alloclog):
     assert "no recorded failure has the label" in alloclog("why", "--label", "team=sales", status=1).stderr
     assert "or else give --label" in alloclog("why", status=2).stderr
     assert json.dumps(found[0]["suspect"]) in alloclog("why", "payroll", "--format", "json").stdout
+
+
+@pytest.mark.parametrize(("failures", "words"), [(1, "known; the scheduler"), (2, "known; of one of these failures,")])
+async def test_one_failures_message_is_not_given_as_that_of_all(history, alloclog, failures, words):
+    story = Story()
+    for n in range(failures):
+        story.run("export", "worker-1", n * 60, "")
+    await story.store(history)
+    [incident] = await history.one("SELECT id FROM incidents()")
+    assert words in alloclog("why", incident).stdout
