@@ -31,6 +31,12 @@ _PLAN_EACH_TIME = f"""
 _FREE_JOINS = f"""
     SELECT replace(pg_get_functiondef(oid), 'OFFSET 0', '') FROM pg_proc
     WHERE pronamespace IN {_SCHEMAS} AND pg_has_role(proowner, 'USAGE') AND prosrc LIKE '%OFFSET 0%' ORDER BY oid"""
+# Citus refuses many joins to this view, which has a subquery for each row of a union, unless it can work out the
+# whole view first. A CTE allows that. One server does without it, since it would keep joins from using indexes.
+_ALLOW_JOINS = """
+    SELECT format('CREATE OR REPLACE VIEW alloclog.failures AS WITH whole AS NOT MATERIALIZED (%s) SELECT * FROM whole',
+        rtrim(definition, ';'))
+    FROM pg_get_viewdef(to_regclass('alloclog.failures')) definition WHERE definition !~ '^ *WITH whole'"""
 # Citus copies a function or a view to the workers when it is defined, unless it rests on a table that is still local.
 _DEFINE_AGAIN = f"""
     SELECT statement FROM (
@@ -137,6 +143,6 @@ async def _distribute_tables(connection: Connection) -> int:
 
 
 async def _distribute_code(connection: Connection) -> None:
-    for query in (_STOP_INLINING, _PLAN_EACH_TIME, _FREE_JOINS, _DEFINE_AGAIN):
+    for query in (_STOP_INLINING, _PLAN_EACH_TIME, _FREE_JOINS, _DEFINE_AGAIN, _ALLOW_JOINS):
         for (statement,) in await connection.fetch(query):
             await connection.execute(statement)
