@@ -1,5 +1,7 @@
 """Post-mortems of work that a real Nomad has forgotten."""
 
+import json
+
 from tests.live.support import collect, expect, following
 
 SCRIPT = 'echo exporting; if [ "$MODE" = new ]; then echo "FATAL: no table $NOMAD_META_table" >&2; exit 3; fi'
@@ -30,7 +32,8 @@ async def test_the_message_the_cause_and_the_change_outlast_collection(alloclog,
     for output in shown.values():
         assert "FATAL: no table ordres" in output
         assert "canary" not in output
-    assert "reported no trouble" in shown["text"]
+    # The text says so only if no other work met a fault of the node, and other tests cause one on this shared Nomad.
+    assert json.loads(shown["json"])["node"]["troubles"] == []
 
 
 async def test_without_log_capture_the_cause_is_told_and_the_log_is_said_to_be_missing(alloclog, nomad, name):
