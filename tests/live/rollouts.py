@@ -44,6 +44,8 @@ class Workload:
         await self._lab.create({"apiVersion": "apps/v1", "kind": self.kind, "metadata": metadata, "spec": spec})
         self._player = asyncio.create_task(self._play())
         await self.settled()
+        # The times of pods are whole seconds. A change is suspected only if the pods before it are seen to have served.
+        await asyncio.sleep(2)
         return self
 
     async def __aexit__(self, *_):
@@ -114,7 +116,8 @@ class Workload:
             await self._pods[uid].finish_deletion()
 
     async def _crash(self, pod):
-        """Twice, and too soon to be seen ready."""
+        """Twice, in the second of its creation: too soon to be seen ready, and sooner than the good pods served."""
+        pod.frozen_at = pod.document["metadata"]["creationTimestamp"]
         for _ in range(2):
             async with pod.unpublished():
                 await pod.start()

@@ -1,7 +1,5 @@
 """An edit of a ConfigMap breaks a pod. One listener has the optional rights, and one only the role of 0.2.0."""
 
-import asyncio
-
 import pytest
 import yaml
 
@@ -54,8 +52,7 @@ async def test_with_and_without_the_rights(alloclog, shared_alloclog, kubernetes
         Workload(kubelet, "Deployment", "api", namespace, container=USES, crashes=crashes, error=error) as api,
         Workload(kubelet, "Deployment", "web", namespace) as web,
     ):
-        # The times of pods are whole seconds, and the old ones must be seen to have served.
-        await asyncio.gather(web.break_and_undo(), asyncio.sleep(3))
+        await web.break_and_undo()
         values["WORKERS"] = "canary-many"
         await kubernetes.merge(f"{root}/configmaps/settings", {"data": values})
         pods = await kubernetes.get(f"{root}/pods?labelSelector=app%3Dapi")

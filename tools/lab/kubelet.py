@@ -155,6 +155,8 @@ class Pod:
         self.statuses: dict[str, Document] = {}
         self.logs: dict[str, list[tuple[str, str]]] = {}
         """Times and lines, by container id."""
+        self.frozen_at: str | None = None
+        """While it is set, containers start and end at this time, however slow the machine is."""
         self._kubelet = kubelet
         self._lab = kubelet.lab
         self._spec: Document = document["spec"]
@@ -182,7 +184,8 @@ class Pod:
             status["lastState"] = status["state"]
         status["restartCount"] += "containerID" in status
         status["containerID"] = f"containerd://{secrets.token_hex(32)}"
-        status.update(state={"running": {"startedAt": _now()}}, started=True, ready=container not in self._inits())
+        running = {"startedAt": self.frozen_at or _now()}
+        status.update(state={"running": running}, started=True, ready=container not in self._inits())
         self.logs[status["containerID"]] = []
         await self.publish()
         return self.run_id(container)
@@ -317,7 +320,7 @@ class Pod:
             "reason": reason or ("Error" if code else "Completed"),
             "message": message,
             "startedAt": status["state"]["running"]["startedAt"],
-            "finishedAt": _now(),
+            "finishedAt": self.frozen_at or _now(),
             "containerID": status["containerID"],
         }
         status.update(state={"terminated": ended}, started=False, ready=container in self._inits() and not code)
