@@ -43,6 +43,14 @@ def argo(node, start, end, how=0, run="etl-x7k2p"):
     return life(f"{run}-{start}", start, end, how, labels=labels, annotations=annotations, owners=[("Workflow", run)])
 
 
+def argo_daemon(start, end, how, template='{"name":"db","daemon":true,"container":{"image":"postgres"}}'):
+    documents = argo("[0].db", start, end, how)
+    for document in documents:
+        init = {"name": "init", "env": [{"name": "ARGO_TEMPLATE", "value": template}]}
+        document["object"]["spec"]["initContainers"] = [init]
+    return documents
+
+
 def spark(role, start, end, how, *, submission=1, names_application=True):
     """Under the operator. Its older releases don't make the application an owner of the executors."""
     driver, application = f"driver{submission}", ("SparkApplication", "clicks")

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from listener.sources.kubernetes.rules.tools import DAEMON_MARK
 from listener.streams.decoding import Document, mapping, mappings
 from listener.streams.masks import Masker, apply
 
@@ -27,6 +28,8 @@ _POD_PATHS = {
 
 
 def mask(kind: str, document: Document, masker: Masker) -> None:
+    if kind == "Pod":
+        _mark_daemon(document)
     _metadata(document, masker)
     if kind in _POD_PATHS:
         for field in _POD_PATHS[kind]:
@@ -47,6 +50,18 @@ def mask(kind: str, document: Document, masker: Masker) -> None:
         _config_map(document, masker)
     elif kind == "ResourceClaim":
         _claim(document, masker)
+
+
+def _mark_daemon(pod: Document) -> None:
+    """Argo says that a step is a daemon only in a variable that holds its template, and that is about to be masked."""
+    annotations, spec = mapping(mapping(pod.get("metadata")).get("annotations")), mapping(pod.get("spec"))
+    if "workflows.argoproj.io/node-name" in annotations and any(
+        variable.get("name") == "ARGO_TEMPLATE" and '"daemon":true' in str(variable.get("value"))
+        for group in ("initContainers", "containers")
+        for container in mappings(spec.get(group))
+        for variable in mappings(container.get("env"))
+    ):
+        annotations[DAEMON_MARK] = ""
 
 
 def _part(holder: Document, field: str, masker: Masker) -> Document:

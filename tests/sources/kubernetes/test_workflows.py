@@ -1,5 +1,6 @@
 """Pods of workflow tools have a job, a run, a step and an attempt."""
 
+import json
 from datetime import UTC, datetime
 
 import msgspec
@@ -14,7 +15,7 @@ from listener.upkeep.retire import retire
 from tests.pipeline.test_order import assert_order_is_irrelevant
 from tests.support.history import stamped
 from tests.support.payloads import event
-from tests.support.workflows import SIX_RUNS, argo, job, life, owned_by, spark, training
+from tests.support.workflows import SIX_RUNS, argo, argo_daemon, job, life, owned_by, spark, training
 from tests.upkeep.support import assert_true_to_its_revisions, now, prune
 
 ARGO, TEKTON, RAY = "workflows.argoproj.io/", "tekton.dev/", "ray.io/"
@@ -104,6 +105,17 @@ STORIES = {
         [*argo(".a", 1, 9), *life("agent", 0, 12, "deleted", owners=[("Workflow", "etl-x7k2p")])],
         ("succeeded", None, 2),
     ),
+    "a daemon is stopped at the end": ([*argo_daemon(0, 20, 143), *argo("[1].a", 5, 19)], ("succeeded", None, 2)),
+    "a daemon is killed after a step failed": (
+        [*argo_daemon(0, 50, 137), *argo("[1].a", 5, 19, 1)],
+        ("failed", "exit_code", 2),
+    ),
+    "a daemon runs out of memory": ([*argo_daemon(0, 9, "oom"), *argo("[1].a", 5, 19)], ("failed", "oom_killed", 2)),
+    "a daemon crashes": ([*argo_daemon(0, 9, 1), *argo("[1].a", 5, 19)], ("failed", "exit_code", 2)),
+    "a script only speaks of a daemon": (
+        argo_daemon(0, 20, 143, json.dumps({"script": {"source": '{"daemon":true}'}})),
+        ("failed", "exit_code", 1),
+    ),
     "a step is deleted": ([*argo(".a", 0, 9), *argo(".b", 10, 19, "deleted")], ("stopped", "requested", 2)),
     "the operator's pod fails and the executor's exits 0": (
         life("executor", 0, 20, 0, labels=AIRFLOW | {"kubernetes_executor": "True"})
@@ -170,6 +182,14 @@ async def test_a_runs_outcome_is_its_steps_last_attempts_or_its_drivers_in_any_o
             query = "SELECT state, cause, allocations FROM job_instances WHERE cluster = $1"
             found[cluster] = await history.tuples(query, cluster)
     assert found == {name: [STORIES[name.removesuffix(", backwards")][1]] for name in found}
+
+
+async def test_a_daemon_that_argo_stops_is_no_failure_and_its_template_stays_masked(history):
+    await history.add("kubernetes", *argo_daemon(0, 20, 143))
+    state, cause, document = await history.one("SELECT state, cause, document::text FROM allocations")
+    assert (state, cause) == ("stopped", "sibling")
+    assert "postgres" not in document
+    assert await history.rows("SELECT * FROM failures") == []
 
 
 async def test_a_run_keeps_what_events_say_of_its_owner_and_its_jobs(history):

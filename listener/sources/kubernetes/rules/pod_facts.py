@@ -65,6 +65,7 @@ class Latest(Struct, array_like=True):
     notice: tools.Notice | None = None
     """What a condition says of why it is deleted."""
     gates: list[str] = []
+    is_daemon: bool = False
 
 
 class Milestone(Struct, array_like=True):
@@ -142,6 +143,7 @@ def extract(out: Extraction) -> None:
         tasks=_extract_tasks(out, metadata, spec, status),
         notice=_notice(conditions.get(tools.KUEUE_CONDITION)),
         gates=[gate.name or "" for gate in spec.scheduling_gates or []],
+        is_daemon=tools.DAEMON_MARK in (metadata.annotations or ()),
     )
     # Volcano gives its reason in the condition Ready, which the kubelet soon overwrites.
     if (ready := conditions.get("Ready")) and ready.message and (notice := tools.notice(ready.reason, ready.message)):

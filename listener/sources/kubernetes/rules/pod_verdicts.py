@@ -75,6 +75,7 @@ class Judge:
             cut = [task for task in self._tasks if task.runs and not self._ended_unaided(task)]
             return self._stopped(self._refused_after_reboot(killed) or killed, cut, self._finish_time())
         if deletion is None or self._had_ended_by(deletion):
+            self._stop_daemon()
             self._release_sidecars()
             return self._undisturbed()
         stop, given_up = endings.by_deletion(self._pod, now, deletion, self._owner, self._node)
@@ -121,7 +122,7 @@ class Judge:
     def _unseen_end(self) -> Reason:
         """Why a pod failed that shows no failed run."""
         for run in (task.runs[-1] for task in self._mains if task.runs):
-            if run.cause is Cause.REQUESTED:
+            if run.cause is Cause.REQUESTED or run.message == tools.DAEMON_STOPPED:
                 return Reason(run.cause, run.message, run.finished_at, run, run.task)
             if run.state is State.RUNNING and (reboot := reboot_during(self._node, run, self._finish_time() or 0)):
                 return Reason(Cause.NODE_FAULT, reboot)
@@ -187,6 +188,13 @@ class Judge:
             for run in lasts[first + 1 :]:
                 if (run.cause, run.exit_code) == (Cause.EXIT_CODE, 1):
                     end_run(run, run.finished_at, Cause.SIBLING, tools.SKIPPED)
+
+    def _stop_daemon(self) -> None:
+        """Argo signals a daemon's containers and doesn't delete its pod, so the kubelet calls that a failure."""
+        if self._now.is_daemon:
+            for run in (task.runs[-1] for task in self._tasks if task.runs and task.role is not Role.INIT):
+                if run.cause in (Cause.SIGNAL, Cause.EXIT_CODE) and run.exit_code in _ANSWERS_TO_STOP:
+                    end_run(run, run.finished_at, Cause.SIBLING, tools.DAEMON_STOPPED)
 
     def _read_obstacles(self) -> Reason | None:
         """Collect all that kept the pod waiting, and return what still does."""
