@@ -60,6 +60,8 @@ class Incident(Struct):
     """The 100 with most failures."""
     suspect_nodes: list[str]
     job_count: int
+    logs_withheld: bool = False
+    """The database role may not read logs, so a missing error may be one that it can't see."""
 
     @property
     def is_open(self) -> bool:
@@ -142,7 +144,8 @@ async def _details(views: Snapshot, found: Sequence[Span]) -> list[Incident]:
     whole: dict[tuple[str, str, datetime, datetime], Incident] = {}
     for cluster in {each.cluster for each in found}:
         own = [each for each in found if each.cluster == cluster]
-        rows = await views.rows("SELECT * FROM incident_details($1, $2)", cluster, own)
+        sql = "SELECT *, NOT has_table_privilege('logs', 'SELECT') AS logs_withheld FROM incident_details($1, $2)"
+        rows = await views.rows(sql, cluster, own)
         whole |= {incident.key: incident for incident in msgspec.convert(rows, list[Incident])}
     return [whole[each.cluster, each.signature, each.first_at, each.last_at] for each in found]
 

@@ -6,7 +6,7 @@ from datetime import UTC
 
 from listener.analysis.incidents import Incident, IncidentReport, Recurrence
 from listener.analysis.postmortem.advice import suspect_step
-from listener.analysis.postmortem.verdict import counted, node_objection
+from listener.analysis.postmortem.verdict import counted, suspect_objection
 from listener.model.causes import Cause
 from listener.wording.phrases import duration, log_lines, one_line, short_id, shortened, utc
 from listener.wording.sheets import Section, Sheet
@@ -17,7 +17,8 @@ _WIDEST_ERROR = 120
 
 def error_of(incident: Incident) -> str:
     """Its error line, or what is known without one."""
-    return incident.error or f"no error line ({incident.cause})"
+    lack = "logs withheld from this role" if incident.logs_withheld else "no error line"
+    return incident.error or f"{lack} ({incident.cause})"
 
 
 def jobs_of(incident: Incident) -> str:
@@ -31,7 +32,7 @@ def reach(incident: Incident) -> str:
 
 
 def objection(incident: Incident) -> str | None:
-    return node_objection(incident.blame, incident.suspect_nodes)
+    return suspect_objection(incident.blame, incident.suspect_kind, incident.suspect_nodes)
 
 
 def novelty(earlier: Recurrence) -> str:
@@ -83,7 +84,8 @@ def sheet(report: IncidentReport, everything: bool) -> Sheet:
 def _without_error(report: IncidentReport) -> str:
     """Such failures are grouped by task and cause, so their messages and exit codes may differ."""
     which = "of one of these failures, " * (report.incident.failures > 1)
-    return f"none is known; {which}the scheduler says: {one_line(report.example.message or report.incident.cause)}"
+    lack = "the logs are withheld from this database role" if report.incident.logs_withheld else "none is known"
+    return f"{lack}; {which}the scheduler says: {one_line(report.example.message or report.incident.cause)}"
 
 
 def _period(report: IncidentReport) -> str:

@@ -264,3 +264,12 @@ async def test_a_verdict_that_blames_the_job_names_the_suspect_node_only_for_a_f
     assert (await why(history, there)).summary == f"{blamed}; but suspect node worker-2"
     other = await why(history, elsewhere)
     assert (other.incident.suspect_nodes, other.summary) == (["worker-2"], blamed)
+
+
+async def test_a_verdict_that_blames_the_job_says_that_other_jobs_failed_alike(history):
+    story = Story()
+    busy(story, lambda job, node, second: DOWN if 600 <= second < 800 else None)
+    hit = story.run("export", "worker-2", 700, DOWN)
+    await story.store(history)
+    summary = (await why(history, hit)).summary
+    assert summary == "main exited 1 (exit_code, blame: workload); but suspect something that several jobs share"

@@ -123,6 +123,10 @@ async def test_what_came_from_a_log_shows_only_to_a_role_that_may_read_logs(
     assert (incident["suspect_kind"], incident["error"] is None) == ("shared", bool(flags))
     for target in (incident["id"], "job0"):
         assert ("canary" in reader("why", target, "--format", "json").stdout) == (not flags)
+    explained, listed = reader("why", incident["id"]).stdout, reader("incidents", "--since", "2000-01-01").stdout
+    assert "blame: workload); but suspect something that several jobs share" in explained
+    assert ["withheld" in text for text in (explained, listed)] == [bool(flags)] * 2
+    assert "no error line" not in listed
 
 
 async def test_a_granted_role_gets_the_history_and_an_export_of_what_it_may_see(alloclog, history, postgres, tmp_path):

@@ -98,16 +98,19 @@ def _objection(report: Postmortem) -> str | None:
         return f"but the request is at fault: {'; '.join(map(_too_large, report.shortfalls))}"
     if report.node and (jobs := report.node.jobs_failing_only_here):
         return f"but suspect node {report.node.name}, which fails {len(jobs)} jobs that do well elsewhere"
-    if report.incident and report.node and report.node.name in report.incident.suspect_nodes:
-        return node_objection(report.blame, [report.node.name])
+    if incident := report.incident:
+        own_node = [name for name in incident.suspect_nodes if report.node and report.node.name == name]
+        return suspect_objection(report.blame, incident.suspect_kind, own_node)
     return None
 
 
-def node_objection(blame: str | None, suspects: list[str]) -> str | None:
-    """A blame follows from how one run ended, so it can point at the job where many runs point at a node."""
-    if blame not in ("workload", "setup") or not suspects:
+def suspect_objection(blame: str | None, suspect_kind: str | None, nodes: list[str]) -> str | None:
+    """A blame follows from how one run ended, so it can point at the job where many runs point elsewhere."""
+    if blame not in ("workload", "setup"):
         return None
-    return f"but suspect node{'s' * (len(suspects) > 1)} {', '.join(suspects)}"
+    if suspect_kind == "shared":
+        return "but suspect something that several jobs share"
+    return f"but suspect node{'s' * (len(nodes) > 1)} {', '.join(nodes)}" if nodes else None
 
 
 def _too_large(shortfall: Shortfall) -> str:
