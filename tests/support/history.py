@@ -55,6 +55,20 @@ class History:
                 await work.store(self.connection, batch)
         assert work.tally.rejected == 0, work.tally.first_rejects
 
+    async def repeat_revision(self, position):
+        """Make a long history cheaply, for a test of how much a query reads."""
+        statement = """
+            INSERT INTO alloclog_data.revisions
+                (position, observed_at, epoch, lineage, form, live, cluster, kind, id, digest, payload)
+            SELECT n, observed_at, epoch, lineage, form, live, cluster, kind, id, digest, payload
+            FROM alloclog_data.revisions, generate_series(10, 5000) n WHERE position = $1"""
+        assert await self.connection.execute(statement, position) != "INSERT 0 0"
+
+    async def revisions_read(self):
+        """A count that grows with each row that the current transaction reads."""
+        sql = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'revisions'"
+        return await self.connection.fetchval(sql)
+
     async def rows(self, sql, *arguments):
         return (await query(self.connection, sql, *arguments)).dicts()
 

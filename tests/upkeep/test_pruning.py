@@ -268,17 +268,12 @@ async def test_a_run_that_claims_a_later_time_takes_no_recent_coverage(history):
 async def test_a_step_reads_no_more_of_an_object_that_has_a_long_history(history):
     await history.add("kubernetes", *(p.node(n, n, "True" if n % 2 else "False") for n in range(1, 5)))
     cutoff = await now(history)
-    await history.connection.execute("""
-        INSERT INTO alloclog_data.revisions
-            (position, observed_at, epoch, lineage, form, live, cluster, kind, id, digest, payload)
-        SELECT n, observed_at, epoch, lineage, form, live, cluster, kind, id, digest, payload
-        FROM alloclog_data.revisions, generate_series(10, 5000) n WHERE position = 4""")
-    read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'revisions'"
+    await history.repeat_revision(4)
     pruning = Pruning(history.connection)
     async with pruning.rehearsal():
-        before = await history.connection.fetchval(read)
+        before = await history.revisions_read()
         await pruning.history_until("test", cutoff)
-        assert await history.connection.fetchval(read) - before < 100
+        assert await history.revisions_read() - before < 100
     assert pruning.dropped["test"]["revisions"] == 3
 
 

@@ -58,19 +58,14 @@ async def test_work_counts_only_while_it_is_placed_and_within_the_period(history
 
 async def test_a_cluster_that_has_stored_nothing_reads_no_revisions_of_others(history):
     await history.add("kubernetes", m.pod(1, 2, asks(cpu="1"), code=0))
-    await history.connection.execute("""
-        INSERT INTO alloclog_data.revisions
-            (position, observed_at, epoch, lineage, form, live, cluster, kind, id, digest, payload)
-        SELECT n, observed_at, epoch, lineage, form, live, cluster, kind, id, digest, payload
-        FROM alloclog_data.revisions, generate_series(10, 5000) n;
-        ANALYZE alloclog_data.revisions""")
+    await history.repeat_revision(1)
+    await history.connection.execute("ANALYZE alloclog_data.revisions")
     await store_batch(history.connection, "unreached", SCHEDULERS["kubernetes"], [], history.scrubber)
-    read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'revisions'"
     end = "SELECT recorded_until FROM alloclog.recordings WHERE cluster = 'unreached'"
     async with history.connection.transaction():
-        before = await history.connection.fetchval(read)
+        before = await history.revisions_read()
         assert await history.connection.fetchval(end)
-        assert await history.connection.fetchval(read) - before < 100
+        assert await history.revisions_read() - before < 100
 
 
 async def test_a_resized_pod_counts_at_each_size(history):
