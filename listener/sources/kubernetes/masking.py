@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
-from listener.sources.kubernetes.rules.tools import DAEMON_MARK
 from listener.streams.decoding import Document, mapping, mappings
 from listener.streams.masks import Masker, apply
 
+DAEMON_MARK = "alloclog/daemon"
+"""The annotation that is added to the pod of a step which runs until its tool stops it."""
 # Annotations in which deployment tools keep a copy of the whole object, secrets included.
 _COPIES = frozenset(
     {"kubectl.kubernetes.io/last-applied-configuration", "kapp.k14s.io/original", "objectset.rio.cattle.io/applied"}

@@ -12,6 +12,7 @@ from listener.model.resources import note_held
 from listener.model.rows import Document
 from listener.model.times import SECOND, Micros, from_text, latest
 from listener.model.words import Role
+from listener.sources.kubernetes.masking import DAEMON_MARK
 from listener.sources.kubernetes.rules import owners, payloads, requests, runs, spells, tools
 from listener.sources.kubernetes.rules.runs import Seen
 from listener.sources.kubernetes.rules.workflows import membership
@@ -143,7 +144,7 @@ def extract(out: Extraction) -> None:
         tasks=_extract_tasks(out, metadata, spec, status),
         notice=_notice(conditions.get(tools.KUEUE_CONDITION)),
         gates=[gate.name or "" for gate in spec.scheduling_gates or []],
-        is_daemon=tools.DAEMON_MARK in (metadata.annotations or ()),
+        is_daemon=DAEMON_MARK in (metadata.annotations or ()),
     )
     # Volcano gives its reason in the condition Ready, which the kubelet soon overwrites.
     if (ready := conditions.get("Ready")) and ready.message and (notice := tools.notice(ready.reason, ready.message)):

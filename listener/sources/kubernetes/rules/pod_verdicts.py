@@ -122,7 +122,7 @@ class Judge:
     def _unseen_end(self) -> Reason:
         """Why a pod failed that shows no failed run."""
         for run in (task.runs[-1] for task in self._mains if task.runs):
-            if run.cause is Cause.REQUESTED or run.message == tools.DAEMON_STOPPED:
+            if run.cause is Cause.REQUESTED or (run.cause is Cause.SIBLING and self._now.is_daemon):
                 return Reason(run.cause, run.message, run.finished_at, run, run.task)
             if run.state is State.RUNNING and (reboot := reboot_during(self._node, run, self._finish_time() or 0)):
                 return Reason(Cause.NODE_FAULT, reboot)
@@ -194,7 +194,12 @@ class Judge:
         if self._now.is_daemon:
             for run in (task.runs[-1] for task in self._tasks if task.runs and task.role is not Role.INIT):
                 if run.cause in (Cause.SIGNAL, Cause.EXIT_CODE) and run.exit_code in _ANSWERS_TO_STOP:
-                    end_run(run, run.finished_at, Cause.SIBLING, tools.DAEMON_STOPPED)
+                    end_run(
+                        run,
+                        run.finished_at,
+                        Cause.SIBLING,
+                        "Argo stopped this daemon step, as it does when its work is over",
+                    )
 
     def _read_obstacles(self) -> Reason | None:
         """Collect all that kept the pod waiting, and return what still does."""

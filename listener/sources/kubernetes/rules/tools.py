@@ -105,10 +105,6 @@ def helpers(layout: Layout | None, containers: Iterable[str]) -> set[str]:
     return names - work if work else set()
 
 
-DAEMON_MARK = "alloclog/daemon"
-"""The annotation that the masks add to the pod of a step which runs until its tool stops it."""
-DAEMON_STOPPED = "Argo stopped this daemon step, since the steps that used it had ended"
-
 _TEKTON_RESULTS = re.compile(r'\[\s*\{\s*"key"')
 _TEKTON_REASON = re.compile(r'"key":\s*"Reason",\s*"value":\s*"(\w+)"')
 SKIPPED = "skipped, because an earlier step had failed"
