@@ -14,6 +14,10 @@ from listener.model.error_lines.weights import WEIGHTS
 _LETTER = pattern(r"[^\W\d_]")
 _DIGITS = pattern(r"\d+")
 _FRAME_WITH_A_PLACE = pattern(r":\d|line \d")
+_FRAME_OF_A_LIBRARY = pattern(
+    r"/lib(?:64)?/python[\d.]+/|/(?:site|dist)-packages/|<frozen |/node_modules/|[ (]node:|\bat (?:java|jdk|sun)\."
+    r"|/go/(?:src/(?:runtime|net|os)|pkg/mod)/|/rustc/"
+)
 _STEPS = sorted(range(-60, 61), key=abs)
 """How many lines away from a service's error its excerpt may reach."""
 _CROWDING = 0.7
@@ -114,12 +118,13 @@ def _near(log: _Log, error: _Place) -> list[_Place]:
 
 
 def _trace_of(log: _Log, error: _Place) -> Iterator[_Place]:
-    """The error and, if it is an exception, where it was raised and what it was wrapped in."""
+    """The error and, if it is an exception, the nearest frame of the program's own code and what it was wrapped in."""
     yield error
     if "root" in log[error].signs:
         near, side = _near(log, error), -1 if "after_frames" in log[error].signs else 1
         frames = (place for place in near if side * (place.number - error.number) > 0 and "frame" in log[place].signs)
-        yield from islice((place for place in frames if _FRAME_WITH_A_PLACE.search(log[place].message)), 1)
+        placed = [place for place in frames if _FRAME_WITH_A_PLACE.search(log[place].message)]
+        yield from sorted(placed, key=lambda place: bool(_FRAME_OF_A_LIBRARY.search(log[place].message)))[:1]
         yield from islice((place for place in near if "wrapper" in log[place].signs), 2)
 
 

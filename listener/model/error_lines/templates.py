@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from listener.model.error_lines.common_faults import is_disk_full, network_fault
 from listener.model.error_lines.finding import GAP, MAX_ERROR
 from listener.model.error_lines.lines import uncoloured
 from listener.model.error_lines.patterns import pattern
@@ -53,13 +54,6 @@ _POD_SUFFIX = pattern(_SUFFIX)
 _TEMPORARY_PATH = pattern(_TEMPORARY)
 _ANY_PATH = pattern(rf"(?<!{_PATH}){_PATH}*/{_PATH}*")
 _DISK_FULL = pattern(r"(?i)no space left on device|disk quota exceeded")
-_NO_SPACE = pattern(r"(?i)no space left on device")
-_REFUSED = pattern(r"(?i)connection refused|ECONNREFUSED")
-_LETTERS = pattern(r"[A-Za-z]+")
-_OF_CONNECTING = pattern(
-    r"(?i)connect(?:ion|ed)?|e?conn(?:ection)?refused(?:error)?|refused|err(?:or|no)?|os|code|kind|message|panic|fatal"
-    r"|dial|tcp|java|net|(?:connect|socket)exception|urllib|urlerror|urlopen|call|failed|localhost"
-)
 _MISSING = pattern(r"(?i)no such file|not found|not exist")
 _PLAIN_FILE = pattern(r"/(?!tmp)[a-z][a-z_-]*\.[a-z]{1,5}$")
 _WORD = pattern(r"[A-Za-z0-9]+")
@@ -85,8 +79,8 @@ def template(error: str, own_names: Iterable[str] = ()) -> str:
     """`own_names` are those of the failure's node, allocation, job and task."""
     text = uncoloured(error[: 4 * MAX_ERROR]).strip()
     text = reworded(_without_prefix(text) or text)
-    if fault := _bare_system_fault(text):
-        return fault
+    if is_disk_full(text):
+        return "no space left on device"
     kept = []
     if image := image_in(text):
         if fault := registry_fault(text, image):
@@ -95,6 +89,8 @@ def template(error: str, own_names: Iterable[str] = ()) -> str:
             # Another tag is another image, and an image is often named after its job.
             kept.append(image)
             text = text.replace(image, BLANK)
+    elif common := network_fault(text):
+        return f"{common[0]} {_blank_generated(common[1], own_names)}".rstrip()
     kept += _CODES.findall(text)
     kept += _HTTP_STATUS.findall(text) if _OF_HTTP.search(text) else ()
     text = _blank_generated(text, own_names)
@@ -103,16 +99,6 @@ def template(error: str, own_names: Iterable[str] = ()) -> str:
         head, _, tail = text.partition(GAP)
         text = head[: _KEPT_OF_A_CUT[0]] + GAP + tail[-_KEPT_OF_A_CUT[1] :]
     return " | ".join([text, *dict.fromkeys(kept)])
-
-
-def _bare_system_fault(text: str) -> str | None:
-    """Each runtime words the system's errors in its own way, and yet a full disk is one fault for all of them."""
-    if _NO_SPACE.search(text):
-        return "no space left on device"
-    # Any further word, such as a host's name, may tell which connection it was.
-    if _REFUSED.search(text) and all(map(_OF_CONNECTING.fullmatch, _LETTERS.findall(text))):
-        return "connection refused"
-    return None
 
 
 def _without_prefix(text: str) -> str:

@@ -109,3 +109,14 @@ def test_fitting_favours_what_the_marked_lines_share():
     fitted = fit_errors.fit([[({"marked": 1, "both": 1}, True), ({"other": 1, "both": 1}, False)]])
     assert fitted["marked"] > 1 > -1 > fitted["other"]
     assert "both" not in fitted
+
+
+def test_the_excerpt_of_a_trace_shows_the_programs_own_frame_rather_than_a_librarys():
+    own, library = (
+        '  File "/app/job.py", line 3, in <module>',
+        '  File "/usr/lib/python3.11/socket.py", line 836, in connect',
+    )
+    error = "ConnectionRefusedError: [Errno 111] Connection refused"
+    for frames, shown in (([own, library], own), ([library], library)):
+        log = "\n".join(["Traceback (most recent call last):", *frames, error])
+        assert find_in_logs({"stderr": log}).excerpt.splitlines() == [shown, error]

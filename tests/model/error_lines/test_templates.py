@@ -125,7 +125,78 @@ def test_the_systems_own_errors_are_one_fault_in_each_runtimes_words():
         "Error: connect ECONNREFUSED 127.0.0.1:5432",
         "Caused by: java.net.ConnectException: Connection refused",
         "panic: dial tcp 10.0.0.7:5432: connect: connection refused",
+        "curl: (7) Failed to connect to localhost port 18471 after 0 ms: Couldn't connect to server",
+        "Connecting to localhost (localhost)|127.0.0.1|:18471... failed: Connection refused.",
+        "local/run.sh: line 2: /dev/tcp/localhost/18471: Connection refused",
     ]
     full = ["OSError: [Errno 28] No space left on device: '/data/a'", "Error: ENOSPC: no space left on device, write"]
     named = ["dial tcp ledger:5432: connect: connection refused", "dial tcp cache:6379: connect: connection refused"]
     assert [len(set(map(template, errors))) for errors in (refused, full, refused + full + named)] == [1, 1, 4]
+
+
+NETWORK_FAULTS = {
+    "refused": [
+        "dial tcp {host}:5432: connect: connection refused",
+        'fetching rates: Get "http://{host}:8080/rates?day=3": dial tcp 10.0.0.3:8080: connect: connection refused',
+        "curl: (7) Failed to connect to {host} port 8080 after 2 ms: Could not connect to server",
+        "Connecting to {host} ({host})|10.0.0.3|:8080... failed: Connection refused.",
+        "rates: 599 Internal Exception: Could not connect to '{host}:8080': Connection refused",
+        "run.sh: line 2: /dev/tcp/{host}/8080: Connection refused",
+        "requests.exceptions.ConnectionError: HTTPConnectionPool(host='{host}', port=80): Max retries exceeded with "
+        "url: /v1 (Caused by NewConnectionError('Failed to establish a new connection: Connection refused'))",
+        'OperationalError: connection to server at "{host}" (10.0.0.3), port 5432 failed: Connection refused '
+        "(Background on this error at: https://sqlalche.me/e/20/e3q8)",
+        "org.postgresql.util.PSQLException: Connection to {host}:5432 refused. Connection refused",
+        "redis.exceptions.ConnectionError: Error 111 connecting to {host}:6379. Connection refused.",
+    ],
+    "unknown": [
+        "curl: (6) Could not resolve host: {host}",
+        "Error: getaddrinfo ENOTFOUND {host}",
+        "java.net.UnknownHostException: {host}",
+        "dial tcp: lookup {host} on 10.96.0.10:53: no such host",
+        'psql: error: could not translate host name "{host}" to address: Name or service not known',
+    ],
+    "timed out": [
+        "dial tcp {host}:443: i/o timeout",
+        "curl: (28) Failed to connect to {host} port 443: Connection timed out",
+    ],
+    "503": [
+        "Error: GET http://{host}:8080/rates failed: 503 Service Unavailable",
+        "requests.exceptions.HTTPError: 503 Server Error: Service Unavailable for url: https://{host}/v1/orders",
+    ],
+    "502": ["requests.exceptions.HTTPError: 502 Server Error: Bad Gateway for url: https://{host}/v1/orders"],
+}
+
+
+def test_a_fault_of_the_network_goes_by_its_host_whoever_words_it():
+    groups = [
+        {template(error.format(host=host)) for error in errors}
+        for errors in NETWORK_FAULTS.values()
+        for host in ("ledger", "cache.shop.svc")
+    ]
+    assert [group for group in groups if len(group) > 1] == []
+    assert len(set.union(*groups)) == len(groups)
+
+
+def test_a_bare_status_of_a_gateway_is_one_fault_in_each_runtimes_words():
+    errors = [
+        "curl: (22) The requested URL returned error: 503",
+        "urllib.error.HTTPError: HTTP Error 503: Service Unavailable",
+        "2026-12-31 08:52:10 ERROR 503: Service Unavailable.",
+    ]
+    assert len(set(map(template, errors))) == 1
+    assert template("urllib.error.HTTPError: HTTP Error 502: Bad Gateway") != template(errors[1])
+
+
+@pytest.mark.parametrize(
+    "errors",
+    [
+        [f"opening {store}: dial tcp 10.0.0.3:80: connect: connection refused" for store in ("redis", "postgres")],
+        [f"dial tcp{way}: connection refused" for way in (" a:80: connect", ": lookup a on 10.0.0.1:53: read udp")],
+        [f"{store}: Connection refused, see https://docs.example.com/help" for store in ("redis", "postgres")],
+        [f'Get "http://reader:[masked:ab:cd]@{host}/": connection refused' for host in ("ledger", "cache")],
+        [f"404 Client Error: Not Found for url: https://ledger/{path}" for path in ("orders", "rates")],
+    ],
+)
+def test_faults_of_the_network_that_may_concern_different_services_stay_apart(errors):
+    assert len(set(map(template, errors))) == len(errors)
