@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from listener.analysis.snapshot import Snapshot
+from listener.model.error_lines.common_faults import clues
 
 LULL = timedelta(hours=1)
 """An incident ends when this much time passes without one of its failures."""
@@ -17,6 +18,7 @@ MEMORY = timedelta(days=30)
 ID_LENGTH = 12
 _OWN = "failure_signatures WHERE cluster = $1 AND signature = $2 AND at BETWEEN $3 AND $4"
 _NEWEST_FAILURES = 20
+_MOST_SHOWN = 8
 
 
 class JobShare(Struct):
@@ -24,6 +26,8 @@ class JobShare(Struct):
     job: str | None
     failures: int
     first_at: datetime
+    suspect: str | None = None
+    """A change of its own, if it failed while the other jobs did not."""
 
 
 class Span(Struct):
@@ -73,6 +77,13 @@ class Incident(Struct):
         """What finds its failures."""
         return self.cluster, self.signature, self.first_at, self.last_at
 
+    def suspect_for(self, namespace: str | None, job: str | None) -> tuple[str | None, str | None]:
+        """The kind of suspect and its sentence, as far as they concern one of its jobs."""
+        apart = {(share.namespace, share.job): share.suspect for share in self.by_job if share.suspect}
+        if own := apart.get((namespace, job)):
+            return "change", own
+        return (None, None) if apart and self.suspect_kind == "change" else (self.suspect_kind, self.suspect)
+
 
 class Recurrence(Struct):
     """The incidents of the same signature in the 30 days before one."""
@@ -101,6 +112,23 @@ class Example(Struct):
     message: str | None
     excerpt: str | None
     labels: dict[str, Any]
+    resolved_at: datetime | None
+
+
+class Wording(Struct):
+    job: str | None
+    error: str
+
+
+class Related(Struct):
+    """Another incident that began at the same time, by its first failure. One fault can show as several errors."""
+
+    id: str
+    first_at: datetime
+    job: str | None
+    error: str
+    clue: str
+    """What both errors name."""
 
 
 class IncidentReport(Struct):
@@ -111,9 +139,14 @@ class IncidentReport(Struct):
     earlier: Recurrence
     by_node: list[NodeShare]
     example: Example
-    """Its newest failure, or a recent one that has an excerpt."""
+    """Of its newest failures: one that has an excerpt, else one that is not resolved, else the newest."""
     has_gap: bool
     """The recording has a gap during it, so it may have had more failures."""
+    wordings: list[Wording]
+    """The first errors of its jobs that differ from its own in more than numbers."""
+    related: list[Related]
+    rolled_back_at: datetime | None
+    """When its only job, whose change is the suspect, went back to an earlier version, if no failure followed."""
 
 
 async def spans(views: Snapshot, since: datetime, until: datetime, filters: Mapping[str, Sequence[str]]) -> list[Span]:
@@ -193,6 +226,7 @@ async def explain(views: Snapshot, incident: Incident) -> IncidentReport:
         WHERE node IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, node COLLATE "C"
     """
     gaps = "SELECT count(*) FROM gaps WHERE cluster = $1 AND from_at <= $3 AND (to_at IS NULL OR to_at >= $2)"
+    wordings = await _wordings(views, incident)
     return IncidentReport(
         incident=incident,
         is_open=incident.is_open,
@@ -200,7 +234,49 @@ async def explain(views: Snapshot, incident: Incident) -> IncidentReport:
         by_node=await views.records(NodeShare, sql, *incident.key),
         example=await _example(views, incident),
         has_gap=bool(await views.value(gaps, incident.cluster, incident.first_at, incident.last_at)),
+        wordings=wordings,
+        related=await related(views, incident, wordings),
+        rolled_back_at=await _rolled_back_at(views, incident),
     )
+
+
+async def related(views: Snapshot, incident: Incident, wordings: Sequence[Wording] = ()) -> list[Related]:
+    """Many incidents begin by chance within minutes of each other, so their errors must have something in common."""
+    if incident.cause == "unschedulable":  # Its message names constraints, which many jobs have in common.
+        return []
+    own = clues(incident.error or "").union(*(clues(each.error) for each in wordings))
+    sql = "SELECT * FROM incidents_alongside($1, $2, $3) WHERE error IS NOT NULL"
+    rows = await views.rows(sql, incident.cluster, incident.signature, incident.first_at) if own else []
+    found = [Related(**row, clue=min(common)) for row in rows if (common := own & clues(row["error"]))]
+    return found[:_MOST_SHOWN]
+
+
+async def _wordings(views: Snapshot, incident: Incident) -> list[Wording]:
+    if incident.job_count < 2 or incident.error is None:
+        return []
+    source = "failure_signatures WHERE cluster = $1 AND signature = $2 AND at = ANY($3) AND error IS NOT NULL"
+    firsts = [share.first_at for share in incident.by_job[:_MOST_SHOWN]]
+    found: dict[str, Wording] = {}
+    for each in await views.all(Wording, f"{source} ORDER BY at, id LIMIT 100", *incident.key[:2], firsts):
+        found.setdefault(_without_ids(each.error), each)
+    found.pop(_without_ids(incident.error), None)
+    return [*found.values()][:_MOST_SHOWN]
+
+
+def _without_ids(error: str) -> str:
+    return re.sub(r"\S*\d\S*", "", error)
+
+
+async def _rolled_back_at(views: Snapshot, incident: Incident) -> datetime | None:
+    if incident.suspect_kind != "change" or incident.job_count > 1:
+        return None
+    sql = """
+        SELECT CASE WHEN is_rollback AND state = 'succeeded' AND finished_at >= $5 THEN started_at END FROM rollouts
+        WHERE cluster = $1 AND namespace = $2 AND job = $3 AND started_at >= $4 ORDER BY started_at, id LIMIT 1"""
+    own = incident.by_job[0]
+    began = incident.first_at - timedelta(seconds=1)  # A scheduler's times may be whole seconds.
+    at: datetime | None = await views.value(sql, incident.cluster, own.namespace, own.job, began, incident.last_at)
+    return at
 
 
 async def failure(views: Snapshot, cluster: str, failure_id: str, at: datetime) -> Example | None:
@@ -208,12 +284,13 @@ async def failure(views: Snapshot, cluster: str, failure_id: str, at: datetime) 
 
 
 async def _example(views: Snapshot, incident: Incident) -> Example:
-    sql = f"SELECT id, at FROM {_OWN} ORDER BY at DESC, id LIMIT {_NEWEST_FAILURES}"
-    newest = None
-    for row in await views.rows(sql, *incident.key):
-        example = await failure(views, incident.cluster, row["id"], row["at"])
-        if example and example.excerpt:
-            return example
-        newest = newest or example
-    assert newest
-    return newest
+    # A job with a suspect of its own is no example of what the others share.
+    apart = {share.job for share in incident.by_job if share.suspect and incident.suspect_kind == "shared"}
+    sql = f"SELECT id, at FROM {_OWN} AND coalesce(job, '') <> ALL($5) ORDER BY at DESC, id LIMIT {_NEWEST_FAILURES}"
+    found = []
+    for row in await views.rows(sql, *incident.key, [*apart] if apart < {*incident.jobs} else []):
+        if example := await failure(views, incident.cluster, row["id"], row["at"]):
+            if example.excerpt:
+                return example
+            found.append(example)
+    return min(found, key=lambda example: example.resolved_at is not None)

@@ -121,6 +121,10 @@ class Dialect:
         old, new = self.spec(before, group), self.spec(after, group)
         return [found for part in old for found in compare(old[part], new[part])] if old and new else None
 
+    def inputs(self, version: Json) -> set[str]:
+        """The paths of a spec that whoever starts a run fills in, so that they differ without an edit of the job."""
+        return set()
+
     def name(self, document: Json) -> str | None:
         return None
 

@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Iterable, Sequence
 from datetime import UTC
 
-from listener.analysis.incidents import Incident, IncidentReport, Recurrence
+from listener.analysis.incidents import Incident, IncidentReport, Recurrence, Related
 from listener.analysis.postmortem.advice import suspect_step
+from listener.analysis.postmortem.configuration import listed
 from listener.analysis.postmortem.verdict import counted, suspect_objection
 from listener.model.causes import Cause
 from listener.wording.phrases import duration, log_lines, one_line, short_id, shortened, utc
@@ -19,6 +20,12 @@ def error_of(incident: Incident) -> str:
     """Its error line, or what is known without one."""
     lack = "logs withheld from this role" if incident.logs_withheld else "no error line"
     return incident.error or f"{lack} ({incident.cause})"
+
+
+def related(others: Sequence[Related]) -> str:
+    """For a line about one incident."""
+    ids, common = listed([each.id for each in others]), listed([*{each.clue: None for each in others}])
+    return f"{ids} began at about the same time, also with {common}"
 
 
 def jobs_of(incident: Incident) -> str:
@@ -61,7 +68,9 @@ def sheet(report: IncidentReport, everything: bool) -> Sheet:
     jobs = [("/".join(filter(None, (own.namespace, own.job))), own.failures) for own in incident.by_job]
     facts = [
         ("Error", incident.error or _without_error(report)),
+        *(("Also", f"{own.job}: {one_line(own.error)}") for own in report.wordings),
         ("Suspect", incident.suspect or "none that the numbers bear out"),
+        ("Related", related(report.related) if report.related else ""),
         ("When", f"{_period(report)}; {novelty(report.earlier)}"),
         ("Next", _next_step(report)),
         ("Jobs", _shares(jobs, everything, incident.job_count - len(jobs))),
@@ -70,6 +79,11 @@ def sheet(report: IncidentReport, everything: bool) -> Sheet:
         ("Caveat", "the recording has a gap in that time, so failures may be missing" * report.has_gap),
     ]
     lines = [[line] for line in log_lines(example.excerpt or "")]
+    others = [[each.id, utc(each.first_at), each.job or "", one_line(each.error)] for each in report.related]
+    sections = [
+        Section(f"Excerpt of the log of {example.job}", lines, verbatim=True),
+        Section("Incidents that may have the same cause", others),
+    ]
     verdict = f"{reach(incident)} ({incident.cause}, blame: {incident.blame})"
     return Sheet(
         heading="incident",
@@ -77,7 +91,7 @@ def sheet(report: IncidentReport, everything: bool) -> Sheet:
         summary="; ".join(filter(None, (verdict, objection(incident)))),
         tone="bad" if report.is_open else "doubtful",
         facts=[(label, text) for label, text in facts if text],
-        sections=[Section(f"Excerpt of the log of {example.job}", lines, verbatim=True)] if lines else [],
+        sections=[section for section in sections if section.rows],
     )
 
 
@@ -99,12 +113,17 @@ def _period(report: IncidentReport) -> str:
 
 def _next_step(report: IncidentReport) -> str:
     incident = report.incident
-    if step := suspect_step(incident):
+    if report.rolled_back_at:
+        return f"it was rolled back at {utc(report.rolled_back_at)}; review that change before it is rolled out again"
+    if step := suspect_step(incident.suspect_kind, incident.suspect_nodes):
         return step
     if report.example.excerpt and incident.error and incident.error != report.example.message:
         return "start from the error; the example has its run's whole log and what changed"
     node = f"node {incident.nodes[0]}" if len(incident.nodes) == 1 else "each of its nodes"
-    return Cause(incident.cause).row.advice.format(task=report.example.task or "the task", node=node)
+    step = Cause(incident.cause).row.advice.format(task=report.example.task or "the task", node=node)
+    if incident.cause == "unschedulable" and (over_at := report.example.resolved_at):
+        return f"its last wait ended at {utc(over_at)}; if it recurs, {step}"
+    return step
 
 
 def _shares(shares: Iterable[tuple[str, int]], everything: bool, unlisted: int = 0) -> str:

@@ -187,8 +187,8 @@ def _evidence(report: Postmortem, everything: bool) -> Iterator[Fact]:
         yield "Log" if report.error == said and not report.logs.tells_an_error else "Error", fitted(report.error)
     if measured.leads(report.memory):
         yield "Memory", measured.memory(report.memory, everything) or ""
-    if report.incident and report.incident.suspect:
-        yield "Suspect", report.incident.suspect
+    if report.suspect:
+        yield "Suspect", report.suspect
     if report.message:
         # The message of a clean exit explains itself.
         gloss = report.exit_meaning if bare and report.exit_code else dialects().gloss(report.message)
@@ -222,7 +222,8 @@ def _incident(report: Postmortem) -> str | None:
     if incident is None or earlier is None:
         return None
     since = f" since {utc(incident.first_at)}" if incident.failures > 1 else ""
-    return f"{incident.id}: {incidents.reach(incident)}{since}; {incidents.novelty(earlier)}"
+    others = f"; {incidents.related(report.related_incidents)}" if report.related_incidents else ""
+    return f"{incident.id}: {incidents.reach(incident)}{since}; {incidents.novelty(earlier)}{others}"
 
 
 def _troubles(troubles: list[str]) -> str:

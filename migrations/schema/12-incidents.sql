@@ -197,6 +197,7 @@ BEGIN
             suspect_kind := blamed.kind;
             suspect := blamed.suspect;
             suspect_nodes := blamed.nodes;
+            by_job := blamed.by_job;
         END IF;
         RETURN NEXT;
     END LOOP;
@@ -230,6 +231,28 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog AS $$
 $$;
 
 COMMENT ON FUNCTION alloclog.incident_origins IS 'For an id that an incident has or once had, or its start: the signature and the time of the failure that it was named after.';
+
+CREATE OR REPLACE FUNCTION alloclog.incidents_alongside(of_cluster text, of_signature text, began_at timestamptz)
+RETURNS TABLE (id text, first_at timestamptz, job text, error text)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = alloclog_data, pg_temp SET jit = off AS $$
+BEGIN
+    RETURN QUERY EXECUTE format($query$
+        SELECT left(md5(id), 12) COLLATE "default", at, job COLLATE "default", %s COLLATE "default" FROM (
+            SELECT * FROM (
+                SELECT DISTINCT ON (signature) * FROM signed_failures
+                WHERE cluster = $1 AND is_failure AND signature NOT IN ('', $2) AND at BETWEEN $3 - $4 AND $3 + $4
+                ORDER BY signature, at, id) first
+            WHERE (
+                SELECT f.at FROM signed_failures f
+                WHERE f.cluster = $1 AND f.is_failure AND f.signature = first.signature AND f.at < first.at
+                    AND f.at >= first.at - interval '24 hours' ORDER BY f.at DESC LIMIT 1) IS NULL
+            ORDER BY greatest(at - $3, $3 - at), id LIMIT 50) w
+        ORDER BY at, id
+    $query$, visible_error()) USING of_cluster, of_signature, began_at, interval '5 minutes';
+END
+$$;
+
+COMMENT ON FUNCTION alloclog.incidents_alongside IS 'The first failures of the 50 nearest incidents of other signatures that began within five minutes of a time, after a day without their error.';
 
 CREATE OR REPLACE FUNCTION alloclog.signature_counts(
     of_cluster text, of_signature text, first_at timestamptz, last_at timestamptz, step interval DEFAULT NULL

@@ -301,45 +301,61 @@ CREATE OR REPLACE FUNCTION incident_shared(
 DECLARE
     onset timestamptz;
     until timestamptz;
-    joined record;
+    lasted timestamptz;
+    jobs bigint;
+    first record;
     nodes bigint;
     n record;
     evidence double precision;
     usual double precision;
+    within numeric;
 BEGIN
     SELECT at, least(at + interval '10 minutes', last_at) INTO onset, until
     FROM unnest(onsets) at
     ORDER BY count(*) OVER (ORDER BY at RANGE BETWEEN CURRENT ROW AND interval '10 minutes' FOLLOWING) DESC, at LIMIT 1;
-    SELECT count(*) AS jobs, max(at) - onset AS within INTO joined FROM unnest(onsets) at WHERE at BETWEEN onset AND until;
-    SELECT count(DISTINCT node) INTO nodes FROM alloclog_data.allocation_failures
-    WHERE cluster = of_cluster AND signature = of_signature AND at BETWEEN onset AND until;
-    IF joined.jobs < 2 OR nodes < 2 THEN
+    SELECT count(*) INTO jobs FROM unnest(onsets) at WHERE at BETWEEN onset AND until;
+    IF jobs < 2 THEN
         RETURN NULL;
     END IF;
-    WITH first AS (
-        SELECT *, first_at AS at FROM jsonb_to_recordset(by_job) AS w (namespace text, job text, first_at timestamptz, failures bigint)
-        WHERE first_at BETWEEN onset AND until ORDER BY at, namespace, job LIMIT 10
-    ), unchanged AS MATERIALIZED (
-        SELECT * FROM first WHERE alloclog_data.incident_change(of_cluster, of_signature, namespace, job, at, last_at, failures) IS NULL
-    ), peers AS (
+    WITH judged AS MATERIALIZED (
+        SELECT *, alloclog_data.incident_change(of_cluster, of_signature, namespace, job, first_at, last_at, failures) IS NULL AS is_same
+        FROM (
+            SELECT * FROM jsonb_to_recordset(by_job) AS w (namespace text, job text, first_at timestamptz, failures bigint)
+            WHERE first_at BETWEEN onset AND until ORDER BY first_at, namespace, job LIMIT 10) w
+    )
+    SELECT count(*) FILTER (WHERE NOT is_same) AS changed, jsonb_agg(j) FILTER (WHERE is_same) AS unchanged,
+        array_agg(job) FILTER (WHERE is_same) AS names, array_agg(first_at) FILTER (WHERE NOT is_same) AS set_aside INTO first
+    FROM judged j;
+    IF coalesce(cardinality(first.names), 0) < greatest(first.changed, 2) THEN
+        RETURN NULL;
+    END IF;
+    -- The outage is over when these jobs stop failing, although another may keep the incident open with the same words.
+    SELECT at, least(at, until) INTO lasted, until FROM alloclog_data.allocation_failures
+    WHERE cluster = of_cluster AND signature = of_signature AND at BETWEEN onset AND last_at AND job || '' = ANY (first.names)
+    ORDER BY at DESC LIMIT 1;
+    SELECT count(DISTINCT node) INTO nodes FROM alloclog_data.allocation_failures
+    WHERE cluster = of_cluster AND signature = of_signature AND at BETWEEN onset AND until;
+    IF nodes < 2 THEN
+        RETURN NULL;
+    END IF;
+    WITH peers AS (
         SELECT p.*, w.namespace, w.job,
             bool_or(p.hit_at BETWEEN onset AND until) OVER (PARTITION BY w.namespace, w.job, p.step) AS step_is_hit
-        FROM unchanged w, LATERAL (
+        FROM jsonb_to_recordset(first.unchanged) AS w (namespace text, job text), LATERAL (
             SELECT * FROM alloclog_data.incident_peers(of_cluster, of_signature, w.namespace, w.job, onset, until, 200)
             UNION ALL
             SELECT * FROM alloclog_data.incident_peers(
                 of_cluster, of_signature, w.namespace, w.job, '-infinity', onset - interval '1 microsecond', 50)
             UNION ALL
             SELECT * FROM alloclog_data.incident_peers(
-                of_cluster, of_signature, w.namespace, w.job, until + interval '1 microsecond', last_at, 10)) p
+                of_cluster, of_signature, w.namespace, w.job, until + interval '1 microsecond', lasted, 10)) p
     )
-    SELECT (SELECT count(*) FROM first) - (SELECT count(*) FROM unchanged) AS changed,
-        count(DISTINCT ARRAY[namespace, job]) AS jobs,
+    SELECT count(DISTINCT ARRAY[namespace, job]) AS jobs,
         count(*) FILTER (WHERE hit_at BETWEEN onset AND until) AS failed,
         count(*) FILTER (WHERE hit_at BETWEEN onset AND until
             OR (is_well AND started_at >= onset AND coalesce(finished_at, queued_at) <= until)) AS total,
         count(hit_at) FILTER (WHERE queued_at > until) AS failed_later,
-        count(*) FILTER (WHERE queued_at > until AND succeeded AND finished_at < last_at) AS succeeded_later,
+        count(*) FILTER (WHERE queued_at > until AND succeeded AND finished_at < lasted) AS succeeded_later,
         count(*) FILTER (WHERE hit_at < onset) AS failed_before,
         -- A service that had been up for a minute did well before, although the same allocation failed then.
         count(*) FILTER (WHERE hit_at < onset OR (is_well AND coalesce(finished_at, started_at) < onset)
@@ -353,7 +369,7 @@ BEGIN
         SELECT at FROM alloclog_data.allocation_failures
         WHERE cluster = of_cluster AND signature = of_signature AND at >= onset - interval '168 hours' AND at < onset
         ORDER BY at DESC LIMIT 2000) before;
-    IF n.jobs < 2 OR n.changed > n.jobs OR power(least(usual, 0.9)::numeric, least(greatest(n.failed, joined.jobs), 200) - 1) > 0.001 OR NOT (
+    IF n.jobs < 2 OR power(least(usual, 0.9)::numeric, least(greatest(n.failed, jobs), 200) - 1) > 0.001 OR NOT (
         evidence >= 10
         -- Weaker evidence holds only if the jobs don't go on to mostly succeed while the incident lasts.
         OR (n.failed_later * 2 >= n.succeeded_later AND (
@@ -363,35 +379,62 @@ BEGIN
     THEN
         RETURN NULL;
     END IF;
+    SELECT extract(epoch FROM max(at) - onset) INTO within FROM (
+        SELECT unnest(onsets) EXCEPT ALL SELECT unnest(first.set_aside)) joined (at) WHERE at <= onset + interval '10 minutes';
     RETURN format('%s jobs began to fail alike on %s nodes within %s, %s: %s%s of %s allocations%s',
-        joined.jobs - n.changed, nodes,
-        CASE WHEN joined.within > '90 seconds' THEN ceil(extract(epoch FROM joined.within) / 60) || ' min'
-            ELSE greatest(ceil(extract(epoch FROM joined.within)), 1) || ' s' END,
+        jobs - first.changed, nodes, CASE WHEN within > 90 THEN ceil(within / 60) || ' min' ELSE greatest(ceil(within), 1) || ' s' END,
         CASE WHEN n.total_before > 0 THEN 'with no change of their own' ELSE 'with no earlier run to compare' END,
-        CASE WHEN joined.jobs > 10 THEN 'in the first 10 jobs ' END, n.failed, n.total, CASE WHEN n.total_before > 0
+        CASE WHEN jobs > 10 THEN 'in the first 10 jobs ' END, n.failed, n.total, CASE WHEN n.total_before > 0
             THEN format(', and %s of %s before', coalesce(nullif(n.failed_before, 0)::text, 'none'), n.total_before) END);
+END
+$$;
+
+-- Two faults can have the same words. A job that failed while no other did may have a change of its own as its suspect.
+CREATE OR REPLACE FUNCTION incident_change_apart(of_cluster text, of_signature text, share jsonb, last_at timestamptz)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    margin CONSTANT interval := '3 minutes';
+    first_at CONSTANT timestamptz := share ->> 'first_at';
+    own CONSTANT text[] := ARRAY[share ->> 'namespace', share ->> 'job'];
+    other_at timestamptz;
+BEGIN
+    SELECT f.at INTO other_at FROM alloclog_data.allocation_failures f
+    WHERE f.cluster = of_cluster AND f.signature = of_signature AND f.at BETWEEN first_at - margin AND last_at
+        AND ARRAY[f.namespace, f.job]::text[] <> own
+    ORDER BY f.at LIMIT 1;
+    PERFORM FROM alloclog_data.allocation_failures f
+    WHERE f.cluster = of_cluster AND f.signature = of_signature AND f.at BETWEEN greatest(other_at - margin, first_at) AND last_at
+        AND other_at IS NOT NULL AND ARRAY[f.namespace, f.job]::text[] = own
+    ORDER BY f.at LIMIT 1;
+    IF FOUND THEN
+        RETURN NULL;
+    END IF;
+    RETURN alloclog_data.incident_change(of_cluster, of_signature, own[1], own[2], first_at, last_at, (share -> 'failures')::bigint);
 END
 $$;
 
 -- `onsets` are the times of all its jobs' first failures. `names` are its nodes, the one with most failures first, and `on_nodes` are their counts.
 CREATE OR REPLACE FUNCTION incident_suspect(
     of_cluster text, of_signature text, cause text, blame text, first_at timestamptz, last_at timestamptz,
-    failures bigint, allocations bigint, by_job jsonb, onsets timestamptz[], names text[], on_nodes bigint[],
+    failures bigint, allocations bigint, INOUT by_job jsonb, onsets timestamptz[], names text[], on_nodes bigint[],
     OUT kind text, OUT suspect text, OUT nodes jsonb
 ) LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     jobs CONSTANT integer := cardinality(onsets);
+    may_be_a_change CONSTANT boolean := allocations > 0 AND (blame <> 'platform' OR cause IN ('unschedulable', 'rejected'));
+    has_a_change boolean := false;
     held bigint := 0;
     sentence text;
 BEGIN
     nodes := '[]';
-    -- A change is the suspect only if every job in the incident had one.
-    IF allocations > 0 AND jobs <= 10 AND (blame <> 'platform' OR cause IN ('unschedulable', 'rejected')) THEN
+    -- A change is the suspect of all only if every job in the incident had one.
+    IF may_be_a_change AND jobs <= 10 THEN
         FOR n IN 0 .. jobs - 1 LOOP
             sentence := alloclog_data.incident_change(of_cluster, of_signature, by_job -> n ->> 'namespace',
                 by_job -> n ->> 'job', (by_job -> n ->> 'first_at')::timestamptz, last_at, (by_job -> n -> 'failures')::bigint);
             suspect := CASE WHEN sentence IS NOT NULL THEN coalesce(suspect, sentence) END;
             EXIT WHEN sentence IS NULL;
+            has_a_change := true;
         END LOOP;
     END IF;
     IF suspect IS NOT NULL THEN
@@ -416,6 +459,16 @@ BEGIN
     IF jobs > 1 AND cardinality(names) > 1 THEN
         suspect := alloclog_data.incident_shared(of_cluster, of_signature, by_job, onsets, last_at);
         kind := CASE WHEN suspect IS NOT NULL THEN 'shared' END;
+    END IF;
+
+    IF may_be_a_change AND (kind = 'shared' OR has_a_change) THEN
+        FOR n IN 0 .. least(jobs, 20) - 1 LOOP
+            sentence := alloclog_data.incident_change_apart(of_cluster, of_signature, by_job -> n, last_at);
+            CONTINUE WHEN sentence IS NULL;
+            by_job := jsonb_set(by_job, ARRAY[n::text, 'suspect'], to_jsonb(sentence));
+            suspect := concat(suspect || '; ', 'for ', by_job -> n ->> 'job', ' alone, ', sentence);
+            kind := coalesce(kind, 'change');
+        END LOOP;
     END IF;
 END
 $$;

@@ -3,6 +3,7 @@
 import json
 import random
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -11,6 +12,8 @@ from listener.analysis import incidents
 from listener.analysis.snapshot import snapshot
 from listener.settings import RetentionSettings
 from listener.upkeep.retention.prune import Pruning
+from listener.wording import why_text
+from tests.analysis import asking
 from tests.analysis.stories import Story
 from tests.support import payloads
 from tests.support.history import assert_same, recording, stamped
@@ -205,3 +208,51 @@ async def test_one_failures_message_is_not_given_as_that_of_all(history, alloclo
     await story.store(history)
     [incident] = await history.one("SELECT id FROM incidents()")
     assert words in alloclog("why", incident).stdout
+
+
+async def told(history, job):
+    async with snapshot(history.connection) as views:
+        [incident] = await incidents.listed(views, datetime(2000, 1, 1, tzinfo=UTC), at(10**8), {"job": [job]})
+        return why_text.render(await incidents.explain(views, incident))
+
+
+async def test_an_incident_shows_other_wordings_and_only_the_incidents_that_have_a_clue_in_common(history):
+    story = Story()
+    story.run("prices", "one", 0, "Error: connect ECONNREFUSED 10.0.0.3:8080")
+    story.run("quotes", "one", 10, "ConnectionRefusedError: [Errno 111] Connection refused")
+    story.run("rates", "one", 20, "error: the feed at 10.0.0.3:8080 is gone")
+    story.run("payroll", "one", 30, BUG)
+    story.run("later", "one", 900, "error: no answer from 10.0.0.3:8080")
+    for second in (-2 * HOUR, 40):
+        story.run("chronic", "one", second, "error: a slow answer from 10.0.0.3:8080")
+    await story.store(history)
+    [other] = await history.one("SELECT id FROM incidents() WHERE jobs ? 'rates'")
+    lines = (await told(history, "quotes")).splitlines()
+    assert "Also     prices: Error: connect ECONNREFUSED 10.0.0.3:8080" in lines
+    assert f"Related  {other} began at about the same time, also with 10.0.0.3:8080" in lines
+    assert "Related" not in await told(history, "payroll")
+
+
+async def test_why_of_a_job_without_a_suspect_names_a_related_incident(history):
+    story = Story()
+    story.run("enrich", "one", 0, "FileNotFoundError: [Errno 2] No such file or directory: 'refdata/geo.csv'")
+    story.run("report", "one", 90, "sort: cannot read: refdata/geo.csv: No such file or directory")
+    await story.store(history)
+    [other] = await history.one("SELECT id FROM incidents() WHERE jobs ? 'enrich'")
+    assert f"; {other} began at about the same time, also with refdata/geo.csv" in await asking.text(history, "report")
+
+
+@pytest.mark.parametrize(("is_over", "words"), [(True, "Next     its last wait ended at "), (False, "Next     relax")])
+async def test_an_incident_says_when_its_wait_is_over(history, is_over, words):
+    waiting = payloads.condition("PodScheduled", 0, "False", "Unschedulable", "0/3 nodes are available")
+    documents = [payloads.pod(1, 0, "Pending", conditions=[waiting])]
+    documents[0]["object"]["spec"]["nodeName"] = None
+    if is_over:
+        documents.append(payloads.pod(2, 60, "Pending", conditions=[payloads.condition("PodScheduled", 60)]))
+    await history.add("kubernetes", *documents)
+    assert words in await told(history, "p")
+
+
+async def test_an_incident_says_when_its_suspect_was_rolled_back(history):
+    await history.import_file(Path(__file__).parents[1] / "recordings/bad-night.ndjson.zst", None)
+    assert "Next     it was rolled back at 2026-12-25 03:11:51 UTC; review" in await told(history, "checkout")

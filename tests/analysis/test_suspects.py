@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from listener.analysis.incidents import explain
+from listener.analysis.snapshot import snapshot
 from tests.analysis.asking import why
 from tests.analysis.stories import Story
 
@@ -150,6 +152,29 @@ def dependency(story):
     return "shared", "4 jobs began to fail alike on"
 
 
+def dependency_and_a_stray_failure_long_after(story):
+    busy(story, lambda job, node, second: DOWN if 300 <= second < 380 else None, runs=200)
+    story.run("reports", NODES[0], 1900, DOWN)
+    return "shared", "within 30 s, with no change of their own: 8 of 8 allocations, and none of 30 before"
+
+
+def dependency_that_fails_just_after_one_job_changed(story):
+    busy(story, never, runs=120)
+    story.deploy("billing", 1195)
+    busy(story, lambda *_: DOWN, start=1200, runs=16)
+    return "shared", "3 jobs began to fail alike"
+
+
+def bad_version_whose_error_another_job_had_long_before(story):
+    story.run("reports", NODES[0], 0, BUG)
+    return bad_version(story)[0], "for payroll alone, version 1 of payroll"
+
+
+def new_version_of_a_job_that_fails_when_another_does(story):
+    bad_version(story)
+    story.run("reports", NODES[0], 420, BUG)
+
+
 def dependency_that_fails_in_part(story):
     busy(story, lambda job, node, second: DOWN if second >= 1500 and second % 15 == 0 else None, runs=400, pause=5)
     return "shared", "none of"
@@ -221,6 +246,8 @@ STORIES = [
     *(one_failure_of_a_version_that_then_does_well, common_error_that_hits_three_jobs_by_chance),
     *(dependency_of_jobs_that_never_ran_before, dependency_of_rare_jobs_that_never_ran_before),
     *(common_error_at_the_start_of_a_recording, common_error_soon_after_the_start_of_a_recording),
+    *(dependency_and_a_stray_failure_long_after, dependency_that_fails_just_after_one_job_changed),
+    *(bad_version_whose_error_another_job_had_long_before, new_version_of_a_job_that_fails_when_another_does),
 ]
 
 
@@ -273,3 +300,31 @@ async def test_a_verdict_that_blames_the_job_says_that_other_jobs_failed_alike(h
     await story.store(history)
     summary = (await why(history, hit)).summary
     assert summary == "main exited 1 (exit_code, blame: workload); but suspect something that several jobs share"
+
+
+async def test_a_bad_version_with_the_words_of_an_earlier_outage_has_a_suspect_of_its_own(history):
+    story = Story()
+    busy(story, lambda job, node, second: DOWN if 300 <= second < 380 else None)
+    hit = story.run("export", NODES[0], 350, DOWN)
+    busy(story, never, jobs=["payroll"], runs=30, pause=20)
+    story.deploy("payroll", 700)
+    busy(story, lambda *_: DOWN, jobs=["payroll"], start=700, runs=4)
+    await story.store(history)
+    kind, suspect = await history.one("SELECT suspect_kind, suspect FROM incidents()")
+    shared, _, own = suspect.partition("; for payroll alone, ")
+    assert (kind, own[:20]) == ("shared", "version 1 of payroll")
+    assert shared.startswith("4 jobs began to fail alike on")
+    assert "within 30 s" in shared
+
+    payroll, export = await why(history, "payroll"), await why(history, hit)
+    assert (payroll.suspect_kind, payroll.suspect, export.suspect_kind) == ("change", own, "shared")
+    assert "share" not in payroll.summary + payroll.next_step
+    async with snapshot(history.connection) as views:
+        assert (await explain(views, export.incident)).example.job != "payroll"
+
+
+async def test_one_jobs_change_is_no_suspect_for_another_job_of_its_incident(history):
+    story = Story()
+    bad_version_whose_error_another_job_had_long_before(story)
+    await story.store(history)
+    assert [(await why(history, job)).suspect_kind for job in ("payroll", "reports")] == ["change", None]

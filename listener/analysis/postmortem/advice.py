@@ -1,6 +1,5 @@
 """The next step that fits the cause and the evidence."""
 
-from listener.analysis.incidents import Incident
 from listener.analysis.postmortem import configuration, rollouts, workflows
 from listener.analysis.postmortem.memory import limit_to_try
 from listener.analysis.postmortem.report import Eviction, Postmortem
@@ -119,10 +118,10 @@ def _untaint(taint: Eviction, dialect: Dialect) -> str:
     return "; ".join(filter(None, (step, dialect.lost_toleration_advice if taint.reason == "dropped" else None)))
 
 
-def suspect_step(incident: Incident) -> str | None:
-    match incident.suspect_kind:
+def suspect_step(kind: str | None, nodes: list[str]) -> str | None:
+    match kind:
         case "node":
-            return f"check {', '.join(incident.suspect_nodes)} first, since the same jobs do well elsewhere"
+            return f"check {', '.join(nodes)} first, since the same jobs do well elsewhere"
         case "change":
             return "review that change first, and undo it if in doubt"
         case "shared":
@@ -132,8 +131,8 @@ def suspect_step(incident: Incident) -> str | None:
 
 def _lead(report: Postmortem, dialect: Dialect, blame: str | None) -> str | None:
     """A likelier place to start than the cause alone suggests. The incident's suspect comes before any hint."""
-    changes, record, incident = report.changes, report.record, report.incident
-    kind, suspected = (incident.suspect_kind, suspect_step(incident)) if incident else (None, None)
+    changes, record, kind = report.changes, report.record, report.suspect_kind
+    suspected = suspect_step(kind, report.incident.suspect_nodes) if report.incident else None
     if blame not in ("workload", "setup"):
         return suspected if kind != "node" else None  # The advice for such a cause names the node anyway.
     if kind in ("node", "shared"):
@@ -144,9 +143,8 @@ def _lead(report: Postmortem, dialect: Dialect, blame: str | None) -> str | None
     if changes and changes.relation != "succeeded_after":
         paths = [found.path for found in changes.differences or [] if found.change != "incomparable"]
         paths = [path for path in paths if not any(setting in path for setting in dialect.retry_settings)]
-        if paths:
-            more = f" and {len(paths) - 2} more" if len(paths) > 2 else ""
-            return f"{f'{edit}, and' if edit else 'review'} the change to {', '.join(paths[:2])}{more}"
+        if edited := [path for path in paths if path not in changes.inputs]:
+            return f"{f'{edit}, and' if edit else 'review'} the change to {_first_two(edited)}"
     if edit:
         return edit
     if suspected:
@@ -156,4 +154,10 @@ def _lead(report: Postmortem, dialect: Dialect, blame: str | None) -> str | None
         return f"check {report.node.name}, the only node where this job fails"
     if report.node and not report.node.others_succeeded and len(report.node.jobs_alike) > 2:
         return f"other jobs failed alike on {report.node.name} then, so check what they share"
+    if changes and changes.inputs:
+        return f"check whether its input is at fault, such as {_first_two(changes.inputs)}"
     return configuration.edit_to_look_for(report)
+
+
+def _first_two(paths: list[str]) -> str:
+    return ", ".join(paths[:2]) + (f" and {len(paths) - 2} more" if len(paths) > 2 else "")

@@ -73,7 +73,8 @@ async def changes(views: Snapshot, subject: Subject, dialect: Dialect, own: Docu
             other = await documents(views, subject.cluster, baseline.id)
             pair = (own, other) if relation == "succeeded_after" else (other, own)
             at = baseline.finished_at or baseline.started_at
-            return Changes(baseline.id, relation, at, differences(dialect, *pair, group))
+            found, given = differences(dialect, *pair, group), dialect.inputs(own.version)
+            return Changes(baseline.id, relation, at, found, [each.path for each in found or () if each.path in given])
     return None
 
 

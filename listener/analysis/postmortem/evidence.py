@@ -67,6 +67,9 @@ async def add_error(views: Snapshot, report: Postmortem) -> None:
         report.incident = await incidents.holding(views, report.cluster, report.signature, failure.at)
     if report.incident:
         report.earlier_incidents = await incidents.recurrence(views, report.incident)
+        report.suspect_kind, report.suspect = report.incident.suspect_for(report.namespace, report.job)
+        if not report.suspect:
+            report.related_incidents = await incidents.related(views, report.incident)
 
 
 def _run_with_the_log(subject: Subject, attempts: list[Attempt]) -> str | None:

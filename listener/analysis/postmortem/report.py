@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from listener.analysis.incidents import Incident, Recurrence
+from listener.analysis.incidents import Incident, Recurrence, Related
 from listener.analysis.overdue import Overdue
 from listener.analysis.targets import Target
 from listener.model.differences import Difference
@@ -118,6 +118,8 @@ class Changes(Struct):
     at: datetime | None
     differences: list[Difference] | None
     """None if one of the two specs was not recorded."""
+    inputs: list[str] = []
+    """The paths among them that were given to this run when it was dispatched, and are no edit of the job."""
 
 
 class Neighbours(Struct):
@@ -477,4 +479,9 @@ class Postmortem(Struct, kw_only=True):
     signature: str | None = None
     incident: Incident | None = None
     earlier_incidents: Recurrence | None = None
+    suspect_kind: str | None = None
+    suspect: str | None = None
+    """The incident's, as far as it concerns this job."""
+    related_incidents: list[Related] = []
+    """Looked up only if there is no suspect."""
     memory: Memory | None = None

@@ -100,7 +100,7 @@ def _objection(report: Postmortem) -> str | None:
         return f"but suspect node {report.node.name}, which fails {len(jobs)} jobs that do well elsewhere"
     if incident := report.incident:
         own_node = [name for name in incident.suspect_nodes if report.node and report.node.name == name]
-        return suspect_objection(report.blame, incident.suspect_kind, own_node)
+        return suspect_objection(report.blame, report.suspect_kind, own_node)
     return None
 
 

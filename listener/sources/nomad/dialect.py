@@ -107,6 +107,12 @@ class NomadDialect(Dialect):
                 tasks[f"{prefix}{task.get('Name')}"] = _as_written(own)
         return {"tasks": tasks, "settings": settings}
 
+    def inputs(self, version: Json) -> set[str]:
+        if not version.get("Dispatched"):
+            return set()
+        declared = (dig(version, "ParameterizedJob").get(name) for name in ("MetaRequired", "MetaOptional"))
+        return {"payload", *(f"meta.{key}" for keys in declared if isinstance(keys, list) for key in keys)}
+
     def memory_limit(self, spec: Json, task: str) -> str | None:
         resources = dig(spec, "tasks", task, "resources")
         sizes = [size for name in ("MemoryMB", "MemoryMaxMB") if isinstance(size := resources.get(name), int)]
