@@ -156,7 +156,7 @@ class Pod:
         self.logs: dict[str, list[tuple[str, str]]] = {}
         """Times and lines, by container id."""
         self.frozen_at: str | None = None
-        """While it is set, containers start and end at this time, however slow the machine is."""
+        """While it is set, containers start, write and end at this time, however slow the machine is."""
         self._kubelet = kubelet
         self._lab = kubelet.lab
         self._spec: Document = document["spec"]
@@ -174,8 +174,8 @@ class Pod:
 
     def write(self, text: str, container: str = "main") -> None:
         """Add to the log of the container's latest run."""
-        lines = text.splitlines(keepends=True)
-        self.logs[self.statuses[container]["containerID"]] += [(_now(precise=True), line) for line in lines]
+        at, lines = self.frozen_at or _now(precise=True), text.splitlines(keepends=True)
+        self.logs[self.statuses[container]["containerID"]] += [(at, line) for line in lines]
 
     async def start(self, container: str = "main") -> str:
         """Start a container, or restart one that has exited. Returns the run's id."""
