@@ -20,7 +20,7 @@ VERSIONS = """
 STREAMS = ("deployments", "statefulsets", "daemonsets", "controllerrevisions")
 
 
-def service(name, script):
+def service(name, script, healthy_after=SECOND // 2):
     job = shell_job(name, script, type="service", env={"PASSWORD": "canary"})
     job["TaskGroups"][0]["Update"] = {
         "MaxParallel": 1,
@@ -28,8 +28,8 @@ def service(name, script):
         "AutoRevert": True,
         "AutoPromote": True,
         "HealthCheck": "task_states",
-        "MinHealthyTime": SECOND // 2,
-        "HealthyDeadline": 30 * SECOND,
+        "MinHealthyTime": healthy_after,
+        "HealthyDeadline": 120 * SECOND,
         "ProgressDeadline": 0,
     }
     return job
@@ -45,7 +45,8 @@ async def test_a_canary_fails_and_nomad_reverts(alloclog, nomad, name):
     await nomad.submit(service(name, "sleep 600"))
     rows = [("0", "succeeded", False, None, None)]
     await expect(alloclog, ROLLOUTS, name, "default", rows=rows)
-    await nomad.submit(service(name, "exit 3"))
+    # However long it takes to exit, it must not pass for healthy meanwhile.
+    await nomad.submit(service(name, "exit 3", healthy_after=60 * SECOND))
     rows += [("1", "failed", False, None, "0"), ("2", "succeeded", True, "0", "1")]
     await expect(alloclog, ROLLOUTS, name, "default", rows=rows)
 
