@@ -145,7 +145,7 @@ async def test_zones_are_recorded_while_their_crd_exists(history, kubernetes):
         cpu = {"name": "cpu", "capacity": 8, "allocatable": "7500m", "available": free}
         return {"zones": [{"name": "node-0", "type": "Node", "resources": [cpu]}]}
 
-    async with follower_support.recording(kubernetes.reader_kubeconfig) as feed:
+    async with follower_support.recording(kubernetes.reader_kubeconfig, timing=follower_support.UNBROKEN) as feed:
         await follower_support.problem(feed, stream, "has no")
         await kubernetes.create(TOPOLOGIES)
         await follower_support.connected(feed, stream)

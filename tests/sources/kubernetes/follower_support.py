@@ -15,6 +15,8 @@ from tests.support.feed import MemoryFeed, following
 from tests.support.waiting import until
 
 QUICK = Timing(watch=(1, 2), slack=15, unavailable=0.5, plugin_rest=0.1, proof_step=120)
+UNBROKEN = {"watch": (300, 300)}
+"""For a test that deletes a CRD. If that falls between two watches, nothing can tell of its objects' last changes."""
 REQUIRED = ("pods", "events", "nodes", "jobs", "cronjobs", "replicasets")
 
 

@@ -8,6 +8,7 @@ import pytest
 from listener.model.entries import Form, Listing, Progress, Reject
 from tests.sources.kubernetes.follower_support import (
     REQUIRED,
+    UNBROKEN,
     connected,
     findings,
     follower,
@@ -120,7 +121,7 @@ async def test_a_forbidden_kind_stops_no_other_and_is_retried(lab, kubelet, name
 async def test_a_custom_resource_may_come_later_and_go_and_be_nested_absurdly(lab, namespace):
     stream, path = "noderesourcetopologies", "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
     topology = {"apiVersion": "topology.node.k8s.io/v1alpha2", "kind": "NodeResourceTopology"}
-    async with recording(lab.reader_kubeconfig) as feed:
+    async with recording(lab.reader_kubeconfig, timing=UNBROKEN) as feed:
         await problem(feed, stream, "has no")
         await lab.create(TOPOLOGIES)
         await connected(feed, stream)
