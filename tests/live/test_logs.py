@@ -143,7 +143,7 @@ async def test_the_last_run_of_an_onfailure_pod_is_read_before_its_job_has_delet
     await create(kubernetes, "Job", "etl", namespace, backoffLimit=1, template=pods)
     pod = await next_pod(kubelet, namespace)
     await expect(alloclog, "SELECT job FROM allocations", rows=[("etl",)])
-    await pod.start()
+    first_run = await pod.start()
     await pod.exit(1)
     await pod.back_off()
     async with pod.unpublished():
@@ -152,6 +152,8 @@ async def test_the_last_run_of_an_onfailure_pod_is_read_before_its_job_has_delet
     await asked_to_go(pod, kubernetes)
     query = "SELECT text LIKE 'logging in with %' AS read, text LIKE '%hunter%' FROM logs WHERE run_id = $1"
     await expect(alloclog, query, last_run, rows=[(True, False)])
+    # The newest failure is fetched first, and the log of the other goes with the pod too.
+    await expect(alloclog, "SELECT text FROM logs WHERE run_id = $1", first_run, rows=[("",)])
     await pod.finish_deletion()
     await expect(alloclog, "SELECT state, cause FROM allocations", rows=[("failed", "exit_code")])
     assert await alloclog.rows("SELECT * FROM missing_logs") == []
