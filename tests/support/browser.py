@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from playwright.async_api import async_playwright
+from playwright.async_api import async_playwright, expect
 
 _QUIET = [
     "--disable-gpu",
@@ -24,6 +24,8 @@ async def chromium(url, token):
     if program is None and not os.environ.get("CI"):
         pytest.skip("Chromium is not on PATH")
     assert program, "Chromium is not on PATH"
+    # The default of five seconds must also cover loading the page that a key press asks for.
+    expect.set_options(timeout=30_000)
     async with async_playwright() as playwright:
         launched = await playwright.chromium.launch(executable_path=program, args=_QUIET)
         try:
