@@ -75,7 +75,8 @@ def _service(workers: str) -> dict[str, Any]:
         "AutoRevert": True,
         "AutoPromote": True,
         "HealthCheck": "task_states",
-        "MinHealthyTime": 2 * _SECOND,
+        # The bad version must crash within this time, also on a busy machine, or it would pass for healthy.
+        "MinHealthyTime": 5 * _SECOND,
         "HealthyDeadline": 90 * _SECOND,
         "ProgressDeadline": 0,
     }

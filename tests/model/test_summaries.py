@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 
 from listener.model.usage.readings import RunSpan, run_of
 from listener.model.usage.summaries import SLICES, figures, is_whole, merged, trend
+from tests.streams.strategies import seeded
 from tests.support.samples import MIB, micros, reading, singles, summary
 
 SECONDS = st.one_of(st.integers(0, 300), st.integers(0, 10**8))
 SAMPLES = st.tuples(SECONDS, st.floats(0.001, 10**7), st.one_of(st.none(), st.floats(0, 59_000)))
 
 
+@seeded
 @given(st.lists(SAMPLES, min_size=1, max_size=60), st.randoms(use_true_random=False))
 def test_any_order_grouping_and_repetition_give_one_summary(samples, chance):
     parts = singles(samples)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from listener.model.error_lines import Finding, find_in_logs, find_in_message, template
 from listener.model.error_lines.weights import WEIGHTS
+from tests.streams.strategies import seeded
 from tests.support.recordings import wild
 from tools import fit_errors
 
@@ -77,6 +78,7 @@ def test_a_json_escape_gives_no_colour_line_break_or_nul():
 LINES = sorted({line for _, streams in CASES.values() for text in streams.values() for line in text.splitlines()})
 
 
+@seeded
 @given(st.lists(st.sampled_from(LINES) | st.text(), max_size=12))
 def test_any_log_gives_one_line_and_an_excerpt_in_its_order(lines):
     text = "\n".join(lines).replace("\x1b", "").replace("\0", "")
