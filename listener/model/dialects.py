@@ -33,6 +33,17 @@ _NODE_FAULTS = {
     ("no space left", "disk quota"): Finding(
         "the disk of {node} was full", "free space on {node}, and find what filled its disk"
     ),
+    ("sandbox image", "/pause:"): Finding(
+        "{node} could not get the image of its sandboxes",
+        "restore the pause image on {node}, or its runtime's access to it",
+    ),
+    ("iptables",): Finding(
+        "the firewall rules of {node} could not be set", "check iptables on {node}, and restart its runtime"
+    ),
+    ("duplicate allocation",): Finding(
+        "the network plugin of {node} still held its address",
+        "remove the stale lease from the network plugin of {node}",
+    ),
     ("assign an ip", "allocate for range", "no ip addresses"): Finding(
         "the network plugin of {node} had no address to give", "free or add addresses in the range of {node}"
     ),

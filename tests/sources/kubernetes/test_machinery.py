@@ -3,7 +3,7 @@
 import pytest
 
 from listener.sources.kubernetes.follow.logs import may_show_failure
-from tests.sources.kubernetes.stories import FAILURES, MESSAGE, RUNS, VERDICT, ended, on_node, on_pod, tell
+from tests.sources.kubernetes.stories import FAILURES, MESSAGE, RUNS, VERDICT, deleted, ended, on_node, on_pod, tell
 from tests.support.history import stamped
 from tests.support.payloads import START, container, pod, running, terminated, waiting
 
@@ -30,6 +30,10 @@ def restarted(last, at=1000):
         (terminated(1, 990, 255), (995, "Rebooted", REBOOTED), "node_fault"),
         (terminated(1, 500, 255), (995, "Rebooted", REBOOTED), "exit_code"),
         (terminated(1, 990, 1), (995, "Rebooted", REBOOTED), "exit_code"),
+        (terminated(1, 800, 143), (995, "Rebooted", REBOOTED), "node_fault"),
+        (terminated(1, 800, 0, "Completed"), (995, "Rebooted", REBOOTED), "node_fault"),
+        (terminated(1, 300, 143), (995, "Rebooted", REBOOTED), "exit_code"),
+        (terminated(1, 990, 143), (1200, "Rebooted", REBOOTED), "exit_code"),
         (MADE_UP, (995, "Rebooted", REBOOTED), "node_fault"),
         (MADE_UP, (0, "Rebooted", REBOOTED), "unknown"),
         (terminated(1, 990, 137), (991, "SystemOOM", SYSTEM_OOM), "oom_killed"),
@@ -57,6 +61,15 @@ async def test_a_reboot_explains_a_pod_that_failed_without_an_exit(history):
     assert await history.tuples(FAILURES) == [("main", "node_fault")]
 
 
+@pytest.mark.parametrize(
+    ("is_deleted", "wanted"), [(False, ("failed", "node_fault")), (True, ("stopped", "requested"))]
+)
+async def test_a_shutdown_explains_a_jobs_pod_unless_it_had_been_deleted(history, is_deleted, wanted):
+    life = deleted() if is_deleted else [pod(20, 602, "Failed", ended(1, 602, 143))]
+    await tell(history, *life, on_node(995, "Rebooted", REBOOTED))
+    assert await history.one(VERDICT) == wanted
+
+
 async def test_a_reboot_is_one_failure_however_many_containers_it_ends(history):
     both = [ended(1, 990 + n, 255, "Unknown", name=name) for n, name in enumerate(["web", "cache"])]
     await tell(history, pod(3, 991, "Failed", *both))
@@ -71,6 +84,7 @@ async def test_a_reboot_is_one_failure_however_many_containers_it_ends(history):
         ("FailedCreatePodSandBox", SANDBOX + "no IP addresses available in range set: 10.0.0.1-10.0.0.9", "node_fault"),
         ("FailedCreatePodSandBox", SANDBOX + "context deadline exceeded", "node_fault"),
         ("FailedCreatePodSandBox", SANDBOX + 'failed to reserve sandbox name "p_ns_0"', "node_fault"),
+        ("FailedCreatePodSandBox", SANDBOX + 'failed to get sandbox image "registry/pause:3.9": 401', "node_fault"),
         ("NetworkNotReady", "network is not ready: container runtime network not ready", "node_fault"),
         ("FailedMount", "mkdir /var/lib/kubelet/pods/a: no space left on device", "node_fault"),
         ("FailedCreatePodSandBox", SANDBOX + "container init was OOM-killed (memory limit too low?)", "oom_killed"),
@@ -92,6 +106,8 @@ async def test_what_keeps_a_pod_from_being_set_up_is_told_by_its_words(history, 
         (container(waiting("ErrImagePull", "write /var/lib/containerd/x: no space left on device")), "node_fault"),
         (container(waiting("ErrImagePull", 'Head "https://registry": context deadline exceeded')), "image_pull"),
         (ended(0, 3, 128, "StartError", "failed to create shim task: context deadline exceeded"), "node_fault"),
+        (ended(0, 3, 128, "StartError", "namespace path: lstat /proc/0/ns/ipc: no such file"), "node_fault"),
+        (ended(0, 3, 128, "StartError", 'sandbox container "a1" is not running'), "node_fault"),
         (ended(0, 3, 128, "StartError", "container init was OOM-killed (memory limit too low?)"), "oom_killed"),
         (ended(0, 3, 128, "StartError", 'exec: "x": executable file not found in $PATH'), "start_failed"),
         (ended(0, 3, 128, "StartError", "nvidia-container-cli: requirement error: cuda>=12.6"), "start_failed"),
@@ -107,6 +123,14 @@ async def test_a_back_off_does_not_hide_the_full_disk_behind_it(history):
     error = on_pod(3, "Failed", 'Failed to pull image "a": no space left on device', task="main")
     await tell(history, error, pod(20, 9, "Pending", container(waiting("ImagePullBackOff", "Back-off pulling image"))))
     assert await history.tuples(FAILURES) == [("main", "node_fault")]
+
+
+@pytest.mark.parametrize(("pulled_at", "cause"), [(9, None), (3, "setup_failed")])
+async def test_a_pull_after_a_mount_error_shows_that_the_error_is_over(history, pulled_at, cause):
+    pull = on_pod(pulled_at, "Pulling", 'Pulling image "a"', task="main", version=16)
+    await tell(history, CREATING, on_pod(5, "FailedMount", NO_SECRET), pull)
+    assert await history.one(VERDICT) == ("pending", cause)
+    assert await history.tuples(OPEN) == [("setup_failed", cause is not None)]
 
 
 async def test_a_sandbox_error_shows_that_the_volumes_were_mounted(history):

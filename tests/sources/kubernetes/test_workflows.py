@@ -91,7 +91,29 @@ def ray(how):
     ]
 
 
+def argo_says(second, message, reason="WorkflowNodeFailed"):
+    return event(900, second, reason, message, about=("Workflow", "etl-x7k2p"), task=None)
+
+
+TERMINATED = "Failed node etl-x7k2p.a: workflow shutdown with strategy:  Terminate"
 STORIES = {
+    "it is terminated": ([*argo(".a", 0, 60, 143), argo_says(61, TERMINATED)], ("stopped", "requested", 1)),
+    "a step answers a stop with an error": (
+        [*argo(".a", 0, 60, 1), argo_says(58, "Stopped with strategy 'Stop'", "WorkflowFailed")],
+        ("stopped", "requested", 1),
+    ),
+    "a step had failed before the stop": (
+        [*argo(".a", 0, 60, 1), argo_says(61, TERMINATED)],
+        ("failed", "exit_code", 1),
+    ),
+    "an exit handler fails after a stop": (
+        [*argo(".onExit", 70, 80, 1), argo_says(61, TERMINATED)],
+        ("failed", "exit_code", 1),
+    ),
+    "its deadline passes": (
+        [*argo(".a", 0, 60, 143), argo_says(59, "Failed node etl-x7k2p.a: Step exceeded its deadline")],
+        ("failed", "deadline", 1),
+    ),
     "a retry succeeds": ([*argo(".a(0)", 0, 9, 1), *argo(".a(1)", 10, 19)], ("succeeded", None, 2)),
     "another turn of a loop is no retry": (
         [*argo(".a(0:x)", 0, 9, 1), *argo(".a(1:y)", 10, 19)],

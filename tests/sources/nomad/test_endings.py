@@ -67,6 +67,8 @@ async def test_a_driver_failure_names_the_image_the_node_or_the_command(history)
         ("node_fault", f"Failed to pull `a:1`: {DAEMON}"),
         ("node_fault", 'failed to create container: Post "http://unix.sock/containers": context deadline exceeded'),
         ("node_fault", "failed to start task after driver exited unexpectedly: plugin is shut down"),
+        ("node_fault", "driver failed programming external connectivity: (iptables failed: No chain by that name"),
+        ("node_fault", "runc create failed: namespace path: lstat /proc/0/ns/net: no such file or directory"),
         ("oom_killed", "runc create failed: container init was OOM-killed (memory limit too low?)"),
         ("start_failed", 'Failed to start container 1: exec: "docker-credential-x": executable file not found'),
         ("start_failed", "error while creating mount source path '/srv/data': mkdir /srv: read-only file system"),
@@ -93,6 +95,14 @@ async def test_set_up_that_the_nodes_network_or_disk_failed_is_the_nodes_fault(h
         ("setup_failed", "Failed Artifact Download", "failed to download artifact: context deadline exceeded"),
     ]
     await assert_causes(history, [(cause, task_event(3, kind, said)) for cause, kind, said in errors])
+
+
+async def test_set_up_that_fails_after_an_agents_restart_explains_a_task_with_no_exit(history):
+    error = task_event(150, "Setup Failure", f"{NETWORK}failed to create network for alloc: operation not permitted")
+    state = task_state(STARTED, error, task_event(151, "Killing"), failed=True)
+    await history.add("nomad", allocation(20, 900, "failed", {"main": state}))
+    assert await history.one(VERDICT) == ("failed", "node_fault")
+    assert await history.tuples("SELECT cause, message FROM failures") == [("node_fault", error["DisplayMessage"])]
 
 
 @pytest.mark.parametrize("between", [[NOT_RESTORED], []], ids=["service", "system job"])

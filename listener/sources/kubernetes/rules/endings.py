@@ -2,7 +2,8 @@
 
 from listener.model.causes import Cause
 from listener.model.dossier import Dossier
-from listener.model.times import MINUTE, SECOND
+from listener.model.rows import Run
+from listener.model.times import MINUTE, SECOND, Micros
 from listener.model.verdicts import Reason
 from listener.sources.kubernetes.rules import nodes, owners, tools
 from listener.sources.kubernetes.rules.pod_facts import Latest, Milestone
@@ -38,6 +39,8 @@ _REFUSALS = (
 )
 _OWN_STORAGE = ("ephemeral local storage usage exceeds", "Usage of EmptyDir volume", "local ephemeral storage limit")
 _DISPOSED = "the pod was deleted, which is how its workflow tool ends a pod that it no longer needs"
+_DAEMON_STOPPED = "Argo stopped this daemon step, as it does when its work is over"
+ANSWERS_TO_STOP = (0, 130, 137, 143)
 # A tool may announce an eviction and then retry it for minutes, or write its Event just after the deletion.
 _NOTICE_BEFORE, _NOTICE_AFTER = 3 * MINUTE, 30 * SECOND
 
@@ -63,7 +66,7 @@ def by_kubelet(now: Latest) -> Reason | None:
 def by_deletion(pod: Dossier, now: Latest, deletion: Milestone, owner: Dossier, node: Dossier) -> tuple[Reason, bool]:
     """Why the pod was deleted, and whether it was its Job giving up on this pod."""
     cause = _DISRUPTIONS.get(now.disruption[0]) if now.disruption else None
-    notice = now.notice or _notice(pod, now, deletion)
+    notice = now.notice or _notice(pod, now.created_at, deletion.at)
     # An eviction's or a preemption's condition doesn't say who asked for it.
     if notice and (cause is None or (cause in (Cause.DRAINED, Cause.PREEMPTED) and not notice.is_vague)):
         return Reason(notice.cause, notice.message, deletion.at), False
@@ -78,7 +81,7 @@ def by_deletion(pod: Dossier, now: Latest, deletion: Milestone, owner: Dossier, 
     giving_up = owner.get(owners.GIVING_UP)
     if giving_up and giving_up.since <= deletion.at:
         return _given_up(now, deletion, owner, giving_up)
-    if notice := _notice(owner, now, deletion):
+    if notice := _notice(owner, now.created_at, deletion.at):
         return Reason(notice.cause, notice.message, deletion.at), False
     if owners.was_replaced(owner):
         message = (
@@ -90,10 +93,22 @@ def by_deletion(pod: Dossier, now: Latest, deletion: Milestone, owner: Dossier, 
     return Reason(Cause.REQUESTED, "the pod was deleted", deletion.at), False
 
 
-def _notice(subject: Dossier, now: Latest, deletion: Milestone) -> tools.Notice | None:
-    since = max(deletion.at - _NOTICE_BEFORE, now.created_at or 0)
+def by_signal(pod: Dossier, now: Latest, run: Run, owner: Dossier) -> Reason | None:
+    """Why a tool ended a run in a pod that it did not delete. To the kubelet, that is a failure like any other."""
+    if not (now.owner and now.owner.kind in tools.SIGNALLING_OWNERS and run.started_at and run.finished_at):
+        return None
+    # The Event can follow the signal, but only an exit that looks like an answer can be known to have been one.
+    answers = run.exit_code in ANSWERS_TO_STOP
+    period = run.started_at, run.finished_at, _NOTICE_AFTER if answers else 0
+    if notice := _notice(pod, *period) or _notice(owner, *period):
+        return Reason(notice.cause, notice.message)
+    return Reason(Cause.SIBLING, _DAEMON_STOPPED) if now.is_daemon and answers else None
+
+
+def _notice(subject: Dossier, began: Micros | None, at: Micros, after: Micros = _NOTICE_AFTER) -> tools.Notice | None:
+    since = max(at - _NOTICE_BEFORE, began or 0)
     vague = None
-    for key, notice in subject.backwards(tools.NOTICES, (deletion.at + _NOTICE_AFTER,)):
+    for key, notice in subject.backwards(tools.NOTICES, (at + after,)):
         if int(key[0]) < since:
             break
         if not notice.is_vague:

@@ -93,6 +93,7 @@ def _note_evidence(out: Extraction, event: payloads.Event, row: Event, first: Mi
     elif event.reason in ("Pulling", "Pulled"):
         pulled = event.reason == "Pulled"
         out.note(pod_facts.IS_PULLING, not pulled, highest(last) + bytes([pulled]), about=pod)
+        out.note(pod_facts.LAST_PULL, last, highest(last), about=pod)
     elif event.reason == "Failed" and row.task and _is_the_nodes_fault(message):
         pod_facts.note_obstacle(out, row.task, Cause.NODE_FAULT, pod_facts.Obstacle(0, message), first, about=pod)
     elif event.reason == "Preempted":

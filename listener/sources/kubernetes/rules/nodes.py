@@ -21,6 +21,8 @@ OOM_LAG = 5 * SECOND
 """How far apart the kubelet's Event and the runtime's record of the same kill can be."""
 BOOT_LAG = 2 * MINUTE
 """How long before the kubelet reports a reboot the runtime can have noticed that its containers are gone."""
+REBOOT_TIME = 10 * MINUTE
+"""How long a node can take from stopping its containers to reporting its reboot."""
 _EVENTS = {"Rebooted": REBOOTS, "SystemOOM": OOM_KILLS}
 
 
@@ -65,8 +67,9 @@ def extract(out: Extraction) -> None:
 
 def note_event(out: Extraction, name: str, reason: str | None, message: str, moments: set[Micros]) -> None:
     if slot := _EVENTS.get(reason or ""):
+        lag = REBOOT_TIME if slot is REBOOTS else BOOT_LAG
         for at in moments:
-            out.note(slot, message, out.first, key=(at,), about=subject_of(name), reach=at - BOOT_LAG)
+            out.note(slot, message, out.first, key=(at,), about=subject_of(name), reach=at - lag)
 
 
 def reported(node: Dossier, slot: Slot[str], since: Micros, until: Micros) -> str | None:

@@ -27,7 +27,7 @@ _GIVING_UP = 30 * SECOND
 _DELETED_JOB = re.compile(r"Deleted job \S+-(\d+)$")
 
 DELETED_PODS = 1
-"""The reach of an owner's evidence that concerns only those of its pods that were deleted before they ended."""
+"""The reach of an owner's evidence that concerns only those of its pods that it may have deleted or signalled."""
 
 
 class Name(Struct, array_like=True):

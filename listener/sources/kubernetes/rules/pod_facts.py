@@ -102,6 +102,8 @@ OBSTACLES_SINCE = Slot("since", int, keep=10_000)
 OBSTACLES_LAST = Slot("until", tuple[int, int], keep=10_000)
 """For the pod's own obstacles: the first and the last time of the Event that was repeated last."""
 IS_PULLING = Slot("pulling", bool)
+LAST_PULL = Slot("pulled", int)
+"""When the kubelet last turned to an image, which it does only once the pod has its volumes and its sandbox."""
 PREEMPTED_BY = Slot("preempted", str)
 
 

@@ -8,9 +8,9 @@ from listener.model.verdicts import END_MISSED, OUT_OF_CONTACT, Reason, Verdict,
 from listener.model.words import Role, State
 from listener.sources.kubernetes.rules import endings, nodes, tools
 from listener.sources.kubernetes.rules import pod_facts as facts
+from listener.sources.kubernetes.rules.endings import ANSWERS_TO_STOP
 from listener.sources.kubernetes.rules.runs import ATTEMPTS, ContainerRuns, first_start_from, reboot_during
 
-_ANSWERS_TO_STOP = (0, 130, 137, 143)
 _CLOCK_SKEW = 5 * SECOND
 _LONGEST_BACK_OFF = 5 * MINUTE
 _RELEASED = Reason(Cause.SIBLING, "the pod's other containers had ended")
@@ -25,7 +25,7 @@ def _is_still_looping(task: ContainerRuns, stopped_at: Micros) -> bool:
     lives = [
         run.finished_at - run.started_at for run in earlier if run.is_failure and run.started_at and run.finished_at
     ]
-    fails_alike = last.exit_code == earlier[-1].exit_code and last.exit_code not in (None, *_ANSWERS_TO_STOP)
+    fails_alike = last.exit_code == earlier[-1].exit_code and last.exit_code not in (None, *ANSWERS_TO_STOP)
     if age <= 0:
         return True
     return bool(lives) and (fails_alike or len(lives) == 2) and age <= min(max(lives) + SECOND, _LONGEST_BACK_OFF)
@@ -75,7 +75,7 @@ class Judge:
             cut = [task for task in self._tasks if task.runs and not self._ended_unaided(task)]
             return self._stopped(self._refused_after_reboot(killed) or killed, cut, self._finish_time())
         if deletion is None or self._had_ended_by(deletion):
-            self._stop_daemon()
+            self._read_signals()
             self._release_sidecars()
             return self._undisturbed()
         stop, given_up = endings.by_deletion(self._pod, now, deletion, self._owner, self._node)
@@ -121,7 +121,7 @@ class Judge:
 
     def _unseen_end(self) -> Reason:
         """Why a pod failed that shows no failed run."""
-        for run in (task.runs[-1] for task in self._mains if task.runs):
+        for run in (task.runs[-1] for task in self._in_spec_order if task.runs and task.role in (Role.INIT, Role.MAIN)):
             if run.cause is Cause.REQUESTED or (run.cause is Cause.SIBLING and self._now.is_daemon):
                 return Reason(run.cause, run.message, run.finished_at, run, run.task)
             if run.state is State.RUNNING and (reboot := reboot_during(self._node, run, self._finish_time() or 0)):
@@ -189,17 +189,13 @@ class Judge:
                 if (run.cause, run.exit_code) == (Cause.EXIT_CODE, 1):
                     end_run(run, run.finished_at, Cause.SIBLING, tools.SKIPPED)
 
-    def _stop_daemon(self) -> None:
-        """Argo signals a daemon's containers and doesn't delete its pod, so the kubelet calls that a failure."""
-        if self._now.is_daemon:
-            for run in (task.runs[-1] for task in self._tasks if task.runs and task.role is not Role.INIT):
-                if run.cause in (Cause.SIGNAL, Cause.EXIT_CODE) and run.exit_code in _ANSWERS_TO_STOP:
-                    end_run(
-                        run,
-                        run.finished_at,
-                        Cause.SIBLING,
-                        "Argo stopped this daemon step, as it does when its work is over",
-                    )
+    def _read_signals(self) -> None:
+        """A tool signals all containers at once, which is one failure at most."""
+        for run in (task.runs[-1] for task in self._tasks if task.runs and task.role is not Role.EPHEMERAL):
+            if run.cause in (Cause.SIGNAL, Cause.EXIT_CODE) and (
+                stop := endings.by_signal(self._pod, self._now, run, self._owner)
+            ):
+                end_run(run, run.finished_at, Cause.SIBLING if run.role is Role.SIDECAR else stop.cause, stop.message)
 
     def _read_obstacles(self) -> Reason | None:
         """Collect all that kept the pod waiting, and return what still does."""
@@ -234,8 +230,9 @@ class Judge:
                 elif started_at is not None and began > started_at:
                     continue
                 else:
-                    # A container that fails in its own way got past the pod's volumes and sandbox.
+                    # A container that is pulled, or fails in its own way, got past the pod's volumes and sandbox.
                     later += [at for other, at in since.items() if at > repeats[1] and other[1] != Cause.UNSCHEDULABLE]
+                    later += [at for at in [self._pod.get(facts.LAST_PULL)] if at and at > repeats[1]]
                     overcome_at = min(filter(None, [started_at, *later]), default=None)
                     overcome_at = overcome_at and max(overcome_at, began)
             reason = Reason(cause, obstacle.message, began, task=task or None)
@@ -322,7 +319,7 @@ class Judge:
             return False
         # The end is by the node's clock and the request by the apiserver's. An exit that looks like an answer to
         # the request needs more than a truncated second to count as having come before it.
-        answers = last.seen > deletion.seen and last.exit_code in _ANSWERS_TO_STOP
+        answers = last.seen > deletion.seen and last.exit_code in ANSWERS_TO_STOP
         in_time = last.finished_at is not None and last.finished_at < deletion.at - (_CLOCK_SKEW if answers else 0)
         return last.seen < deletion.seen or in_time or task.killed_for_cause
 
@@ -361,7 +358,7 @@ class Judge:
         """A helper's own error counts if its tool counts it, or if the work failed in the same second."""
         if run.state is State.SUCCEEDED:
             return False
-        answers = run.exit_code in (None, *_ANSWERS_TO_STOP) and run.cause is not Cause.OOM_KILLED
+        answers = run.exit_code in (None, *ANSWERS_TO_STOP) and run.cause is not Cause.OOM_KILLED
         return answers or not (with_failure or (self._layout and self._layout.strict))
 
     def _finish_time(self) -> Micros | None:

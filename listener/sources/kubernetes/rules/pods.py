@@ -6,7 +6,7 @@ from listener.model.resources import holdings
 from listener.model.rows import Allocation, Instance, Row, Sighting
 from listener.model.times import latest
 from listener.model.words import Role, State
-from listener.sources.kubernetes.rules import nodes, owners, spells, versions
+from listener.sources.kubernetes.rules import nodes, owners, spells, tools, versions
 from listener.sources.kubernetes.rules import pod_facts as facts
 from listener.sources.kubernetes.rules.pod_verdicts import Judge
 from listener.sources.kubernetes.rules.rollouts import controller_revisions
@@ -25,7 +25,8 @@ def links(pod: Dossier) -> Links:
     owner = membership.owner_of(pod, now.owner.subject if now.owner else None)
     end = pod.get(facts.END)
     had_ended = now.phase in facts.ENDED and end and deletion and end.seen < deletion.seen
-    owner_until = owners.DELETED_PODS if deletion and not had_ended else 0
+    may_be_signalled = now.owner and now.owner.kind in tools.SIGNALLING_OWNERS and now.phase != "Succeeded"
+    owner_until = owners.DELETED_PODS if (deletion and not had_ended) or may_be_signalled else 0
     return Links(
         owner, owner_until, nodes.subject_of(now.node) if now.node else None, max(moments) if over else FOREVER
     )

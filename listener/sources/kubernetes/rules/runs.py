@@ -1,6 +1,6 @@
 """A container's runs, pieced together from the two states that its status shows at a time."""
 
-from itertools import pairwise
+from itertools import zip_longest
 
 from msgspec import Struct
 
@@ -59,6 +59,8 @@ _RESTART_ALL = "restarted with all containers of the pod, by another's restart r
 _LOST = "the runtime lost the container, as in a reboot or a restart of the runtime (reason Unknown, code 255)"
 # After a reboot, the kubelet starts the containers again within this time unless something else is wrong.
 _RECOVERY = 10 * MINUTE
+# It may report the reboot only after it has started the first of them.
+_REPORT_LAG = 30 * SECOND
 # A sandbox that dies can take its containers with it, a moment before the kubelet notices.
 _SANDBOX_LAG = 5 * SECOND
 
@@ -177,9 +179,12 @@ class ContainerRuns:
                 self.lost_with_another.append(run)
             self.runs.append(run)
             self.last = attempt
-        for run, following in pairwise(self.runs):
-            if run.state is State.RUNNING and following.attempt == run.attempt + 1:
-                self._explain_unseen_end(run, following.started_at or following.finished_at)
+        for run, following in zip_longest(self.runs, self.runs[1:]):
+            next_start = (following.started_at or following.finished_at) if following else None
+            if run.state is State.RUNNING and following and following.attempt == run.attempt + 1:
+                self._explain_unseen_end(run, next_start)
+            elif run.cause is Cause.EXIT_CODE and run.exit_code in (0, *_KILLED):
+                self._blame_a_shutdown(run, next_start)
         link_attempts(self.runs)
 
     def _require_whole_for_late_evidence(self, number: int, oldest: Attempt) -> None:
@@ -222,6 +227,14 @@ class ContainerRuns:
         elif reboot := reboot_during(self._node, run, next_start):
             end_run(run, next_start, Cause.NODE_FAULT, reboot)
 
+    def _blame_a_shutdown(self, run: Run, next_start: Micros | None) -> None:
+        """A node that shuts down in order signals its containers, and can't start them again before it is back."""
+        if (at := run.finished_at) is None:
+            return
+        until = min(at + nodes.REBOOT_TIME, next_start + _REPORT_LAG) if next_start else at + nodes.REBOOT_TIME
+        if reboot := nodes.reported(self._node, nodes.REBOOTS, at, until):
+            end_run(run, at, Cause.NODE_FAULT, reboot)
+
     def _judge(self, run: Run, attempt: Attempt, kill: Kill | None) -> tuple[Cause | None, str | None]:
         stated, said = tools.read_termination((attempt.message or "").strip())
         code, at = attempt.exit_code, attempt.finished_at or 0
@@ -259,4 +272,4 @@ class ContainerRuns:
 def reboot_during(node: Dossier, run: Run, gone_by: Micros) -> str | None:
     """The node's report of a reboot that explains why a run, last seen running, was gone at that time."""
     since = max((run.started_at or gone_by) + nodes.BOOT_LAG, gone_by - _RECOVERY)
-    return nodes.reported(node, nodes.REBOOTS, since, gone_by + 30 * SECOND)
+    return nodes.reported(node, nodes.REBOOTS, since, gone_by + _REPORT_LAG)

@@ -30,7 +30,12 @@ class Remover(NamedTuple):
     words: str
     cause: Cause
     is_vague: bool = False
+    verb: str = "removed"
 
+
+_ARGO_ENDS = {r"(shutdown|Stopped) with strategy": Cause.REQUESTED, r"Step exceeded its deadline": Cause.DEADLINE}
+SIGNALLING_OWNERS = ("Workflow",)
+"""The kinds of owner whose tool ends a pod by signalling its containers, and doesn't delete it."""
 
 # The first row that fits decides.
 _REMOVERS = (
@@ -49,6 +54,11 @@ _REMOVERS = (
     Remover("the AWS node termination handler", "PodEviction", r"^Pod evicted due to node drain", Cause.DRAINED),
     Remover("YuniKorn", "Informational", r"^Preempted by \S+ from application ", Cause.PREEMPTED),
     Remover("the scheduler", "Preempted", r"^(Preempted )?by ", Cause.PREEMPTED, is_vague=True),
+    *(
+        Remover("Argo Workflows", reason, words, cause, verb="stopped")
+        for reason in ("WorkflowNodeFailed", "WorkflowFailed")
+        for words, cause in _ARGO_ENDS.items()
+    ),
     # The descheduler's reason is the name of the strategy.
     Remover("the descheduler", None, r"by sigs\.k8s\.io/descheduler(?! failed)", Cause.DRAINED),
 )
@@ -65,7 +75,7 @@ def notice(reason: str | None, message: str) -> Notice | None:
     for words, row in _REMOVERS_BY_REASON.get(reason) or _REMOVERS_BY_REASON[None]:
         if words.search(message):
             strategy = f" ({reason})" if row.reason is None else ""
-            return Notice(row.cause, f"removed by {row.tool}{strategy}: {message}", row.is_vague)
+            return Notice(row.cause, f"{row.verb} by {row.tool}{strategy}: {message}", row.is_vague)
     return None
 
 
@@ -90,7 +100,10 @@ _LAYOUTS = (
 )
 # These are helpers in any pod that has another container.
 _INJECTED = frozenset(
-    {"istio-proxy", "linkerd-proxy", "vault-agent", "cloud-sql-proxy", "cloudsql-proxy", "airflow-xcom-sidecar"}
+    {
+        *("istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane", "daprd", "vault-agent"),
+        *("cloud-sql-proxy", "cloudsql-proxy", "gke-gcsfuse-sidecar", "otc-container", "airflow-xcom-sidecar"),
+    }
 )
 
 
@@ -160,6 +173,8 @@ _SYMPTOMS = (
         r"network is not ready",
         r"failed to (assign an IP address|allocate for range)",
         r"no IP addresses available",
+        # The image of a sandbox is in the runtime's settings, and not in the pod's spec.
+        r"failed to get sandbox image|failed pulling image|initializing source docker://",
     ),
     _symptom(
         "sandbox start",
@@ -172,6 +187,8 @@ _SYMPTOMS = (
         r"name is reserved",
         r"ttrpc: closed",
         r"Cannot connect to the Docker daemon",
+        # The sandbox died before the container could join it.
+        r"namespace path: lstat /proc/\d+/ns/|sandbox container \S+ is not running",
         # The node could not make the pod's cgroup.
         r"unable to ensure pod container exists",
         # Its "requirement error" is different: the image asks for a newer CUDA.

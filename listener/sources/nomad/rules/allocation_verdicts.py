@@ -110,10 +110,17 @@ class Judge:
             )
             if reason := fatal or self._stuck:
                 return self._close(Verdict(State.FAILED, reason, at), stop or Reason(Cause.SIBLING, None))
-            return self._stopped(self._signalled() or stop or Reason(Cause.UNKNOWN, now.client_description), at)
+            told = self._fault_without_an_exit() or self._signalled() or stop
+            return self._stopped(told or Reason(Cause.UNKNOWN, now.client_description), at)
         if self._finished_by_itself():
             return self._close(Verdict(State.SUCCEEDED, None, at), Reason(Cause.SIBLING, None))
         return self._stopped(stop or self._signalled() or Reason(Cause.REQUESTED, "stopped by its node's agent"), at)
+
+    def _fault_without_an_exit(self) -> Reason | None:
+        """An agent that restarts and can't set an allocation up again gives up its tasks without watching them end."""
+        faults = [task.fault for task in self._tasks if task.fault and task.runs[-1].state is State.RUNNING]
+        first = min(faults, key=lambda fault: fault.at, default=None)
+        return Reason(first.cause or Cause.SETUP_FAILED, first.message, first.at) if first else None
 
     def _signalled(self) -> Reason | None:
         """The request that ended a task for good, if it went to the task itself and not through the servers."""

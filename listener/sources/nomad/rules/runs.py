@@ -195,6 +195,8 @@ def _signal(event: TaskEvent, at: Micros, message: str | None) -> tuple[Step, Mo
     if number is None or (by_hook and number not in wordings.STOP_SIGNALS):
         return None
     said = f"{message}, which sent it the signal {name}" if by_hook else f"it was sent {name} by `nomad alloc signal`"
+    if by_hook and message and name in message:
+        said = message
     return Step.SIGNALLED, Moment(at, said, signal=number)
 
 
@@ -273,6 +275,8 @@ class TaskRuns:
         self.ended_by_sibling = False
         self.vanished = False
         """Its last run was no longer there when the agent came back."""
+        self.fault: Moment | None = None
+        """What failed its last run, whose exit Nomad may never report."""
         for attempt, moments in _attempts(dossier, task).items():
             shown = 0
             for steps in _split(moments):
@@ -282,6 +286,7 @@ class TaskRuns:
                 run_id = f"{dossier.id}/{task}/{attempt}" + (f".{shown}" if shown else "")
                 run = Run(id=run_id, allocation_id=dossier.id, task=task, attempt=attempt, role=role, image=image)
                 self.killed, self.vanished = _judge(run, steps), Step.NOT_RESTORED in steps
+                self.fault = steps.get(Step.FAULT)
                 self.runs.append(run)
                 shown += 1
         link_attempts(self.runs)

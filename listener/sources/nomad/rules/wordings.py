@@ -32,6 +32,8 @@ _LOG_COLLECTOR = _any(r"\Alogmon: ")
 _NODE_UNFIT = _any(
     r"(mkdir /sys/fs/cgroup/\S*|/cgroup\.procs): ",
     r"error while creating mount source path '[^']*/alloc/[0-9a-f-]{36}/",
+    r"iptables failed: ",  # Docker's own chains are gone, as after a reload of the firewall.
+    r"namespace path: lstat /proc/\d+/ns/",  # The container that holds the allocation's network has died.
 )
 _PULL = _any(
     r"failed to pull",
