@@ -12,8 +12,19 @@ _OF_THE_NETWORK = (
             r"|no such host|\bENOTFOUND\b|UnknownHostException|NameResolutionError"
         ),
     ),
-    ("connection refused", pattern(r"(?i)connection refused|ECONNREFUSED|^curl: \(7\) .*connect to server")),
+    (
+        "connection refused",
+        pattern(r"(?i)connection refused|ECONNREFUSED|^curl: \(7\) .*connect to server|MySQL server on \S+ \(111\)"),
+    ),
     ("connection timed out", pattern(r"(?i)connect(?:ion)? timed out|ConnectTimeout|dial tcp \S+ i/o timeout")),
+    (
+        "untrusted certificate",
+        pattern(
+            r"(?i)unable to (?:get local issuer|verify the first) certificate|certificate signed by unknown authority"
+            r"|unable to find valid certification path"
+        ),
+    ),
+    ("expired certificate", pattern(r"(?i)certificate has expired")),
     ("HTTP 502", pattern(r"(?i)\b502(?: server error)?:? bad gateway|returned error: 502\b")),
     ("HTTP 503", pattern(r"(?i)\b503(?: server error)?:? service (?:temporarily )?unavailable|returned error: 503\b")),
     ("HTTP 504", pattern(r"(?i)\b504(?: server error)?:? gateway time-?out|returned error: 504\b")),
@@ -27,16 +38,21 @@ _HOSTS = (
     pattern(rf"(?:resolve host:|ENOTFOUND|ECONNREFUSED|UnknownHostException:|dial tcp: lookup) {_NAME}"),
     pattern(rf"/dev/tcp/{_NAME}"),
 )
+# Where only an address is given, a client library's own words still tell what it could not reach.
+_SERVERS = (
+    ("(PostgreSQL)", pattern(r'connection to server at "|could not connect to server: |PSQLException')),
+    ("(MySQL)", pattern(r"connect to (?:local )?MySQL server")),
+    ("(Redis)", pattern(r"connect to Redis|redis\.exceptions\.")),
+)
 _NAMES_NOTHING = pattern(r"[\d.]+|localhost|host\.(?:docker|containers)\.internal")
 # It is then the name server that refuses or times out, and not the host.
 _OF_A_LOOKUP = pattern(r"\blookup \S+ on \S+ (?:read|write|dial) ")
 _SHELLS_PLACE = pattern(r"^\S+: line \d+: ")
-_LETTERS = pattern(r"[^\W\d_]+(?:'t)?")
+_LETTERS = pattern(r"[^\W\d_]+")
 _RUNTIMES_WORDS = pattern(
     r"(?i)connect(?:ion|ed|ing)?|e?conn(?:ection)?refused(?:error)?|refused|err(?:or|no)?|os|code|kind|message|panic"
     r"|fatal|dial|tcp|java|net|(?:connect|socket)exception|urllib|urlerror|urlopen|call|failed|localhost"
-    r"|curl|to|port|after|ms|couldn't|could|not|server|dev|the|requested|url|returned|http(?:error)?"
-    r"|service|temporarily|unavailable|bad|gateway|timed?|out|timeout"
+    r"|curl|to|port|after|ms|dev|the|requested|url|http(?:error)?|ssl|tls|certificate|problem|verify|[cx]"
 )
 # A file, a host or an address. A name with capitals is rather an exception's, and one before a line number a script's.
 _NAMED = pattern(r"(?<![\w.-])[a-z\d_-]++(?:[./:][a-z\d_-]++)++(?![\w(]|\.\w|\"?[:,]? line \d)")
@@ -49,23 +65,22 @@ def is_disk_full(error: str) -> bool:
 
 def network_fault(error: str) -> tuple[str, str] | None:
     """The fault and the host that it concerns, which is empty if the error says nothing but the fault."""
-    fault = _fault_in(error)
-    if fault is None or _OF_A_LOOKUP.search(error):
+    row = next((row for row in _OF_THE_NETWORK if row[1].search(error)), None)
+    if row is None or _OF_A_LOOKUP.search(error):
         return None
+    fault, words = row
     found = {name.lower().rstrip(".") for place in _HOSTS for name in place.findall(error)}
     hosts = [name for name in found if not _NAMES_NOTHING.fullmatch(name)]
     if len(hosts) == 1:
         return fault, hosts[0]
-    # Any further word, such as "redis", may tell which connection it was.
-    words = _LETTERS.findall(_SHELLS_PLACE.sub("", error))
-    return (fault, "") if all(map(_RUNTIMES_WORDS.fullmatch, words)) else None
+    if server := next((name for name, client in _SERVERS if client.search(error)), None):
+        return fault, server
+    # Any further word, such as "ledger", may tell which connection it was.
+    rest = _LETTERS.findall(words.sub(" ", _SHELLS_PLACE.sub("", error)))
+    return (fault, "") if all(map(_RUNTIMES_WORDS.fullmatch, rest)) else None
 
 
 def clues(error: str) -> set[str]:
     """What another error must also have to be likely to come from the same fault: a file, a host, a network's fault."""
     named = {name for name in _NAMED.findall(error) if not _NO_CLUE.fullmatch(name)}
-    return named | set(filter(None, [_fault_in(error)]))
-
-
-def _fault_in(error: str) -> str | None:
-    return next((name for name, words in _OF_THE_NETWORK if words.search(error)), None)
+    return named | {fault for fault, words in _OF_THE_NETWORK if words.search(error)}

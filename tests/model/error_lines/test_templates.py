@@ -178,14 +178,40 @@ def test_a_fault_of_the_network_goes_by_its_host_whoever_words_it():
     assert len(set.union(*groups)) == len(groups)
 
 
-def test_a_bare_status_of_a_gateway_is_one_fault_in_each_runtimes_words():
-    errors = [
-        "curl: (22) The requested URL returned error: 503",
-        "urllib.error.HTTPError: HTTP Error 503: Service Unavailable",
-        "2026-12-31 08:52:10 ERROR 503: Service Unavailable.",
+def test_a_fault_of_the_network_without_a_host_goes_by_the_kind_of_server_or_else_by_itself():
+    faults = [
+        [
+            "curl: (22) The requested URL returned error: 503",
+            "urllib.error.HTTPError: HTTP Error 503: Service Unavailable",
+            "2026-12-31 08:52:10 ERROR 503: Service Unavailable.",
+        ],
+        ["urllib.error.HTTPError: HTTP Error 502: Bad Gateway"],
+        [
+            "curl: (60) SSL certificate problem: unable to get local issuer certificate",
+            "Error: unable to verify the first certificate",
+            "urllib.error.URLError: <urlopen error [SSL: CERTIFICATE_VERIFY_FAILED] certificate verify failed: "
+            "unable to get local issuer certificate (_ssl.c:1006)>",
+            "tls: failed to verify certificate: x509: certificate signed by unknown authority",
+        ],
+        ["curl: (60) SSL certificate problem: certificate has expired", "Error: certificate has expired"],
+        [
+            'psql: error: connection to server at "127.0.0.1", port 5432 failed: Connection refused',
+            'pg_dump: error: connection to server at "localhost" (::1), port 5432 failed: Connection refused',
+            "psycopg2.OperationalError: could not connect to server: Connection refused",
+        ],
+        [
+            "ERROR 2003 (HY000): Can't connect to MySQL server on '10.0.0.3:3306' (111)",
+            "OperationalError: Can't connect to MySQL server on '10.0.0.3' ([Errno 111] Connection refused)",
+        ],
+        [
+            "Could not connect to Redis at 10.0.0.3:6379: Connection refused",
+            "redis.exceptions.ConnectionError: Error 111 connecting to localhost:6379. Connection refused.",
+        ],
+        ["ConnectionRefusedError: [Errno 111] Connection refused"],
     ]
-    assert len(set(map(template, errors))) == 1
-    assert template("urllib.error.HTTPError: HTTP Error 502: Bad Gateway") != template(errors[1])
+    groups = [set(map(template, errors)) for errors in faults]
+    assert [group for group in groups if len(group) > 1] == []
+    assert len(set.union(*groups)) == len(groups)
 
 
 @pytest.mark.parametrize(
