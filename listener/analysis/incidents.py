@@ -226,17 +226,17 @@ async def explain(views: Snapshot, incident: Incident) -> IncidentReport:
         WHERE node IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, node COLLATE "C"
     """
     gaps = "SELECT count(*) FROM gaps WHERE cluster = $1 AND from_at <= $3 AND (to_at IS NULL OR to_at >= $2)"
-    wordings = await _wordings(views, incident)
+    example, wordings = await _example(views, incident), await _wordings(views, incident)
     return IncidentReport(
         incident=incident,
         is_open=incident.is_open,
         earlier=await recurrence(views, incident),
         by_node=await views.records(NodeShare, sql, *incident.key),
-        example=await _example(views, incident),
+        example=example,
         has_gap=bool(await views.value(gaps, incident.cluster, incident.first_at, incident.last_at)),
         wordings=wordings,
         related=await related(views, incident, wordings),
-        rolled_back_at=await _rolled_back_at(views, incident),
+        rolled_back_at=await _rolled_back_at(views, incident, example),
     )
 
 
@@ -267,15 +267,15 @@ def _without_ids(error: str) -> str:
     return re.sub(r"\S*\d\S*", "", error)
 
 
-async def _rolled_back_at(views: Snapshot, incident: Incident) -> datetime | None:
+async def _rolled_back_at(views: Snapshot, incident: Incident, example: Example) -> datetime | None:
     if incident.suspect_kind != "change" or incident.job_count > 1:
         return None
+    sql = "SELECT job_version_id FROM allocations WHERE cluster = $1 AND id = $2"
+    version = await views.value(sql, incident.cluster, example.allocation_id)
     sql = """
-        SELECT CASE WHEN is_rollback AND state = 'succeeded' AND finished_at >= $5 THEN started_at END FROM rollouts
-        WHERE cluster = $1 AND namespace = $2 AND job = $3 AND started_at >= $4 ORDER BY started_at, id LIMIT 1"""
-    own = incident.by_job[0]
-    began = incident.first_at - timedelta(seconds=1)  # A scheduler's times may be whole seconds.
-    at: datetime | None = await views.value(sql, incident.cluster, own.namespace, own.job, began, incident.last_at)
+        SELECT min(started_at) FROM rollouts WHERE cluster = $1 AND job = $2 AND previous_version_id = $3
+            AND is_rollback AND state = 'succeeded' AND finished_at >= $4"""
+    at: datetime | None = await views.value(sql, incident.cluster, example.job, version, incident.last_at)
     return at
 
 

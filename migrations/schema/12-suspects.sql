@@ -383,7 +383,7 @@ BEGIN
         SELECT unnest(onsets) EXCEPT ALL SELECT unnest(first.set_aside)) joined (at) WHERE at <= onset + interval '10 minutes';
     RETURN format('%s jobs began to fail alike on %s nodes within %s, %s: %s%s of %s allocations%s',
         jobs - first.changed, nodes, CASE WHEN within > 90 THEN ceil(within / 60) || ' min' ELSE greatest(ceil(within), 1) || ' s' END,
-        CASE WHEN n.total_before > 0 THEN 'with no change of their own' ELSE 'with no earlier run to compare' END,
+        CASE WHEN n.total_before > 0 THEN 'with no change of theirs to blame' ELSE 'with no earlier run to compare' END,
         CASE WHEN jobs > 10 THEN 'in the first 10 jobs ' END, n.failed, n.total, CASE WHEN n.total_before > 0
             THEN format(', and %s of %s before', coalesce(nullif(n.failed_before, 0)::text, 'none'), n.total_before) END);
 END

@@ -155,7 +155,7 @@ def dependency(story):
 def dependency_and_a_stray_failure_long_after(story):
     busy(story, lambda job, node, second: DOWN if 300 <= second < 380 else None, runs=200)
     story.run("reports", NODES[0], 1900, DOWN)
-    return "shared", "within 30 s, with no change of their own: 8 of 8 allocations, and none of 30 before"
+    return "shared", "within 30 s, with no change of theirs to blame: 8 of 8 allocations, and none of 30 before"
 
 
 def dependency_that_fails_just_after_one_job_changed(story):

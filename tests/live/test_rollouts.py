@@ -108,10 +108,12 @@ async def test_each_kind_of_workload_is_rolled_back(alloclog, kubernetes, kubele
         assert "version 2 failed and was rolled back: main exited 1" in headline
         assert headline.endswith("version 1 is serving" + (f" again, as version {serving}" if serving else ""))
         assert line(text, "Changed").startswith("Changed  main.image shop:1 -> shop:2, against")
-    suspects = {each["jobs"][0]: each["suspect"] or "" for each in alloclog.json("incidents", "--namespace", namespace)}
+    incidents = alloclog.json("incidents", "--namespace", namespace)
+    suspects = {each["jobs"][0]: each["suspect"] or "" for each in incidents}
     assert {name: suspect.partition(",")[0] for name, suspect in suspects.items()} == {
         name: f"version 2 of {name}" for name in kinds
     }
+    assert all(alloclog.json("why", each["id"])["rolled_back_at"] for each in incidents)
     assert len(alloclog.json("report", "rollouts", "--namespace", namespace)) == 9
     assert len(await alloclog.rows("SELECT id FROM job_versions WHERE namespace = $1", namespace)) == 9
     exported = alloclog("export").stdout
