@@ -68,11 +68,11 @@ def sheet(report: IncidentReport, everything: bool) -> Sheet:
     jobs = [("/".join(filter(None, (own.namespace, own.job))), own.failures) for own in incident.by_job]
     facts = [
         ("Error", incident.error or _without_error(report)),
-        *(("Also", f"{own.job}: {one_line(own.error)}") for own in report.wordings),
         ("Suspect", incident.suspect or "none that the numbers bear out"),
         ("Related", related(report.related) if report.related else ""),
         ("When", f"{_period(report)}; {novelty(report.earlier)}"),
         ("Next", _next_step(report)),
+        *(("Also", f"{own.job}: {one_line(own.error)}") for own in report.wordings),
         ("Jobs", _shares(jobs, everything, incident.job_count - len(jobs))),
         ("Nodes", _shares(((own.node, own.failures) for own in report.by_node), everything)),
         ("Example", command if subject else ""),

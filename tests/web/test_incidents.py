@@ -2,6 +2,7 @@
 
 import hashlib
 
+from tests.analysis.stories import Story
 from tests.support import payloads
 from tests.web.site import serving
 
@@ -43,3 +44,14 @@ async def test_the_pages_of_a_long_period_list_each_incident_once(history, datab
         assert (await site.api("incidents", limit=1, **period))["total"] == 7
         for limit in (1, 50):
             assert [(each["id"],) for each in await site.pages("incidents", limit=limit, **period)] == wanted
+
+
+async def test_an_incidents_page_leads_to_a_related_one(history, database_url):
+    story = Story()
+    story.run("enrich", "one", 0, "error: <b>refdata/geo.csv</b> is missing")
+    story.run("report", "one", 90, "sort: cannot read: refdata/geo.csv: No such file or directory")
+    await story.store(history)
+    [(other,), (own,)] = await history.tuples("SELECT id FROM incidents() ORDER BY first_at")
+    async with serving(database_url) as site:
+        page = await site.page("/incident", cluster="test", id=own)
+    assert f'id={other}">error: &lt;b&gt;refdata/geo.csv&lt;/b&gt; is missing</a>' in page
