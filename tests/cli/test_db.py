@@ -9,6 +9,7 @@ from listener.model.entries import Reject
 from listener.store.connection import connect
 from listener.store.database import HEAD
 from tests.analysis.stories import Story
+from tests.support import payloads
 from tests.support.command import Alloclog
 from tests.support.history import recording
 from tests.support.recordings import expected, path_of
@@ -123,7 +124,9 @@ async def test_what_came_from_a_log_shows_only_to_a_role_that_may_read_logs(
     assert (incident["suspect_kind"], incident["error"] is None) == ("shared", bool(flags))
     for target in (incident["id"], "job0"):
         assert ("canary" in reader("why", target, "--format", "json").stdout) == (not flags)
-    explained, listed = reader("why", incident["id"]).stdout, reader("incidents", "--since", "2000-01-01").stdout
+    period = ("--since", payloads.rfc(-1), "--until", payloads.rfc(60))
+    explained, listed = reader("why", incident["id"]).stdout, reader("incidents", *period).stdout
+    assert incident["id"] in listed
     assert "blame: workload); but suspect something that several jobs share" in explained
     assert ["withheld" in text for text in (explained, listed)] == [bool(flags)] * 2
     assert "no error line" not in listed
