@@ -371,7 +371,7 @@ BEGIN
         ORDER BY at DESC LIMIT 2000) before;
     IF n.jobs < 2 OR power(least(usual, 0.9)::numeric, least(greatest(n.failed, jobs), 200) - 1) > 0.001 OR NOT (
         evidence >= 10
-        -- Weaker evidence holds only if the jobs don't go on to mostly succeed while the incident lasts.
+        -- Weaker evidence holds only if the jobs don't go on to mostly succeed while their failures go on.
         OR (n.failed_later * 2 >= n.succeeded_later AND (
             (n.failed * 2 >= n.total AND evidence >= CASE WHEN n.jobs > 2 THEN 4 ELSE 7 END)
             -- With little history to compare, it takes three jobs whose runs all but all fail.

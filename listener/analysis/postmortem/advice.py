@@ -144,7 +144,7 @@ def _lead(report: Postmortem, dialect: Dialect, blame: str | None) -> str | None
         paths = [found.path for found in changes.differences or [] if found.change != "incomparable"]
         paths = [path for path in paths if not any(setting in path for setting in dialect.retry_settings)]
         if edited := [path for path in paths if path not in changes.inputs]:
-            return f"{f'{edit}, and' if edit else 'review'} the change to {_first_two(edited)}"
+            return f"{f'{edit}, and' if edit else 'review'} the change to {configuration.listed(edited, 2)}"
     if edit:
         return edit
     if suspected:
@@ -155,9 +155,5 @@ def _lead(report: Postmortem, dialect: Dialect, blame: str | None) -> str | None
     if report.node and not report.node.others_succeeded and len(report.node.jobs_alike) > 2:
         return f"other jobs failed alike on {report.node.name} then, so check what they share"
     if changes and changes.inputs:
-        return f"check whether its input is at fault, such as {_first_two(changes.inputs)}"
+        return f"check whether its input is at fault, such as {configuration.listed(changes.inputs, 2)}"
     return configuration.edit_to_look_for(report)
-
-
-def _first_two(paths: list[str]) -> str:
-    return ", ".join(paths[:2]) + (f" and {len(paths) - 2} more" if len(paths) > 2 else "")

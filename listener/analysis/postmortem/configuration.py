@@ -97,8 +97,8 @@ def certain(report: Postmortem) -> list[ConfigChange]:
     return [change for change in changes if change.change != "incomparable"]
 
 
-def listed(words: list[str]) -> str:
-    return ", ".join(words[:_NAMED]) + (f" and {len(words) - _NAMED} more" if len(words) > _NAMED else "")
+def listed(words: list[str], most: int = _NAMED) -> str:
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
 
 
 def edit_to_review(report: Postmortem) -> str | None:

@@ -232,7 +232,8 @@ class Judge:
                 else:
                     # A container that is pulled, or fails in its own way, got past the pod's volumes and sandbox.
                     later += [at for other, at in since.items() if at > repeats[1] and other[1] != Cause.UNSCHEDULABLE]
-                    later += [at for at in [self._pod.get(facts.LAST_PULL)] if at and at > repeats[1]]
+                    if (pulled_at := self._pod.get(facts.LAST_PULL)) and pulled_at > repeats[1]:
+                        later.append(pulled_at)
                     overcome_at = min(filter(None, [started_at, *later]), default=None)
                     overcome_at = overcome_at and max(overcome_at, began)
             reason = Reason(cause, obstacle.message, began, task=task or None)
